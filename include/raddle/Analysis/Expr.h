@@ -1,0 +1,159 @@
+// Integer expressions over sizes and loop variables. Unlike `AffineExpr` they
+// multiply and divide by symbols, which dynamic reshapes need.
+
+#ifndef RADDLE_ANALYSIS_EXPR_H
+#define RADDLE_ANALYSIS_EXPR_H
+
+#include "mlir/Support/LLVM.h"
+#include "llvm/ADT/SmallVector.h"
+
+#include <deque>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace raddle {
+
+class ExprContext;
+struct Atom;
+
+/// A constant times a product of atoms, which are sorted by `Atom::id`.
+struct Term {
+  int64_t coefficient = 1;
+  llvm::SmallVector<const Atom *, 2> factors;
+};
+
+/// Inclusive bounds; the limits of `int64_t` stand for no bound.
+struct Interval {
+  static constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+  int64_t lower = -kUnbounded;
+  int64_t upper = kUnbounded;
+};
+
+/// A polynomial over atoms, simplified and uniqued: expressions that compare
+/// equal have the same value, and equal values usually compare equal.
+class Expr {
+public:
+  struct Storage {
+    ExprContext *context;
+    llvm::SmallVector<Term, 2> terms;
+    bool varies;
+    unsigned id;
+  };
+
+  Expr(const Storage *storage = nullptr) : storage(storage) {}
+
+  explicit operator bool() const { return storage != nullptr; }
+  bool operator==(const Expr &) const = default;
+  bool operator==(int64_t value) const { return asConstant() == value; }
+
+  ExprContext &context() const { return *storage->context; }
+  llvm::ArrayRef<Term> terms() const { return storage->terms; }
+  /// Unique in the context, in order of creation.
+  unsigned id() const { return storage->id; }
+
+  std::optional<int64_t> asConstant() const;
+  /// The atom that this is, or null.
+  const Atom *asAtom() const;
+  /// Whether this depends on a variable, and not only on sizes.
+  bool varies() const { return storage->varies; }
+  bool dependsOn(Expr symbol) const;
+  Interval range() const;
+  /// A number known to divide this; 0 if this is 0.
+  int64_t knownDivisor() const;
+  /// This with each size or variable replaced by what `replace` returns for it,
+  /// unless that is null.
+  Expr substitute(llvm::function_ref<Expr(const Atom &)> replace) const;
+
+  /// A formula such as `2*arg0.dim0*arg1.dim1 + 64`.
+  std::string str() const;
+
+private:
+  const Storage *storage;
+};
+
+struct Atom {
+  enum class Kind : uint8_t { Size, Variable, Div, Mod, Min, Max };
+  Kind kind;
+  unsigned id;
+  /// The operands. For a variable, `lhs` is the extent that it stays below.
+  Expr lhs, rhs;
+  /// This atom as an expression.
+  Expr self;
+  /// Of a size or a variable.
+  std::string name;
+  /// What is known about a size.
+  Interval bounds = {0, Interval::kUnbounded};
+  int64_t divisor = 1;
+
+  bool isSymbol() const { return kind == Kind::Size || kind == Kind::Variable; }
+  bool varies() const {
+    return isSymbol() ? kind == Kind::Variable : lhs.varies() || rhs.varies();
+  }
+};
+
+/// Owns expressions. Not thread-safe.
+class ExprContext {
+public:
+  ExprContext() = default;
+  ExprContext(const ExprContext &) = delete;
+  ExprContext &operator=(const ExprContext &) = delete;
+
+  Expr constant(int64_t value);
+  /// A new symbol for a size, which is never negative.
+  Expr size(std::string name);
+  /// A new symbol in [0, extent); the constant 0 for an extent of 1.
+  Expr variable(std::string name, Expr extent);
+  Expr product(llvm::ArrayRef<Expr> factors);
+  /// The sum of `terms`, in any order.
+  Expr sum(llvm::ArrayRef<Term> terms);
+  /// The atom of an operation, as it stands.
+  Expr operation(Atom::Kind kind, Expr lhs, Expr rhs);
+
+  /// Narrows what is known about the size `symbol`.
+  void assume(const Atom &symbol, Interval bounds, int64_t divisor);
+
+  /// Arithmetic on coefficients, which notes an overflow.
+  int64_t add(int64_t a, int64_t b);
+  int64_t multiply(int64_t a, int64_t b);
+  /// Whether some expression is wrong because a coefficient left 64 bits.
+  bool overflowed() const { return overflow; }
+
+private:
+  Expr makeAtom(Atom atom);
+  Expr unique(llvm::SmallVector<Term, 2> terms);
+
+  std::deque<Atom> atoms;
+  std::deque<Expr::Storage> storage;
+  std::map<llvm::SmallVector<int64_t>, Expr> polynomials;
+  std::map<std::tuple<Atom::Kind, unsigned, unsigned>, Expr> operations;
+  bool overflow = false;
+};
+
+Expr operator+(Expr a, Expr b);
+Expr operator*(Expr a, Expr b);
+/// Rounds down; 0 for a divisor of 0. Divisors are never negative.
+Expr floorDiv(Expr a, Expr b);
+Expr mod(Expr a, Expr b);
+Expr min(Expr a, Expr b);
+Expr max(Expr a, Expr b);
+
+inline Expr operator+(Expr a, int64_t b) { return a + a.context().constant(b); }
+inline Expr operator*(Expr a, int64_t b) { return a * a.context().constant(b); }
+inline Expr operator-(Expr a, Expr b) { return a + b * -1; }
+inline Expr operator-(Expr a, int64_t b) { return a - a.context().constant(b); }
+inline Expr ceilDiv(Expr a, Expr b) { return floorDiv(a + b - 1, b); }
+inline Expr ceilDiv(Expr a, int64_t b) {
+  return ceilDiv(a, a.context().constant(b));
+}
+inline Expr mod(Expr a, int64_t b) { return mod(a, a.context().constant(b)); }
+
+/// An expression over sizes alone that `a` never exceeds, or null.
+Expr upperBound(Expr a);
+/// Whether `a <= b` is known to hold for all sizes and variables.
+bool isAtMost(Expr a, Expr b);
+
+} // namespace raddle
+
+#endif // RADDLE_ANALYSIS_EXPR_H

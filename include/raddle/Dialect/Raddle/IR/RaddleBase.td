@@ -1,0 +1,96 @@
+#ifndef RADDLE_DIALECT_RADDLE_IR_RADDLEBASE_TD
+#define RADDLE_DIALECT_RADDLE_IR_RADDLEBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Raddle_Dialect : Dialect {
+  let name = "raddle";
+  let cppNamespace = "::raddle";
+  let summary = "Tensor graphs for neural-network inference";
+  let description = [{
+    A graph is a function on ranked tensors. Pointwise work is upstream `arith`
+    and `math` on tensors; this dialect holds the rest.
+
+    Any size may be dynamic. An op whose operands do not determine its result's
+    shape takes one `index` value in `sizes(...)` for each `?`. Sizes that must
+    agree are checked by the verifier where both are static, and on each call
+    otherwise. Only a static size of 1 broadcasts.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
+  ];
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let extraClassDeclaration = [{
+    /// On an op: the `#raddle.schedule` of the kernel that computes it.
+    static constexpr ::llvm::StringLiteral kScheduleAttr = "raddle.schedule";
+    /// On a function: its FLOP count.
+    static constexpr ::llvm::StringLiteral kFlopsAttr = "raddle.flops";
+    /// On an argument: its address is a multiple of this many bytes.
+    static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";
+  }];
+}
+
+def Raddle_ReduceKind : I32EnumAttr<"ReduceKind", "kind of reduction", [
+    I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Prod", 1, "prod">,
+    I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
+    I32EnumAttrCase<"Mean", 4, "mean">, I32EnumAttrCase<"Any", 5, "any">,
+    I32EnumAttrCase<"All", 6, "all">, I32EnumAttrCase<"ArgMax", 7, "argmax">,
+    I32EnumAttrCase<"ArgMin", 8, "argmin">, I32EnumAttrCase<"Var", 9, "var">]> {
+  let cppNamespace = "::raddle";
+}
+
+def Raddle_Family : I32EnumAttr<"Family", "kernel family", [
+    I32EnumAttrCase<"Pointwise", 0, "pointwise">,
+    I32EnumAttrCase<"Reduction", 1, "reduction">,
+    I32EnumAttrCase<"Matmul", 2, "matmul">,
+    I32EnumAttrCase<"BlockSparse", 3, "block_sparse">,
+    I32EnumAttrCase<"Attention", 4, "attention">]> {
+  let cppNamespace = "::raddle";
+}
+
+def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
+  let mnemonic = "schedule";
+  let summary = "How a kernel divides its work";
+  let description = [{
+    As the attribute `raddle.schedule` of an op, it pins the schedule of the
+    kernel that computes the op.
+
+    | Family | `tile` | `warps` | `stages` |
+    |---|---|---|---|
+    | pointwise | rows, columns | count | 1 |
+    | reduction | outputs, reduced elements per step | count | 1 |
+    | matmul, block_sparse | M, N, K | along M, along N | 2 or more |
+    | attention | queries, keys | count | 2 |
+
+    ```mlir
+    #raddle.schedule<tile = [128, 128, 32], warps = [2, 2], stages = 4>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$tile,
+                        ArrayRefParameter<"int64_t">:$warps,
+                        DefaultValuedParameter<"int64_t", "1">:$stages);
+  let assemblyFormat = [{
+    `<` `tile` `=` `[` $tile `]` `,` `warps` `=` `[` $warps `]`
+    (`,` `stages` `=` $stages^)? `>`
+  }];
+  let genVerifyDecl = 1;
+}
+
+def Raddle_Float : AnyTypeOf<[F32, F16, BF16]>;
+def Raddle_Fp8 : AnyTypeOf<[F8E4M3FN, F8E5M2]>;
+def Raddle_AnyFloat : AnyTypeOf<[Raddle_Float, Raddle_Fp8]>;
+def Raddle_Element : AnyTypeOf<[Raddle_AnyFloat, I1, I8, I16, I32, I64]>;
+
+def Raddle_Tensor : RankedTensorOf<[Raddle_Element]>;
+def Raddle_FloatTensor : RankedTensorOf<[Raddle_Float]>;
+def Raddle_Fp8Tensor : RankedTensorOf<[Raddle_Fp8]>;
+def Raddle_AnyFloatTensor : RankedTensorOf<[Raddle_AnyFloat]>;
+def Raddle_MaskTensor : RankedTensorOf<[I1, Raddle_Float]>;
+def Raddle_F32Tensor : RankedTensorOf<[F32]>;
+
+#endif // RADDLE_DIALECT_RADDLE_IR_RADDLEBASE_TD

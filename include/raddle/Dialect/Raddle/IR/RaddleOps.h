@@ -1,0 +1,39 @@
+#ifndef RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_H
+#define RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "raddle/Dialect/Raddle/IR/RaddleDialect.h.inc"
+#include "raddle/Dialect/Raddle/IR/RaddleEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/RaddleAttrs.h.inc"
+
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h.inc"
+
+namespace raddle {
+
+inline mlir::RankedTensorType tensorType(mlir::Value tensor) {
+  return llvm::cast<mlir::RankedTensorType>(tensor.getType());
+}
+
+inline bool isFp8(mlir::Type type) {
+  return llvm::isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type>(type);
+}
+
+/// Whether a graph's tensors may have elements of `type`.
+bool isElementType(mlir::Type type);
+
+/// Whether `op` is an `arith` or `math` op that maps tensors element by
+/// element.
+bool isPointwise(mlir::Operation *op);
+
+} // namespace raddle
+
+#endif // RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_H

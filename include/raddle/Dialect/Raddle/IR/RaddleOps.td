@@ -1,0 +1,397 @@
+#ifndef RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_TD
+#define RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_TD
+
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "raddle/Dialect/Raddle/IR/RaddleBase.td"
+
+class Raddle_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Raddle_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+class Raddle_ComputeOp<string mnemonic, list<Trait> traits = []>
+    : Raddle_Op<mnemonic, !listconcat([Pure], traits)> {
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+class Raddle_ViewOp<string mnemonic, list<Trait> traits = []>
+    : Raddle_Op<mnemonic, !listconcat(
+          [Pure, AllElementTypesMatch<["input", "result"]>], traits)> {
+  let results = (outs Raddle_Tensor:$result);
+  let assemblyFormat = [{
+    $input (`sizes` `(` $sizes^ `)`)? attr-dict `:` functional-type($input, $result)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
+    [AllElementTypesMatch<["query", "key", "value"]>]> {
+  let summary = "Scaled dot-product attention";
+  let description = [{
+    `softmax(scale * query * key^T + mask) * value`, for `query`
+    [..., Hq, L, D], `key` [..., Hk, S, D] and `value` [..., Hv, S, Dv]. The
+    result is [..., Hq, L, Dv]. Scores and sums are f32.
+
+    `scale` defaults to 1 / sqrt(D). An i1 mask keeps the keys where it is true;
+    a float mask is added after scaling. With `causal`, query `i` sees the keys
+    `j <= i`, whatever L and S are; a mask applies as well. A query that sees no
+    key gives 0. Query head `h` reads key head `h / (Hq / Hk)`, and likewise for
+    values. `tf32` lets f32 operands be rounded to TF32.
+
+    - (C1) The operands and the result have one rank, at least 3.
+    - (C2) Each leading size of `key` and `value` is that of `query`, or 1.
+    - (C3) Hk and Hv divide Hq.
+    - (C4) `query` and `key` agree on D, `key` and `value` on S.
+    - (C5) The mask broadcasts to [..., Hq, L, S].
+    - (C6) The result has the shape above.
+    - (C7) The result has the operands' type or f32; for fp8, any float type.
+    - (C8) `tf32` needs f32 operands.
+  }];
+  let arguments = (ins Raddle_AnyFloatTensor:$query, Raddle_AnyFloatTensor:$key,
+                       Raddle_AnyFloatTensor:$value,
+                       Optional<Raddle_MaskTensor>:$mask, UnitAttr:$causal,
+                       OptionalAttr<F64Attr>:$scale, UnitAttr:$tf32);
+  let results = (outs Raddle_FloatTensor:$result);
+}
+
+class Raddle_ProductOp<string mnemonic>
+    : Raddle_ComputeOp<mnemonic, [AllElementTypesMatch<["lhs", "rhs"]>]> {
+  let arguments = (ins Raddle_AnyFloatTensor:$lhs, Raddle_AnyFloatTensor:$rhs,
+                       UnitAttr:$tf32);
+  let results = (outs Raddle_FloatTensor:$result);
+}
+
+def Raddle_BmmOp : Raddle_ProductOp<"bmm"> {
+  let summary = "Batched matrix product";
+  let description = [{
+    `result[..., m, n]` is the sum over `k` of `lhs[..., m, k] * rhs[..., k, n]`,
+    accumulated in f32 and rounded once. `tf32` lets f32 operands be rounded to
+    TF32.
+
+    - (C1) The operands have one rank, at least 3.
+    - (C2) Their batch sizes agree.
+    - (C3) Their contracted sizes agree.
+    - (C4) The result has the shape above.
+    - (C5) The result has the operands' type or f32; for fp8, any float type.
+    - (C6) `tf32` needs f32 operands.
+  }];
+}
+
+def Raddle_MatmulOp : Raddle_ProductOp<"matmul"> {
+  let summary = "Product with one matrix";
+  let description = [{
+    `result[..., n]` is the sum over `k` of `lhs[..., k] * rhs[k, n]`,
+    accumulated in f32 and rounded once. `tf32` lets f32 operands be rounded to
+    TF32.
+
+    - (C1) `lhs` has rank 1 or more and `rhs` has rank 2.
+    - (C2) Their contracted sizes agree.
+    - (C3) The result has the shape above.
+    - (C4) The result has the operands' type or f32; for fp8, any float type.
+    - (C5) `tf32` needs f32 operands.
+  }];
+}
+
+def Raddle_AddmmBsrOp : Raddle_ComputeOp<"addmm_bsr",
+    [AllElementTypesMatch<["crow", "col"]>,
+     AllElementTypesMatch<["values", "dense"]>]> {
+  let summary = "Block-sparse product plus a bias";
+  let description = [{
+    `beta * input + alpha * A * dense`, accumulated in f32 and rounded once.
+    `A` is [M, K] in block compressed sparse row form: block row `r` owns the
+    entries `crow[r]` to `crow[r + 1] - 1`, and entry `e` is the block
+    `values[e]`, of [bh, bw], in block column `col[e]`. `dense` is [K, N].
+
+    With `beta` 0, `input` is not read. Absent blocks are skipped, so a NaN in
+    `dense` that faces only those does not spread. An index out of range fails
+    the call.
+
+    - (C1) `crow` and `col` have rank 1, `values` rank 3 and `dense` rank 2.
+    - (C2) `col` has one index for each block of `values`.
+    - (C3) Blocks are not empty, and bw divides K.
+    - (C4) The result is [M, N], where M is bh times one less than `crow`'s size.
+    - (C5) `input` broadcasts to the result.
+    - (C6) The result has the type of `values`, or f32.
+    - (C7) `tf32` needs f32 operands.
+  }];
+  let arguments = (ins Raddle_FloatTensor:$input, RankedTensorOf<[I32, I64]>:$crow,
+                       RankedTensorOf<[I32, I64]>:$col, Raddle_FloatTensor:$values,
+                       Raddle_FloatTensor:$dense,
+                       DefaultValuedAttr<F64Attr, "1.0">:$alpha,
+                       DefaultValuedAttr<F64Attr, "1.0">:$beta, UnitAttr:$tf32);
+  let results = (outs Raddle_FloatTensor:$result);
+}
+
+def Raddle_QuantizeFp8RowwiseOp : Raddle_ComputeOp<"quantize_fp8_rowwise"> {
+  let summary = "Quantises each row to fp8 with a scale of its own";
+  let description = [{
+    With `a` the largest magnitude along the last axis (0 for an empty row),
+    `scale = max(min(a, bound), 1e-12) / top` and `quantized` is
+    `input / scale`, clamped to `top` either way and rounded to nearest even.
+    All of it is f32 arithmetic. `top` is 448 for e4m3 and 57344 for e5m2.
+    A NaN stays NaN and does not count towards `a`.
+
+    - (C1) `input` has rank 1 or more, and `quantized` has its shape.
+    - (C2) `scale` has that shape without the last size.
+    - (C3) `bound` has one element.
+  }];
+  let arguments = (ins Raddle_FloatTensor:$input, Optional<Raddle_F32Tensor>:$bound);
+  let results = (outs Raddle_Fp8Tensor:$quantized, Raddle_F32Tensor:$scale);
+}
+
+def Raddle_Fp8RowwiseMmOp : Raddle_ComputeOp<"fp8_rowwise_mm"> {
+  let summary = "fp8 product with row-wise scales";
+  let description = [{
+    `result[..., n]` is the sum over `k` of `lhs[..., k] * rhs[n, k]`, times
+    `lhsScale[...] * rhsScale[n]`, plus `bias[n]`, in f32 and rounded once.
+
+    - (C1) `lhs` has rank 2 or more and `rhs` has rank 2.
+    - (C2) Their last sizes agree.
+    - (C3) `lhsScale` has the shape of `lhs` without the last size.
+    - (C4) `rhsScale` and `bias` are [N].
+    - (C5) The result has the shape above.
+  }];
+  let arguments = (ins Raddle_Fp8Tensor:$lhs, Raddle_Fp8Tensor:$rhs,
+                       Raddle_F32Tensor:$lhsScale, Raddle_F32Tensor:$rhsScale,
+                       Optional<Raddle_FloatTensor>:$bias);
+  let results = (outs Raddle_FloatTensor:$result);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
+  let summary = "Reduces over some dimensions";
+  let description = [{
+    Reduces `input` over `dims`, which `keepdim` leaves in the result with size
+    1. Floats accumulate in f32 and are rounded once. Integers are signed and
+    wrap; i1 counts as 0 and 1.
+
+    | Kind | Input | Result | Over nothing |
+    |---|---|---|---|
+    | `sum`, `prod` | float | that type or f32 | 0, 1 |
+    | `sum`, `prod` | integer | at least as wide, not i1 | 0, 1 |
+    | `mean`, `var` | float | that type or f32 | NaN |
+    | `max`, `min` | float, integer | that type | an error |
+    | `argmax`, `argmin` | float, integer | i64 or i32 | an error |
+    | `any`, `all` | i1 | i1 | false, true |
+
+    NaN spreads through `max` and `min`. `argmax` and `argmin` give the first
+    NaN, else the first extreme, counting row-major over `dims`. `var` is the
+    sum of squared deviations over `max(0, n - correction)`.
+
+    - (C1) `dims` are dimensions of `input`, each named once, in any order.
+    - (C2) The result has the shape above.
+    - (C3) The types are those of the table.
+    - (C4) A kind that has no value over nothing reduces at least one element.
+    - (C5) Only `var` takes a `correction`; it defaults to 1.
+  }];
+  let arguments = (ins Raddle_ReduceKind:$kind, Raddle_Tensor:$input,
+                       DenseI64ArrayAttr:$dims, UnitAttr:$keepdim,
+                       OptionalAttr<AnyAttrOf<[F64Attr, I64Attr]>>:$correction);
+  let results = (outs Raddle_Tensor:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` functional-type(operands, results)";
+  let builders = [
+    OpBuilder<(ins "ReduceKind":$kind, "::mlir::Value":$input,
+                   "::llvm::ArrayRef<int64_t>":$dims,
+                   CArg<"bool", "false">:$keepdim)>
+  ];
+  let extraClassDeclaration = [{
+    bool reduces(int64_t dim) { return ::llvm::is_contained(getDims(), dim); }
+    bool givesIndex() {
+      return getKind() == ReduceKind::ArgMax || getKind() == ReduceKind::ArgMin;
+    }
+    /// Whether reducing nothing is an error.
+    bool needsElements() {
+      return givesIndex() || getKind() == ReduceKind::Max ||
+             getKind() == ReduceKind::Min;
+    }
+    double getCorrectionValue();
+  }];
+}
+
+def Raddle_SoftmaxOp : Raddle_ComputeOp<"softmax"> {
+  let summary = "Softmax along one dimension";
+  let description = [{
+    `exp(x - max x) / sum exp(x - max x)` along `dim`, in f32 and rounded once.
+    A row of -inf gives NaN, or zeros with `zero_masked_rows`.
+
+    - (C1) `dim` is a dimension of `input`.
+    - (C2) The result has the shape of `input`.
+  }];
+  let arguments = (ins Raddle_FloatTensor:$input, I64Attr:$dim,
+                       UnitAttr:$zero_masked_rows);
+  let results = (outs Raddle_FloatTensor:$result);
+}
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+def Raddle_ReshapeOp : Raddle_ViewOp<"reshape"> {
+  let summary = "The same elements in row-major order, in another shape";
+  let description = [{
+    ```mlir
+    %y = raddle.reshape %x sizes(%n) : (tensor<?x768xf16>) -> tensor<?x12x64xf16>
+    ```
+
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) The element counts agree.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$sizes);
+}
+
+def Raddle_TransposeOp : Raddle_ViewOp<"transpose"> {
+  let summary = "Permutes the dimensions";
+  let description = [{
+    Dimension `i` of the result is dimension `permutation[i]` of `input`.
+
+    - (C1) `permutation` names each dimension once.
+    - (C2) The result has the permuted shape.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, DenseI64ArrayAttr:$permutation);
+  let assemblyFormat = "$input attr-dict `:` functional-type($input, $result)";
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input, "::llvm::ArrayRef<int64_t>":$permutation)>
+  ];
+}
+
+def Raddle_BroadcastOp : Raddle_ViewOp<"broadcast"> {
+  let summary = "Repeats along new leading dimensions and those of size 1";
+  let description = [{
+    The shapes are matched from the last dimension, as in NumPy.
+
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) Each size of `input` is 1 or that of the result.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$sizes);
+}
+
+def Raddle_SliceOp : Raddle_ViewOp<"slice", [AttrSizedOperandSegments]> {
+  let summary = "A box of elements";
+  let description = [{
+    `result[i] = input[offsets + i * steps]`. Without `steps` each is 1.
+
+    ```mlir
+    %y = raddle.slice %x[0, 768] sizes(%n) : (tensor<?x2304xf16>) -> tensor<?x768xf16>
+    ```
+
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) The result, the offsets and the steps have the rank of `input`.
+    - (C3) Offsets are not negative and steps are positive.
+    - (C4) The box lies within `input`.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$offsets,
+                       Variadic<Index>:$sizes, DenseI64ArrayAttr:$static_offsets,
+                       OptionalAttr<DenseI64ArrayAttr>:$steps);
+  let assemblyFormat = [{
+    $input `` custom<DynamicIndexList>($offsets, $static_offsets)
+    (`sizes` `(` $sizes^ `)`)? attr-dict `:` functional-type($input, $result)
+  }];
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<::mlir::OpFoldResult> getMixedOffsets();
+    int64_t getStep(int64_t dim) { return getSteps() ? (*getSteps())[dim] : 1; }
+  }];
+}
+
+def Raddle_PadOp : Raddle_ViewOp<"pad"> {
+  let summary = "Extends dimensions at their ends with a constant";
+  let description = [{
+    The result is `input` where that has an element, and `fill` elsewhere.
+
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) The result has the rank of `input`, and no smaller size.
+    - (C3) `fill` is a number of the element type.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$sizes,
+                       TypedAttrInterface:$fill);
+}
+
+//===----------------------------------------------------------------------===//
+// Tensors made from indices
+//===----------------------------------------------------------------------===//
+
+def Raddle_IotaOp : Raddle_Op<"iota", [Pure]> {
+  let summary = "Each element's index along one dimension";
+  let description = [{
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) `dim` is a dimension of the result.
+  }];
+  let arguments = (ins Variadic<Index>:$sizes, I64Attr:$dim);
+  let results = (outs RankedTensorOf<[I8, I16, I32, I64, Raddle_Float]>:$result);
+  let assemblyFormat = "(`sizes` `(` $sizes^ `)`)? attr-dict `:` type($result)";
+}
+
+def Raddle_AdditiveMaskOp : Raddle_Op<"additive_mask",
+    [Pure, AttrSizedOperandSegments]> {
+  let summary = "What attention adds to its scores";
+  let description = [{
+    `mask`, broadcast to the result: 0 for true and -inf for false, or a float
+    as it is. Without a mask it is 0. With `causal`, `result[..., i, j]` is -inf
+    for `j > i`.
+
+    - (C1) `sizes` has one value for each `?` of the result.
+    - (C2) `mask` broadcasts to the result.
+    - (C3) `causal` needs rank 2 or more.
+  }];
+  let arguments = (ins Optional<Raddle_MaskTensor>:$mask, Variadic<Index>:$sizes,
+                       UnitAttr:$causal);
+  let results = (outs Raddle_F32Tensor:$result);
+  let assemblyFormat = [{
+    ($mask^)? (`sizes` `(` $sizes^ `)`)? attr-dict `:` functional-type($mask, $result)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Structure
+//===----------------------------------------------------------------------===//
+
+def Raddle_AssumeOp : Raddle_Op<"assume"> {
+  let summary = "States bounds and divisibility of a size";
+  let description = [{
+    The compiler relies on these facts, and each call checks them.
+
+    ```mlir
+    raddle.assume %tokens {max = 1024, multiple_of = 8}
+    ```
+
+    - (C1) `min` is at most `max`.
+  }];
+  let arguments = (ins Index:$size,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$min,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$max,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$multiple_of);
+  let assemblyFormat = "$size attr-dict";
+}
+
+def Raddle_KernelOp : Raddle_Op<"kernel", [RecursiveMemoryEffects, SingleBlock,
+                                           NoRegionArguments]> {
+  let summary = "Ops that run as one launch";
+  let description = [{
+    The tensors that the body takes from outside are read from memory, and those
+    that it yields are written. Nothing else in it is stored.
+
+    - (C1) The body ends by yielding the results.
+  }];
+  let arguments = (ins Raddle_Family:$family,
+                       OptionalAttr<Raddle_ScheduleAttr>:$schedule);
+  let results = (outs Variadic<Raddle_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $family (`schedule` `` $schedule^)? attr-dict-with-keyword $region `:` type($results)
+  }];
+}
+
+def Raddle_YieldOp : Op<Raddle_Dialect, "yield",
+    [Pure, Terminator, HasParent<"KernelOp">]> {
+  let summary = "Names the results of a kernel";
+  let arguments = (ins Variadic<Raddle_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+#endif // RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_TD

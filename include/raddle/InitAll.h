@@ -1,0 +1,16 @@
+#ifndef RADDLE_INITALL_H
+#define RADDLE_INITALL_H
+
+#include "mlir/IR/DialectRegistry.h"
+
+namespace raddle {
+
+/// Adds Raddle's dialects and the upstream ones that its passes read or write.
+void registerDialects(mlir::DialectRegistry &registry);
+
+/// Registers Raddle's passes and pipelines for use by name.
+void registerPasses();
+
+} // namespace raddle
+
+#endif // RADDLE_INITALL_H

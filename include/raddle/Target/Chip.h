@@ -1,0 +1,49 @@
+// The one table of hardware figures.
+
+#ifndef RADDLE_TARGET_CHIP_H
+#define RADDLE_TARGET_CHIP_H
+
+#include "mlir/IR/Location.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <string>
+
+namespace raddle {
+
+constexpr int64_t kWarpSize = 32;
+/// The widest memory access of one thread.
+constexpr int64_t kVectorBytes = 16;
+
+/// A target, with the figures of its best-known data-centre card.
+struct Chip {
+  llvm::StringLiteral name;
+  /// The oldest PTX ISA that has all the instructions we use, times ten.
+  int ptxVersion;
+  int64_t multiprocessors;
+  int64_t threadsPerMultiprocessor;
+  int64_t sharedBytesPerMultiprocessor;
+  int64_t sharedBytesPerBlock;
+  /// Dense half-precision tensor-core FLOPs per clock and multiprocessor.
+  int64_t tensorFlopsPerClock;
+  /// f32 FLOPs per clock and multiprocessor without tensor cores.
+  int64_t fmaFlopsPerClock;
+  /// What one multiprocessor gets from L2 while all of them read.
+  int64_t l2BytesPerClock;
+  /// fp8 products and conversions.
+  bool hasFp8;
+};
+
+llvm::ArrayRef<Chip> allChips();
+
+/// The chip called `name`, or the default one for an empty name. An unknown
+/// name gives null, and an error at `loc` that lists the known ones.
+const Chip *lookupChip(llvm::StringRef name, mlir::Location loc);
+
+/// The names of the chips that `filter` accepts, for a message.
+std::string listChips(llvm::function_ref<bool(const Chip &)> filter);
+
+} // namespace raddle
+
+#endif // RADDLE_TARGET_CHIP_H

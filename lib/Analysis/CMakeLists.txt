@@ -1,0 +1,4 @@
+raddle_library(RaddleAnalysis
+  Expr.cpp
+  Sizes.cpp
+  LINK RaddleDialect)

@@ -1,0 +1,408 @@
+#include "raddle/Analysis/Sizes.h"
+
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// The constraints of one op: the dynamic side of its verifier.
+class SizeAnalysis::Rules {
+public:
+  Rules(SizeAnalysis &analysis, Operation *op) : analysis(analysis), op(op) {}
+
+  void apply() {
+    if (isPointwise(op))
+      return applyPointwise();
+    TypeSwitch<Operation *>(op)
+        .Case<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, QuantizeFp8RowwiseOp,
+              Fp8RowwiseMmOp, ReduceOp, ReshapeOp, TransposeOp, BroadcastOp,
+              SliceOp, PadOp, AdditiveMaskOp, KernelOp, tensor::DimOp>(
+            [&](auto typed) { apply(typed); })
+        .Case([&](IotaOp iota) { defineFrom(iota.getSizes()); })
+        .Case(
+            [&](tensor::SplatOp splat) { defineFrom(splat.getDynamicSizes()); })
+        .Case<SoftmaxOp, tensor::CastOp>([&](auto) {
+          if (isa<RankedTensorType>(op->getOperand(0).getType()) &&
+              isa<RankedTensorType>(op->getResult(0).getType()))
+            define(sizes(op->getOperand(0)));
+        })
+        .Default([&](Operation *) { applyArithmetic(); });
+  }
+
+  void apply(AssumeOp assume) {
+    Expr size = analysis.valueOf(assume.getSize());
+    Interval bounds;
+    if (IntegerAttr least = assume.getMinAttr())
+      atMost(constant(bounds.lower = least.getInt()), size,
+             "needs a size of at least {0}, but it is {1}");
+    if (IntegerAttr most = assume.getMaxAttr())
+      atMost(size, constant(bounds.upper = most.getInt()),
+             "needs a size of at most {1}, but it is {0}");
+    auto divisor = static_cast<int64_t>(assume.getMultipleOf().value_or(1));
+    divides(constant(divisor), size, "needs a multiple of {0}, but has {1}");
+    if (const Atom *symbol = size.asAtom(); symbol && symbol->isSymbol())
+      analysis.exprs.assume(*symbol, bounds, divisor);
+  }
+
+private:
+  using Relation = SizeCheck::Relation;
+
+  Exprs sizes(Value tensor) { return analysis.sizesOf(tensor); }
+  Expr constant(int64_t value) { return analysis.exprs.constant(value); }
+
+  void check(Expr lhs, Relation relation, Expr rhs, const Twine &message,
+             Exprs values) {
+    lhs = analysis.resolve(lhs);
+    rhs = analysis.resolve(rhs);
+    if (lhs == rhs || (relation == Relation::AtMost && isAtMost(lhs, rhs)))
+      return;
+    analysis.conditions.push_back(
+        {op->getLoc(), lhs, relation, rhs,
+         ("'" + op->getName().getStringRef() + "' op " + message).str(),
+         std::move(values)});
+    if (relation == Relation::Equal)
+      analysis.unify(lhs, rhs);
+  }
+
+  void equal(Expr a, Expr b, const Twine &what) {
+    check(a, Relation::Equal, b, what + " must agree, but are {0} and {1}",
+          {a, b});
+  }
+  void equal(ArrayRef<Expr> a, ArrayRef<Expr> b, const Twine &what) {
+    for (auto [left, right] : llvm::zip_equal(a, b))
+      equal(left, right, what);
+  }
+  void atMost(Expr a, Expr b, const Twine &message) {
+    check(a, Relation::AtMost, b, message, {a, b});
+  }
+  void divides(Expr divisor, Expr size, const Twine &message) {
+    check(mod(size, divisor), Relation::Equal, constant(0), message,
+          {divisor, size});
+  }
+
+  /// Matches `tensor` against the last of `to`, but for its static 1s.
+  void broadcasts(Value tensor, ArrayRef<Expr> to, const Twine &what) {
+    RankedTensorType type = tensorType(tensor);
+    for (auto [declared, from, size] : llvm::zip_equal(
+             type.getShape(), sizes(tensor), to.take_back(type.getRank())))
+      if (declared != 1)
+        equal(from, size, what);
+  }
+
+  void define(Exprs shape, unsigned resultNumber = 0) {
+    Value result = op->getResult(resultNumber);
+    for (auto [size, declared] :
+         llvm::zip_equal(shape, tensorType(result).getShape())) {
+      if (ShapedType::isDynamic(declared))
+        continue;
+      equal(size, constant(declared), "computed and declared result sizes");
+      size = constant(declared);
+    }
+    analysis.known[result] = std::move(shape);
+  }
+
+  Exprs defineFrom(ValueRange dynamicSizes) {
+    Exprs shape;
+    for (OpFoldResult size :
+         getMixedValues(tensorType(op->getResult(0)).getShape(), dynamicSizes,
+                        op->getContext())) {
+      shape.push_back(analysis.valueOf(size));
+      atMost(constant(0), shape.back(), "has the negative size {1}");
+    }
+    return analysis.known[op->getResult(0)] = shape;
+  }
+
+  static Exprs withLast(Exprs shape, Expr last) {
+    shape.back() = last;
+    return shape;
+  }
+
+  void applyPointwise() {
+    std::optional<Exprs> shape;
+    for (Value operand : op->getOperands()) {
+      if (!isa<RankedTensorType>(operand.getType()))
+        continue;
+      if (shape)
+        equal(*shape, sizes(operand), "operand sizes");
+      else
+        shape = sizes(operand);
+    }
+    if (shape)
+      define(*shape);
+  }
+
+  void applyArithmetic() {
+    if (op->getNumResults() != 1 || op->getNumOperands() != 2 ||
+        !op->getResult(0).getType().isIndex() ||
+        !isa_and_present<arith::ArithDialect>(op->getDialect()))
+      return;
+    Expr a = analysis.valueOf(op->getOperand(0));
+    Expr b = analysis.valueOf(op->getOperand(1));
+    // On these operands, signed and unsigned ops agree and both round down.
+    auto natural = [&](int64_t leastRhs, Expr (*operation)(Expr, Expr)) {
+      atMost(constant(0), a, "needs a size, but has {1}");
+      atMost(constant(leastRhs), b, "needs at least {0}, but has {1}");
+      return b.range().upper < leastRhs ? a : operation(a, b);
+    };
+    using namespace arith;
+    Expr result =
+        TypeSwitch<Operation *, Expr>(op)
+            .Case([&](AddIOp) { return a + b; })
+            .Case([&](SubIOp) { return a - b; })
+            .Case([&](MulIOp) { return a * b; })
+            .Case([&](MinSIOp) { return min(a, b); })
+            .Case([&](MaxSIOp) { return max(a, b); })
+            .Case([&](MinUIOp) { return natural(0, min); })
+            .Case([&](MaxUIOp) { return natural(0, max); })
+            .Case<DivUIOp, DivSIOp, FloorDivSIOp>(
+                [&](auto) { return natural(1, floorDiv); })
+            .Case<CeilDivUIOp, CeilDivSIOp>(
+                [&](auto) { return natural(1, ceilDiv); })
+            .Case<RemUIOp, RemSIOp>([&](auto) { return natural(1, mod); })
+            .Default(Expr());
+    if (result)
+      analysis.known[op->getResult(0)] = {result};
+  }
+
+  void apply(tensor::DimOp dim) {
+    std::optional<int64_t> index = dim.getConstantIndex();
+    auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
+    if (type && index && *index >= 0 && *index < type.getRank()) {
+      Expr size = analysis.sizeOf(dim.getSource(), *index);
+      analysis.known[dim] = {size};
+    }
+  }
+
+  void apply(SdpaOp sdpa) {
+    Exprs query = sizes(sdpa.getQuery());
+    Exprs key = sizes(sdpa.getKey());
+    Exprs value = sizes(sdpa.getValue());
+    size_t heads = query.size() - 3;
+    for (Value cache : {sdpa.getKey(), sdpa.getValue()}) {
+      Exprs shape = sizes(cache);
+      for (size_t dim = 0; dim < heads; ++dim)
+        if (tensorType(cache).getDimSize(dim) != 1)
+          equal(shape[dim], query[dim], "leading sizes");
+      atMost(constant(1), shape[heads], "needs a key and a value head");
+      divides(shape[heads], query[heads],
+              "has {0} key or value heads, which must divide the {1} of query");
+    }
+    equal(query.back(), key.back(), "head sizes of query and key");
+    equal(key[heads + 1], value[heads + 1], "lengths of key and value");
+    if (sdpa.getMask())
+      broadcasts(sdpa.getMask(), withLast(query, key[heads + 1]),
+                 "sizes of the mask and the scores");
+    define(withLast(query, value.back()));
+  }
+
+  void apply(BmmOp bmm) {
+    Exprs lhs = sizes(bmm.getLhs());
+    Exprs rhs = sizes(bmm.getRhs());
+    equal(ArrayRef(lhs).drop_back(2), ArrayRef(rhs).drop_back(2),
+          "batch sizes");
+    equal(lhs.back(), rhs.end()[-2], "contracted sizes");
+    define(withLast(lhs, rhs.back()));
+  }
+
+  void apply(MatmulOp matmul) {
+    Exprs lhs = sizes(matmul.getLhs());
+    Exprs rhs = sizes(matmul.getRhs());
+    equal(lhs.back(), rhs[0], "contracted sizes");
+    define(withLast(lhs, rhs[1]));
+  }
+
+  void apply(AddmmBsrOp addmm) {
+    Expr crow = sizes(addmm.getCrow())[0];
+    Exprs values = sizes(addmm.getValues());
+    Exprs dense = sizes(addmm.getDense());
+    atMost(constant(1), crow, "needs at least one element in crow");
+    equal(values[0], sizes(addmm.getCol())[0], "lengths of values and col");
+    atMost(constant(1), values[1] * values[2], "blocks must not be empty");
+    divides(values[2], dense[0],
+            "the block width {0} must divide the {1} rows of dense");
+    define({(crow - 1) * values[1], dense[1]});
+    broadcasts(addmm.getInput(), sizes(addmm), "sizes of input and result");
+  }
+
+  void apply(QuantizeFp8RowwiseOp quantize) {
+    Exprs input = sizes(quantize.getInput());
+    define(input);
+    input.pop_back();
+    define(input, /*resultNumber=*/1);
+  }
+
+  void apply(Fp8RowwiseMmOp product) {
+    Exprs lhs = sizes(product.getLhs());
+    Exprs rhs = sizes(product.getRhs());
+    equal(lhs.back(), rhs[1], "contracted sizes");
+    equal(ArrayRef(lhs).drop_back(), sizes(product.getLhsScale()),
+          "sizes of lhs and its scale");
+    equal(rhs[0], sizes(product.getRhsScale())[0],
+          "sizes of rhs and its scale");
+    if (product.getBias())
+      equal(rhs[0], sizes(product.getBias())[0], "sizes of rhs and bias");
+    define(withLast(lhs, rhs[0]));
+  }
+
+  void apply(ReduceOp reduce) {
+    Exprs shape;
+    for (auto [dim, size] : llvm::enumerate(sizes(reduce.getInput()))) {
+      if (!reduce.reduces(static_cast<int64_t>(dim))) {
+        shape.push_back(size);
+        continue;
+      }
+      if (reduce.needsElements())
+        atMost(constant(1), size,
+               stringifyReduceKind(reduce.getKind()) +
+                   " needs an element, but dimension " + Twine(dim) +
+                   " has size 0");
+      if (reduce.getKeepdim())
+        shape.push_back(constant(1));
+    }
+    define(shape);
+  }
+
+  void apply(ReshapeOp reshape) {
+    defineFrom(reshape.getSizes());
+    equal(analysis.elementsOf(reshape.getInput()), analysis.elementsOf(reshape),
+          "element counts");
+  }
+
+  void apply(TransposeOp transpose) {
+    define(Exprs(applyPermutation(ArrayRef<Expr>(sizes(transpose.getInput())),
+                                  transpose.getPermutation())));
+  }
+
+  void apply(BroadcastOp broadcast) {
+    broadcasts(broadcast.getInput(), defineFrom(broadcast.getSizes()),
+               "sizes of input and result");
+  }
+
+  void apply(SliceOp slice) {
+    Exprs shape = defineFrom(slice.getSizes());
+    for (auto [dim, start, size, limit] : llvm::enumerate(
+             slice.getMixedOffsets(), shape, sizes(slice.getInput()))) {
+      Expr offset = analysis.valueOf(start);
+      int64_t step = slice.getStep(static_cast<int64_t>(dim));
+      atMost(constant(0), offset, "has the negative offset {1}");
+      atMost(offset + (size - 1) * step + 1, limit,
+             "reaches {0} elements into dimension " + Twine(dim) +
+                 ", which has {1}");
+    }
+  }
+
+  void apply(PadOp pad) {
+    for (auto [from, to] :
+         llvm::zip_equal(sizes(pad.getInput()), defineFrom(pad.getSizes())))
+      atMost(from, to, "cannot shrink {0} to {1}");
+  }
+
+  void apply(AdditiveMaskOp additive) {
+    Exprs shape = defineFrom(additive.getSizes());
+    if (additive.getMask())
+      broadcasts(additive.getMask(), shape, "sizes of mask and result");
+  }
+
+  void apply(KernelOp kernel) {
+    for (auto [number, value] :
+         llvm::enumerate(kernel.getBody()->back().getOperands()))
+      define(sizes(value), number);
+  }
+
+  SizeAnalysis &analysis;
+  Operation *op;
+};
+
+SizeAnalysis::SizeAnalysis(Operation *root) {
+  // Equal sizes are named after the first argument that has them.
+  for (Region &region : root->getRegions())
+    for (Value argument : region.getArguments())
+      declare(argument);
+  SmallVector<AssumeOp> assumptions;
+  root->walk([&](Operation *op) {
+    if (auto assume = dyn_cast<AssumeOp>(op))
+      assumptions.push_back(assume);
+    else
+      Rules(*this, op).apply();
+  });
+  // Last, so that the facts reach the symbols that unification kept.
+  for (AssumeOp assume : assumptions)
+    Rules(*this, assume).apply(assume);
+}
+
+Exprs &SizeAnalysis::declare(Value value) {
+  auto [entry, isNew] = known.try_emplace(value);
+  if (!isNew)
+    return entry->second;
+  auto symbol = [&](const Twine &suffix, int64_t dim) {
+    auto argument = dyn_cast<BlockArgument>(value);
+    Expr size = exprs.size(
+        argument ? ("arg" + Twine(argument.getArgNumber()) + suffix).str()
+                 : "size" + std::to_string(origins.size()));
+    origins[size.asAtom()] = {value, dim};
+    return size;
+  };
+  if (auto type = dyn_cast<RankedTensorType>(value.getType())) {
+    for (auto [dim, size] : llvm::enumerate(type.getShape()))
+      entry->second.push_back(
+          ShapedType::isStatic(size)
+              ? exprs.constant(size)
+              : symbol(".dim" + Twine(dim), static_cast<int64_t>(dim)));
+  } else if (value.getType().isIndex()) {
+    std::optional<int64_t> number = getConstantIntValue(value);
+    entry->second = {number ? exprs.constant(*number) : symbol("", 0)};
+  }
+  return entry->second;
+}
+
+Exprs SizeAnalysis::sizesOf(Value tensor) {
+  Exprs sizes = declare(tensor);
+  for (Expr &size : sizes)
+    size = resolve(size);
+  return sizes;
+}
+
+Expr SizeAnalysis::valueOf(OpFoldResult index) {
+  if (auto value = dyn_cast<Value>(index))
+    return resolve(declare(value).front());
+  return exprs.constant(cast<IntegerAttr>(cast<Attribute>(index)).getInt());
+}
+
+Expr SizeAnalysis::resolve(Expr expr) {
+  if (bindings.empty())
+    return expr;
+  return expr.substitute([&](const Atom &symbol) {
+    Expr bound = bindings.lookup(&symbol);
+    return bound ? resolve(bound) : bound;
+  });
+}
+
+void SizeAnalysis::unify(Expr a, Expr b) {
+  Expr difference = a - b;
+  for (const Term &term : llvm::reverse(difference.terms())) {
+    if (term.factors.size() != 1 || !term.factors.front()->isSymbol())
+      continue;
+    const Atom *symbol = term.factors.front();
+    Expr rest = exprs.sum(term) - difference;
+    if (rest.dependsOn(symbol->self))
+      continue;
+    SmallVector<Term> solution(rest.terms());
+    if (llvm::any_of(solution, [&](const Term &other) {
+          return other.coefficient % term.coefficient != 0;
+        }))
+      continue;
+    for (Term &other : solution)
+      other.coefficient /= term.coefficient;
+    // A solution that may be negative would lose what is known about a size.
+    if (Expr solved = exprs.sum(solution); solved.range().lower >= 0) {
+      bindings[symbol] = solved;
+      return;
+    }
+  }
+}

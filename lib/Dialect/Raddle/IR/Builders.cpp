@@ -1,0 +1,92 @@
+#include "raddle/Dialect/Raddle/IR/Builders.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace raddle;
+
+MixedSizes raddle::buildSizes(ImplicitLocOpBuilder &b, Value tensor) {
+  return tensor::getMixedSizes(b, b.getLoc(), tensor);
+}
+
+OpFoldResult raddle::buildProduct(ImplicitLocOpBuilder &b,
+                                  ArrayRef<OpFoldResult> sizes) {
+  int64_t factor = 1;
+  Value product;
+  for (OpFoldResult size : sizes) {
+    if (auto value = dyn_cast<Value>(size))
+      product = product ? arith::MulIOp::create(b, product, value) : value;
+    else
+      factor *= cast<IntegerAttr>(cast<Attribute>(size)).getInt();
+  }
+  if (!product)
+    return b.getIndexAttr(factor);
+  if (factor == 1)
+    return product;
+  Value constant = arith::ConstantIndexOp::create(b, factor);
+  return arith::MulIOp::create(b, product, constant).getResult();
+}
+
+RankedTensorType raddle::typeOfSizes(ArrayRef<OpFoldResult> sizes, Type element,
+                                     SmallVectorImpl<Value> &dynamicSizes) {
+  SmallVector<int64_t> shape;
+  dispatchIndexOpFoldResults(sizes, dynamicSizes, shape);
+  return RankedTensorType::get(shape, element);
+}
+
+template <typename ViewOp>
+static Value buildView(ImplicitLocOpBuilder &b, Value tensor,
+                       ArrayRef<OpFoldResult> sizes) {
+  SmallVector<Value> dynamicSizes;
+  Type type =
+      typeOfSizes(sizes, tensorType(tensor).getElementType(), dynamicSizes);
+  if (type == tensor.getType() && dynamicSizes.empty())
+    return tensor;
+  return ViewOp::create(b, type, tensor, dynamicSizes);
+}
+
+Value raddle::buildReshape(ImplicitLocOpBuilder &b, Value tensor,
+                           ArrayRef<OpFoldResult> sizes) {
+  return buildView<ReshapeOp>(b, tensor, sizes);
+}
+
+Value raddle::buildBroadcast(ImplicitLocOpBuilder &b, Value tensor,
+                             ArrayRef<OpFoldResult> sizes) {
+  return buildView<BroadcastOp>(b, tensor, sizes);
+}
+
+Value raddle::buildSplat(ImplicitLocOpBuilder &b, OpFoldResult number,
+                         ArrayRef<OpFoldResult> sizes) {
+  auto value = dyn_cast<Value>(number);
+  auto constant = value ? nullptr : cast<TypedAttr>(cast<Attribute>(number));
+  SmallVector<Value> dynamicSizes;
+  RankedTensorType type = typeOfSizes(
+      sizes, value ? value.getType() : constant.getType(), dynamicSizes);
+  if (constant && dynamicSizes.empty())
+    return arith::ConstantOp::create(b, DenseElementsAttr::get(type, constant));
+  if (constant)
+    value = arith::ConstantOp::create(b, constant);
+  return tensor::SplatOp::create(b, value, type, dynamicSizes);
+}
+
+Value raddle::buildFloatCast(ImplicitLocOpBuilder &b, Value tensor,
+                             Type element) {
+  RankedTensorType type = tensorType(tensor);
+  if (type.getElementType() == element)
+    return tensor;
+  unsigned from = type.getElementTypeBitWidth();
+  if (from < element.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(b, type.clone(element), tensor);
+  if (from == element.getIntOrFloatBitWidth())
+    tensor = arith::ExtFOp::create(b, type.clone(b.getF32Type()), tensor);
+  return arith::TruncFOp::create(b, type.clone(element), tensor);
+}
+
+Value raddle::buildShapeCast(ImplicitLocOpBuilder &b, Value tensor, Type type) {
+  if (tensor.getType() == type)
+    return tensor;
+  return tensor::CastOp::create(b, type, tensor);
+}

@@ -1,0 +1,5 @@
+raddle_library(RaddleDialect
+  Builders.cpp
+  RaddleDialect.cpp
+  RaddleOps.cpp
+  Verifiers.cpp)

@@ -1,0 +1,85 @@
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+
+#include "raddle/Dialect/Raddle/IR/RaddleDialect.cpp.inc"
+#include "raddle/Dialect/Raddle/IR/RaddleEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "raddle/Dialect/Raddle/IR/RaddleAttrs.cpp.inc"
+
+namespace {
+
+struct InlineEverything : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+  bool isLegalToInline(Region *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+
+} // namespace
+
+void RaddleDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "raddle/Dialect/Raddle/IR/RaddleOps.cpp.inc"
+      >();
+  addAttributes<ScheduleAttr>();
+  addInterfaces<InlineEverything>();
+}
+
+Operation *RaddleDialect::materializeConstant(OpBuilder &builder,
+                                              Attribute value, Type type,
+                                              Location loc) {
+  return arith::ConstantOp::materialize(builder, value, type, loc);
+}
+
+LogicalResult RaddleDialect::verifyOperationAttribute(Operation *op,
+                                                      NamedAttribute attr) {
+  if (attr.getName() == kFlopsAttr)
+    return success();
+  if (attr.getName() != kScheduleAttr)
+    return op->emitOpError() << "has the unknown attribute " << attr.getName();
+  if (!isa<ScheduleAttr>(attr.getValue()))
+    return op->emitOpError()
+           << attr.getName() << " must be a #raddle.schedule, but is "
+           << attr.getValue();
+  return success();
+}
+
+LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                      unsigned argument,
+                                                      NamedAttribute attr) {
+  if (attr.getName() != kAlignAttr)
+    return op->emitOpError() << "argument " << argument
+                             << " has the unknown attribute " << attr.getName();
+  auto bytes = dyn_cast<IntegerAttr>(attr.getValue());
+  if (!bytes || !bytes.getValue().isPowerOf2() || bytes.getValue().ugt(256))
+    return op->emitOpError()
+           << attr.getName() << " of argument " << argument
+           << " must be a power of two up to 256, but is " << attr.getValue();
+  return success();
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                   ArrayRef<int64_t> tile,
+                                   ArrayRef<int64_t> warps, int64_t stages) {
+  constexpr int64_t kLargest = 1 << 16;
+  for (int64_t number :
+       llvm::concat<const int64_t>(tile, warps, ArrayRef(stages)))
+    if (number < 1 || number > kLargest)
+      return emitError() << "a schedule's numbers must lie between 1 and "
+                         << kLargest << ", but one is " << number;
+  return success();
+}

@@ -1,0 +1,62 @@
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/Interfaces/ViewLikeInterface.h"
+
+using namespace mlir;
+using namespace raddle;
+
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Raddle/IR/RaddleOps.cpp.inc"
+
+bool raddle::isElementType(Type type) {
+  if (type.isSignlessInteger())
+    return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                              type.getIntOrFloatBitWidth());
+  return type.isF32() || type.isF16() || type.isBF16() || isFp8(type);
+}
+
+bool raddle::isPointwise(Operation *op) {
+  return isa_and_present<arith::ArithDialect, math::MathDialect>(
+             op->getDialect()) &&
+         op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
+         isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+void ReduceOp::build(OpBuilder &builder, OperationState &state, ReduceKind kind,
+                     Value input, ArrayRef<int64_t> dims, bool keepdim) {
+  SmallVector<int64_t> shape;
+  for (auto [dim, size] : llvm::enumerate(tensorType(input).getShape())) {
+    if (!llvm::is_contained(dims, static_cast<int64_t>(dim)))
+      shape.push_back(size);
+    else if (keepdim)
+      shape.push_back(1);
+  }
+  bool givesIndex = kind == ReduceKind::ArgMax || kind == ReduceKind::ArgMin;
+  Type element =
+      givesIndex ? builder.getI64Type() : tensorType(input).getElementType();
+  build(builder, state, RankedTensorType::get(shape, element), kind, input,
+        dims, keepdim, /*correction=*/nullptr);
+}
+
+double ReduceOp::getCorrectionValue() {
+  if (auto whole = dyn_cast_if_present<IntegerAttr>(getCorrectionAttr()))
+    return static_cast<double>(whole.getInt());
+  auto correction = cast_if_present<FloatAttr>(getCorrectionAttr());
+  return correction ? correction.getValueAsDouble() : 1.0;
+}
+
+void TransposeOp::build(OpBuilder &builder, OperationState &state, Value input,
+                        ArrayRef<int64_t> permutation) {
+  RankedTensorType type = tensorType(input);
+  auto shape = llvm::map_to_vector(
+      permutation, [&](int64_t dim) { return type.getDimSize(dim); });
+  build(builder, state, type.clone(shape), input, permutation);
+}
+
+SmallVector<OpFoldResult> SliceOp::getMixedOffsets() {
+  return getMixedValues(getStaticOffsets(), getOffsets(), getContext());
+}

@@ -1,0 +1,1 @@
+raddle_tool(raddle-opt raddle-opt.cpp LINK RaddleInitAll)
