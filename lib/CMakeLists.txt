@@ -1,5 +1,8 @@
 add_subdirectory(Analysis)
+add_subdirectory(Artifact)
+add_subdirectory(CAPI)
 add_subdirectory(Dialect/Raddle/IR)
+add_subdirectory(Runtime)
 add_subdirectory(Target)
 
 raddle_library(RaddleInitAll InitAll.cpp LINK

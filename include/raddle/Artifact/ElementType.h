@@ -2,6 +2,8 @@
 #define RADDLE_ARTIFACT_ELEMENTTYPE_H
 
 #include <cstdint>
+#include <span>
+#include <string>
 
 namespace raddle {
 
@@ -19,6 +21,19 @@ enum class ElementType : uint8_t {
   BF16,
   F32,
 };
+
+unsigned byteWidth(ElementType type);
+bool isFloat(ElementType type);
+
+/// The type as MLIR spells it.
+const char *spell(ElementType type);
+
+/// Such as "tensor<?x8xf16>". A negative size is dynamic.
+std::string spell(ElementType type, std::span<const int64_t> shape);
+
+/// The size of a dense tensor. Throws `Error` if it has a negative dimension or
+/// 2^63 bytes.
+int64_t byteSize(ElementType type, std::span<const int64_t> shape);
 
 } // namespace raddle
 

@@ -1,0 +1,23 @@
+// The .rdl file format, which docs/runtime.md describes. Failures throw
+// `Error`.
+
+#ifndef RADDLE_ARTIFACT_FORMAT_H
+#define RADDLE_ARTIFACT_FORMAT_H
+
+#include "raddle/Artifact/Artifact.h"
+#include "raddle/Artifact/File.h"
+
+namespace raddle::artifact {
+
+/// Whether `file` starts as an artifact does.
+bool isArtifact(const InputFile &file);
+
+/// Returns a verified program whose weights point into `file`.
+Program read(const InputFile &file);
+
+/// Verifies `program` and writes it.
+void write(const Program &program, OutputFile &file);
+
+} // namespace raddle::artifact
+
+#endif // RADDLE_ARTIFACT_FORMAT_H

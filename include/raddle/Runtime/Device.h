@@ -1,0 +1,96 @@
+// A GPU, real or simulated, and its memory. Failures throw `Error`.
+
+#ifndef RADDLE_RUNTIME_DEVICE_H
+#define RADDLE_RUNTIME_DEVICE_H
+
+#include "raddle/Artifact/Artifact.h"
+
+#include <optional>
+#include <string_view>
+
+namespace raddle::runtime {
+
+struct Driver;
+
+enum class DeviceKind : uint8_t {
+  Auto, ///< A GPU if one can run the program, else the simulator.
+  Cuda,
+  Simulator,
+};
+
+/// A device's primary context, which it shares with the rest of the process.
+class Device {
+public:
+  /// Opens device `ordinal` of the driver, or else the one that suits `program`
+  /// best: its own chip before a later one.
+  static std::shared_ptr<const Device>
+  open(DeviceKind kind, const artifact::Program &program,
+       std::optional<int> ordinal = std::nullopt);
+
+  Device(const Driver &driver, int ordinal);
+  Device(const Device &) = delete;
+  Device &operator=(const Device &) = delete;
+  ~Device();
+
+  const Driver &getDriver() const { return driver; }
+  /// Such as "NVIDIA L4 (sm_89)".
+  const std::string &getDescription() const { return description; }
+  bool isSimulator() const;
+
+  /// Throws unless the chip can run `program`.
+  void checkCanRun(const artifact::Program &program) const;
+
+  /// Makes the device current on this thread for a while. Never throws: after a
+  /// failure, the next driver call fails too.
+  class Scope {
+  public:
+    explicit Scope(const Device &device);
+    Scope(const Scope &) = delete;
+    Scope &operator=(const Scope &) = delete;
+    ~Scope();
+
+  private:
+    const Device &device;
+    void *previous = nullptr;
+  };
+
+private:
+  const Driver &driver;
+  int ordinal;
+  int handle = 0;
+  void *context = nullptr;
+  std::string description;
+};
+
+/// Memory that kernels can address. An empty one has the address 0.
+class DeviceMemory {
+public:
+  DeviceMemory() = default;
+
+  /// Aligned to `artifact::maxAlignment`.
+  static DeviceMemory allocate(std::shared_ptr<const Device> device,
+                               size_t bytes);
+  /// Registers host memory, which must outlive the result.
+  static DeviceMemory map(std::shared_ptr<const Device> device,
+                          std::span<std::byte> host);
+
+  uint64_t getAddress() const { return address; }
+  size_t getSize() const { return size; }
+
+  /// The copies are complete on return. They do not wait for a non-blocking
+  /// stream.
+  void upload(size_t offset, std::span<const std::byte> bytes) const;
+  void download(size_t offset, std::span<std::byte> bytes) const;
+
+private:
+  void checkRange(size_t offset, size_t bytes) const;
+
+  /// Releases the memory, then the device.
+  std::shared_ptr<const Device> device;
+  uint64_t address = 0;
+  size_t size = 0;
+};
+
+} // namespace raddle::runtime
+
+#endif // RADDLE_RUNTIME_DEVICE_H

@@ -1,0 +1,165 @@
+#include "raddle/Artifact/Verify.h"
+
+#include "raddle/Artifact/Error.h"
+
+#include <bit>
+#include <set>
+
+namespace raddle::artifact {
+namespace {
+
+bool isAlignment(int64_t bytes) {
+  return bytes <= maxAlignment && bytes > 0 &&
+         std::has_single_bit(static_cast<uint64_t>(bytes));
+}
+
+template <typename T>
+const T &lookUp(const std::vector<T> &items, int64_t index, const char *noun) {
+  if (static_cast<uint64_t>(index) >= items.size())
+    throw Error("it refers to ", noun, " ", index, ", but has ",
+                counted(items.size(), noun));
+  return items[index];
+}
+
+class FunctionVerifier {
+public:
+  FunctionVerifier(const Program &program, const Function &function)
+      : program(program), function(function) {}
+
+  void run() {
+    for (const Expr &expr : function.exprs)
+      usesAddress.push_back(verifyExpr(expr));
+    for (const Buffer &buffer : function.buffers)
+      verifyBuffer(buffer);
+    for (size_t index = 0; index < function.arguments.size(); ++index)
+      verifyArgument(index);
+    for (const Tensor &result : function.results)
+      verifyTensor(result);
+    for (const Check &check : function.checks) {
+      verifySize(check.condition);
+      for (ExprId value : check.values)
+        verifyUse(value);
+    }
+    for (const Launch &launch : function.launches)
+      verifyLaunch(launch);
+    verifyUse(function.workspaceBytes);
+    verifyUse(function.counterBytes);
+  }
+
+private:
+  /// Returns whether the expression depends on an address.
+  bool verifyUse(int64_t id) const {
+    lookUp(function.exprs, id, "expression");
+    if (static_cast<size_t>(id) >= usesAddress.size())
+      throw Error("expression ", usesAddress.size(), " uses expression ", id,
+                  ", which does not come before it");
+    return usesAddress[id];
+  }
+
+  /// A caller needs the sizes before it has the results' addresses.
+  void verifySize(ExprId id) const {
+    if (verifyUse(id))
+      throw Error("expression ", id, " is a size, but depends on an address");
+  }
+
+  /// Returns whether the expression depends on an address.
+  bool verifyExpr(const Expr &expr) const {
+    switch (expr.op) {
+    case Expr::Op::Constant:
+      return false;
+    case Expr::Op::ArgumentSize:
+      lookUp(lookUp(function.arguments, expr.lhs, "argument").shape, expr.rhs,
+             "dimension");
+      return false;
+    case Expr::Op::IsAligned:
+      verifyBuffer(lookUp(function.buffers, expr.lhs, "buffer"));
+      if (!isAlignment(expr.rhs))
+        throw Error("it tests for an alignment of ", expr.rhs);
+      return true;
+    case Expr::Op::Not:
+      return verifyUse(expr.lhs);
+    default:
+      bool lhsUsesAddress = verifyUse(expr.lhs);
+      return verifyUse(expr.rhs) || lhsUsesAddress;
+    }
+  }
+
+  void verifyBuffer(const Buffer &buffer) const {
+    if (buffer.kind == Buffer::Kind::Argument)
+      lookUp(function.arguments, buffer.index, "argument");
+    else if (buffer.kind == Buffer::Kind::Result)
+      lookUp(function.results, buffer.index, "result");
+    else if (buffer.kind == Buffer::Kind::Weight)
+      lookUp(program.weights, buffer.index, "weight");
+    else if (buffer.kind == Buffer::Kind::Workspace)
+      verifyUse(buffer.index);
+  }
+
+  void verifyTensor(const Tensor &tensor) const {
+    if (tensor.alignment && !isAlignment(tensor.alignment))
+      throw Error("it expects an alignment of ", tensor.alignment);
+    for (ExprId id : tensor.shape) {
+      verifySize(id);
+      const Expr &size = function.exprs[id];
+      if (size.op == Expr::Op::Constant && size.lhs < 0)
+        throw Error("it has a tensor of size ", size.lhs);
+    }
+  }
+
+  void verifyArgument(size_t index) const {
+    const Tensor &argument = function.arguments[index];
+    verifyTensor(argument);
+    for (size_t dim = 0; dim < argument.shape.size(); ++dim) {
+      const Expr &size = function.exprs[argument.shape[dim]];
+      bool isOwnSize = size.op == Expr::Op::ArgumentSize &&
+                       static_cast<size_t>(size.lhs) == index &&
+                       static_cast<size_t>(size.rhs) == dim;
+      if (!isOwnSize && size.op != Expr::Op::Constant)
+        throw Error("dimension ", dim, " of argument ", index,
+                    " is neither a constant nor its own size");
+    }
+  }
+
+  void verifyLaunch(const Launch &launch) const {
+    lookUp(program.kernels, launch.kernel, "kernel");
+    verifyUse(launch.guard);
+    for (ExprId blocks : launch.grid)
+      verifyUse(blocks);
+    for (const KernelArgument &argument : launch.arguments) {
+      if (argument.kind == KernelArgument::Kind::Buffer)
+        lookUp(function.buffers, argument.index, "buffer");
+      else
+        verifyUse(argument.index);
+    }
+  }
+
+  const Program &program;
+  const Function &function;
+  /// One entry for each expression that is verified so far.
+  std::vector<bool> usesAddress;
+};
+
+} // namespace
+
+void verify(const Program &program) {
+  for (const Kernel &kernel : program.kernels) {
+    if (kernel.name.empty() || kernel.ptx.empty())
+      throw Error("kernel '", kernel.name, "' lacks its name or its PTX");
+    if (kernel.threads == 0 || kernel.threads > 1024)
+      throw Error("kernel '", kernel.name, "' has blocks of ", kernel.threads,
+                  " threads");
+  }
+  std::set<std::string_view> names;
+  for (const Function &function : program.functions) {
+    if (!names.insert(function.name).second)
+      throw Error("two functions are named @", function.name);
+    try {
+      FunctionVerifier(program, function).run();
+    } catch (const Error &error) {
+      throw Error("the plan of @", function.name,
+                  " is invalid: ", error.what());
+    }
+  }
+}
+
+} // namespace raddle::artifact

@@ -1,0 +1,226 @@
+#include "raddle-c/Runtime.h"
+
+#include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/Format.h"
+#include "raddle/Runtime/Context.h"
+
+#include <algorithm>
+
+using namespace raddle;
+using namespace raddle::runtime;
+
+static_assert(static_cast<ElementType>(RaddleF32) == ElementType::F32);
+static_assert(static_cast<DeviceKind>(RaddleDeviceSimulator) ==
+              DeviceKind::Simulator);
+
+struct RaddleProgram {
+  std::shared_ptr<const Executable> executable;
+};
+
+struct RaddleContext {
+  Context context;
+  // Kept for their capacity.
+  std::vector<TensorRef> arguments;
+  std::vector<TensorRef> results;
+};
+
+struct RaddleMemory {
+  DeviceMemory memory;
+};
+
+namespace {
+
+thread_local std::string lastError;
+
+/// Returns what `action` does, or false or null if it throws.
+template <typename Action>
+auto guarded(Action action) -> decltype(action()) {
+  try {
+    return action();
+  } catch (const std::exception &error) {
+    lastError = error.what();
+    return {};
+  }
+}
+
+template <typename T>
+T *require(T *pointer, const char *name) {
+  if (!pointer)
+    throw Error("'", name, "' is null");
+  return pointer;
+}
+
+const Executable &unwrap(const RaddleProgram *program) {
+  return *require(program, "program")->executable;
+}
+
+const artifact::Function &unwrap(const RaddleProgram *program,
+                                 RaddleFunction function) {
+  return artifact::getFunction(unwrap(program).getProgram(), function.index);
+}
+
+void unwrap(const char *role, const RaddleTensor *tensors, size_t count,
+            std::vector<TensorRef> &refs) {
+  refs.clear();
+  for (size_t i = 0; i < count; ++i) {
+    const RaddleTensor &tensor = require(tensors, role)[i];
+    if (tensor.rank > RaddleMaxRank ||
+        static_cast<unsigned>(tensor.type) > RaddleF32)
+      throw Error(role, "[", i, "] has an invalid type or rank");
+    refs.push_back({static_cast<ElementType>(tensor.type),
+                    {tensor.shape, tensor.rank},
+                    tensor.address});
+  }
+}
+
+void setType(RaddleTensor &tensor, ElementType type, const Shape &shape) {
+  if (shape.size() > RaddleMaxRank)
+    throw Error(spell(type, shape), " has more than ", RaddleMaxRank,
+                " dimensions");
+  tensor.type = static_cast<RaddleElementType>(type);
+  tensor.rank = shape.size();
+  std::ranges::copy(shape, tensor.shape);
+}
+
+template <typename Byte, typename Void>
+std::span<Byte> asBytes(Void *start, size_t bytes, const char *name) {
+  return {static_cast<Byte *>(bytes ? require(start, name) : start), bytes};
+}
+
+} // namespace
+
+const char *raddleGetLastError() { return lastError.c_str(); }
+
+RaddleProgram *raddleProgramLoad(const char *path, RaddleDeviceKind kind,
+                                 int device) {
+  return guarded([&] {
+    if (static_cast<unsigned>(kind) > RaddleDeviceSimulator)
+      throw Error("unknown kind of device ", kind);
+    auto program = std::make_shared<artifact::Program>(
+        artifact::read(readFile(require(path, "path"))));
+    auto opened = Device::open(
+        static_cast<DeviceKind>(kind), *program,
+        device == RaddleAnyDevice ? std::nullopt : std::optional(device));
+    return new RaddleProgram{std::make_shared<Executable>(program, opened)};
+  });
+}
+
+void raddleProgramDestroy(RaddleProgram *program) { delete program; }
+
+const char *raddleProgramGetDeviceName(const RaddleProgram *program) {
+  return guarded(
+      [&] { return unwrap(program).getDevice()->getDescription().c_str(); });
+}
+
+bool raddleProgramFindFunction(const RaddleProgram *program, const char *name,
+                               RaddleFunction *function) {
+  return guarded([&] {
+    const artifact::Program &loaded = unwrap(program).getProgram();
+    size_t index = artifact::findFunction(loaded, name ? name : "");
+    *require(function, "function") = {index,
+                                      loaded.functions[index].arguments.size(),
+                                      loaded.functions[index].results.size()};
+    return true;
+  });
+}
+
+bool raddleProgramGetArgument(const RaddleProgram *program,
+                              RaddleFunction function, size_t index,
+                              RaddleTensor *argument) {
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    if (index >= plan.arguments.size())
+      throw Error("@", plan.name, " has no argument ", index);
+    setType(*require(argument, "argument"), plan.arguments[index].type,
+            declaredShape(plan, plan.arguments[index]));
+    return true;
+  });
+}
+
+bool raddleProgramInferResults(const RaddleProgram *program,
+                               RaddleFunction function,
+                               const RaddleTensor *arguments,
+                               size_t numArguments, RaddleTensor *results,
+                               size_t numResults) {
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    std::vector<TensorRef> refs;
+    unwrap("arguments", arguments, numArguments, refs);
+    std::vector<Shape> shapes = inferResultShapes(plan, refs);
+    if (numResults != shapes.size())
+      throw Error("@", plan.name, " has ", counted(shapes.size(), "result"),
+                  ", but got ", numResults);
+    for (size_t i = 0; i < numResults; ++i)
+      setType(require(results, "results")[i], plan.results[i].type, shapes[i]);
+    return true;
+  });
+}
+
+RaddleContext *raddleContextCreate(const RaddleProgram *program, void *stream) {
+  return guarded([&] {
+    return new RaddleContext{
+        Context(require(program, "program")->executable, stream)};
+  });
+}
+
+void raddleContextDestroy(RaddleContext *context) { delete context; }
+
+bool raddleContextCall(RaddleContext *context, RaddleFunction function,
+                       const RaddleTensor *arguments, size_t numArguments,
+                       const RaddleTensor *results, size_t numResults) {
+  return guarded([&] {
+    require(context, "context");
+    unwrap("arguments", arguments, numArguments, context->arguments);
+    unwrap("results", results, numResults, context->results);
+    context->context.call(function.index, context->arguments, context->results);
+    return true;
+  });
+}
+
+bool raddleContextSynchronize(RaddleContext *context) {
+  return guarded([&] {
+    require(context, "context")->context.synchronize();
+    return true;
+  });
+}
+
+RaddleMemory *raddleMemoryAllocate(const RaddleProgram *program, size_t bytes) {
+  return guarded([&] {
+    return new RaddleMemory{
+        DeviceMemory::allocate(unwrap(program).getDevice(), bytes)};
+  });
+}
+
+RaddleMemory *raddleMemoryMap(const RaddleProgram *program, void *host,
+                              size_t bytes) {
+  return guarded([&] {
+    return new RaddleMemory{DeviceMemory::map(
+        unwrap(program).getDevice(), asBytes<std::byte>(host, bytes, "host"))};
+  });
+}
+
+void raddleMemoryDestroy(RaddleMemory *memory) { delete memory; }
+
+uint64_t raddleMemoryGetAddress(const RaddleMemory *memory) {
+  return memory ? memory->memory.getAddress() : 0;
+}
+
+bool raddleMemoryUpload(RaddleMemory *memory, size_t offset, const void *source,
+                        size_t bytes) {
+  return guarded([&] {
+    require(memory, "memory")
+        ->memory.upload(offset,
+                        asBytes<const std::byte>(source, bytes, "source"));
+    return true;
+  });
+}
+
+bool raddleMemoryDownload(const RaddleMemory *memory, size_t offset,
+                          void *destination, size_t bytes) {
+  return guarded([&] {
+    require(memory, "memory")
+        ->memory.download(
+            offset, asBytes<std::byte>(destination, bytes, "destination"));
+    return true;
+  });
+}

@@ -1,0 +1,11 @@
+raddle_library(RaddleRuntime NO_MLIR
+  Compare.cpp
+  Context.cpp
+  Device.cpp
+  Driver.cpp
+  Executable.cpp
+  HostCall.cpp
+  HostTensor.cpp
+  Npy.cpp
+  LINK RaddleArtifact Threads::Threads ${CMAKE_DL_LIBS}
+  )

@@ -1,0 +1,234 @@
+#include "raddle/Runtime/Device.h"
+
+#include "Driver.h"
+#include "raddle/Artifact/Error.h"
+
+#include <charconv>
+
+namespace raddle::runtime {
+namespace {
+
+struct Target {
+  explicit Target(const std::string &name) {
+    const char *end = name.data() + name.size();
+    isExact = name.ends_with('a');
+    if (!name.starts_with("sm_") ||
+        std::from_chars(name.data() + 3, end, capability).ptr !=
+            end - isExact ||
+        capability <= 0)
+      throw Error("the program is for an unknown target, '", name, "'");
+  }
+
+  /// 89 for sm_89.
+  int capability = 0;
+  /// Code for sm_90a runs on no later chip.
+  bool isExact = false;
+};
+
+/// What the driver tells of a device without a context.
+struct Chip {
+  Chip(const Driver &driver, int ordinal) {
+    driver.check(driver.cuDeviceGet(&handle, ordinal),
+                 concat("find device ", ordinal));
+    auto query = [&](int attribute) {
+      int value = 0;
+      driver.check(driver.cuDeviceGetAttribute(&value, attribute, handle),
+                   "query the device");
+      return value;
+    };
+    capability = 10 * query(cuda::deviceCapabilityMajor) +
+                 query(cuda::deviceCapabilityMinor);
+    sharedBytes = query(cuda::deviceSharedBytesOptIn);
+    char name[256] = {};
+    driver.check(driver.cuDeviceGetName(name, sizeof(name) - 1, handle),
+                 "query the device");
+    description = name;
+    std::string architecture = concat("sm_", capability);
+    if (description.find(architecture) == std::string::npos)
+      description += " (" + architecture + ")";
+  }
+
+  /// Empty if the chip can run `program`.
+  std::string findObstacle(const artifact::Program &program) const {
+    Target target(program.target);
+    if (target.isExact ? capability != target.capability
+                       : capability < target.capability)
+      return concat("the program is for ", program.target,
+                    " and cannot run on ", description);
+    for (const artifact::Kernel &kernel : program.kernels)
+      if (kernel.sharedBytes > sharedBytes)
+        return concat("kernel ", kernel.name, " needs ", kernel.sharedBytes,
+                      " bytes of shared memory, but ", description, " has ",
+                      sharedBytes, " for a block");
+    return "";
+  }
+
+  int handle = 0;
+  int capability = 0;
+  uint32_t sharedBytes = 0;
+  std::string description;
+};
+
+std::shared_ptr<const Device> openOn(const Driver &driver,
+                                     const artifact::Program &program,
+                                     std::optional<int> ordinal) {
+  int first = ordinal.value_or(0), count = 1;
+  if (!ordinal)
+    driver.check(driver.cuDeviceGetCount(&count), "count the devices");
+  if (count == 0)
+    throw Error("the driver has no device");
+
+  // If no device will do, the closest one gives the most useful message.
+  int wanted = Target(program.target).capability;
+  auto rank = [&](int candidate) {
+    Chip chip(driver, candidate);
+    return std::pair(!chip.findObstacle(program).empty(),
+                     std::abs(chip.capability - wanted));
+  };
+  int best = first;
+  for (int i = 1; i < count; ++i)
+    if (rank(i) < rank(best))
+      best = i;
+  if (std::string obstacle = Chip(driver, best).findObstacle(program);
+      !obstacle.empty())
+    throw Error(obstacle);
+  return std::make_shared<Device>(driver, best);
+}
+
+/// Shares `device`, and calls `release` on it once the last copy is gone.
+template <typename Release>
+std::shared_ptr<const Device> releasing(std::shared_ptr<const Device> device,
+                                        Release release) {
+  const Device *pointer = device.get();
+  return {pointer, [device = std::move(device), release](const Device *) {
+            Device::Scope scope(*device);
+            release(device->getDriver());
+          }};
+}
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Device
+//===----------------------------------------------------------------------===//
+
+std::shared_ptr<const Device> Device::open(DeviceKind kind,
+                                           const artifact::Program &program,
+                                           std::optional<int> ordinal) {
+  if (kind != DeviceKind::Simulator) {
+    try {
+      return openOn(Driver::getCuda(), program, ordinal);
+    } catch (const Error &) {
+      if (kind == DeviceKind::Cuda)
+        throw;
+    }
+  }
+  return openOn(Driver::getSimulator(), program, ordinal);
+}
+
+Device::Device(const Driver &driver, int ordinal)
+    : driver(driver), ordinal(ordinal) {
+  Chip chip(driver, ordinal);
+  handle = chip.handle;
+  description = chip.description;
+  driver.check(driver.cuDevicePrimaryCtxRetain(&context, handle),
+               "open " + description);
+}
+
+Device::~Device() { driver.cuDevicePrimaryCtxRelease_v2(handle); }
+
+bool Device::isSimulator() const {
+  return description.find("Raddle simulator") != std::string::npos;
+}
+
+void Device::checkCanRun(const artifact::Program &program) const {
+  std::string obstacle = Chip(driver, ordinal).findObstacle(program);
+  if (!obstacle.empty())
+    throw Error(obstacle);
+}
+
+Device::Scope::Scope(const Device &device) : device(device) {
+  device.driver.cuCtxGetCurrent(&previous);
+  if (previous != device.context)
+    device.driver.cuCtxSetCurrent(device.context);
+}
+
+Device::Scope::~Scope() {
+  if (previous != device.context)
+    device.driver.cuCtxSetCurrent(previous);
+}
+
+//===----------------------------------------------------------------------===//
+// DeviceMemory
+//===----------------------------------------------------------------------===//
+
+DeviceMemory DeviceMemory::allocate(std::shared_ptr<const Device> device,
+                                    size_t bytes) {
+  DeviceMemory memory;
+  if (bytes == 0)
+    return memory;
+  Device::Scope scope(*device);
+  const Driver &driver = device->getDriver();
+  if (int status = driver.cuMemAlloc_v2(&memory.address, bytes))
+    driver.fail(status, concat("allocate ", bytes, " bytes on ",
+                               device->getDescription()));
+  memory.size = bytes;
+  memory.device = releasing(std::move(device),
+                            [address = memory.address](const Driver &driver) {
+                              driver.cuMemFree_v2(address);
+                            });
+  return memory;
+}
+
+DeviceMemory DeviceMemory::map(std::shared_ptr<const Device> device,
+                               std::span<std::byte> host) {
+  DeviceMemory memory;
+  if (host.empty())
+    return memory;
+  Device::Scope scope(*device);
+  const Driver &driver = device->getDriver();
+  driver.check(driver.cuMemHostRegister_v2(host.data(), host.size(),
+                                           cuda::hostRegisterDeviceMap),
+               "register host memory");
+  memory.size = host.size();
+  memory.device = releasing(device, [host](const Driver &driver) {
+    driver.cuMemHostUnregister(host.data());
+  });
+  driver.check(
+      driver.cuMemHostGetDevicePointer_v2(&memory.address, host.data(), 0),
+      "map host memory");
+  return memory;
+}
+
+void DeviceMemory::checkRange(size_t offset, size_t bytes) const {
+  if (offset > size || bytes > size - offset)
+    throw Error("cannot copy ", bytes, " bytes at offset ", offset,
+                ": the memory has ", size);
+}
+
+void DeviceMemory::upload(size_t offset,
+                          std::span<const std::byte> bytes) const {
+  checkRange(offset, bytes.size());
+  if (bytes.empty())
+    return;
+  Device::Scope scope(*device);
+  const Driver &driver = device->getDriver();
+  driver.check(
+      driver.cuMemcpyHtoD_v2(address + offset, bytes.data(), bytes.size()),
+      "copy to the device");
+  // From pageable memory, the copy returns as soon as the bytes are staged.
+  driver.check(driver.cuStreamSynchronize(nullptr), "copy to the device");
+}
+
+void DeviceMemory::download(size_t offset, std::span<std::byte> bytes) const {
+  checkRange(offset, bytes.size());
+  if (bytes.empty())
+    return;
+  Device::Scope scope(*device);
+  const Driver &driver = device->getDriver();
+  driver.check(
+      driver.cuMemcpyDtoH_v2(bytes.data(), address + offset, bytes.size()),
+      "copy from the device");
+}
+
+} // namespace raddle::runtime

@@ -1,0 +1,73 @@
+// The part of the CUDA driver API that the runtime uses, declared here so that
+// Raddle builds without the toolkit. Opaque handles are `void *`.
+
+#ifndef RADDLE_LIB_RUNTIME_DRIVER_H
+#define RADDLE_LIB_RUNTIME_DRIVER_H
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace raddle::runtime {
+
+// Values from cuda.h.
+namespace cuda {
+constexpr int deviceCapabilityMajor = 75;
+constexpr int deviceCapabilityMinor = 76;
+constexpr int deviceSharedBytesOptIn = 97;
+constexpr int functionMaxDynamicSharedBytes = 8;
+constexpr unsigned hostRegisterDeviceMap = 2;
+} // namespace cuda
+
+#define RADDLE_DRIVER_FUNCTIONS(X)                                             \
+  X(cuInit, unsigned)                                                          \
+  X(cuGetErrorName, int, const char **)                                        \
+  X(cuDeviceGetCount, int *)                                                   \
+  X(cuDeviceGet, int *, int)                                                   \
+  X(cuDeviceGetName, char *, int, int)                                         \
+  X(cuDeviceGetAttribute, int *, int, int)                                     \
+  X(cuDevicePrimaryCtxRetain, void **, int)                                    \
+  X(cuDevicePrimaryCtxRelease_v2, int)                                         \
+  X(cuCtxGetCurrent, void **)                                                  \
+  X(cuCtxSetCurrent, void *)                                                   \
+  X(cuModuleLoadData, void **, const void *)                                   \
+  X(cuModuleUnload, void *)                                                    \
+  X(cuModuleGetFunction, void **, void *, const char *)                        \
+  X(cuFuncSetAttribute, void *, int, int)                                      \
+  X(cuMemAlloc_v2, uint64_t *, size_t)                                         \
+  X(cuMemFree_v2, uint64_t)                                                    \
+  X(cuMemHostRegister_v2, void *, size_t, unsigned)                            \
+  X(cuMemHostGetDevicePointer_v2, uint64_t *, void *, unsigned)                \
+  X(cuMemHostUnregister, void *)                                               \
+  X(cuMemcpyHtoD_v2, uint64_t, const void *, size_t)                           \
+  X(cuMemcpyDtoH_v2, void *, uint64_t, size_t)                                 \
+  X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                  \
+  X(cuStreamSynchronize, void *)                                               \
+  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned,  \
+    unsigned, unsigned, void *, void **, void **)
+
+/// A driver library, initialised. It stays loaded until the process ends.
+struct Driver {
+  /// Each throws `Error` if its library is missing or does not start.
+  static const Driver &getCuda();
+  static const Driver &getSimulator();
+
+  /// Throws "cannot ACTION: CAUSE" unless `status` is success.
+  void check(int status, std::string_view action) const {
+    if (status)
+      fail(status, action);
+  }
+  [[noreturn]] void fail(int status, std::string_view action) const;
+
+#define RADDLE_DECLARE(name, ...) int (*name)(__VA_ARGS__) = nullptr;
+  RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
+#undef RADDLE_DECLARE
+
+private:
+  explicit Driver(const std::string &path);
+};
+
+} // namespace raddle::runtime
+
+#endif // RADDLE_LIB_RUNTIME_DRIVER_H
