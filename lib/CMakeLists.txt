@@ -2,9 +2,11 @@ add_subdirectory(Analysis)
 add_subdirectory(Artifact)
 add_subdirectory(CAPI)
 add_subdirectory(Dialect/Raddle/IR)
+add_subdirectory(Dialect/Raddle/Transforms)
 add_subdirectory(Runtime)
 add_subdirectory(Target)
 
 raddle_library(RaddleInitAll InitAll.cpp LINK
   RaddleDialect
+  RaddleTransforms
 )

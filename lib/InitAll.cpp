@@ -1,6 +1,7 @@
 #include "raddle/InitAll.h"
 
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -24,4 +25,4 @@ void raddle::registerDialects(DialectRegistry &registry) {
   func::registerInlinerExtension(registry);
 }
 
-void raddle::registerPasses() {}
+void raddle::registerPasses() { registerGraphPasses(); }

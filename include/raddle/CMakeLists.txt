@@ -1,1 +1,2 @@
 add_subdirectory(Dialect/Raddle/IR)
+add_subdirectory(Dialect/Raddle/Transforms)

@@ -58,6 +58,45 @@ Value raddle::buildBroadcast(ImplicitLocOpBuilder &b, Value tensor,
   return buildView<BroadcastOp>(b, tensor, sizes);
 }
 
+Value raddle::buildBroadcastAlong(ImplicitLocOpBuilder &b, Value tensor,
+                                  ArrayRef<int64_t> dims,
+                                  ArrayRef<OpFoldResult> sizes) {
+  MixedSizes kept(sizes);
+  for (int64_t dim : dims)
+    kept[dim] = b.getIndexAttr(1);
+  return buildBroadcast(b, buildReshape(b, tensor, kept), sizes);
+}
+
+OpFoldResult raddle::buildCeilDiv(ImplicitLocOpBuilder &b, OpFoldResult size,
+                                  OpFoldResult divisor) {
+  auto valueOf = [&](OpFoldResult index) {
+    return getValueOrCreateConstantIndexOp(b, b.getLoc(), index);
+  };
+  std::optional<int64_t> known = getConstantIntValue(divisor);
+  if (known && *known <= 1)
+    return size;
+  if (std::optional<int64_t> dividend = getConstantIntValue(size);
+      dividend && known)
+    return b.getIndexAttr(llvm::divideCeilSigned(*dividend, *known));
+  Value positive = valueOf(divisor);
+  if (!known)
+    positive = arith::MaxSIOp::create(b, positive, valueOf(b.getIndexAttr(1)));
+  return arith::CeilDivUIOp::create(b, valueOf(size), positive).getResult();
+}
+
+OpFoldResult raddle::buildNumber(ImplicitLocOpBuilder &b, OpFoldResult size,
+                                 Type element) {
+  bool isFloat = isa<FloatType>(element);
+  if (std::optional<int64_t> known = getConstantIntValue(size)) {
+    if (isFloat)
+      return b.getFloatAttr(element, static_cast<double>(*known));
+    return b.getIntegerAttr(element, *known);
+  }
+  Value number = arith::IndexCastOp::create(
+      b, isFloat ? b.getI64Type() : element, cast<Value>(size));
+  return isFloat ? arith::SIToFPOp::create(b, element, number) : number;
+}
+
 Value raddle::buildSplat(ImplicitLocOpBuilder &b, OpFoldResult number,
                          ArrayRef<OpFoldResult> sizes) {
   auto value = dyn_cast<Value>(number);

@@ -1,5 +1,6 @@
 raddle_library(RaddleDialect
   Builders.cpp
+  Canonicalize.cpp
   RaddleDialect.cpp
   RaddleOps.cpp
   Verifiers.cpp)

@@ -288,6 +288,8 @@ LogicalResult ReduceOp::verify() {
     return emitOpError() << kind << " cannot reduce " << from << " to " << to;
   if (getCorrection() && getKind() != ReduceKind::Var)
     return emitOpError() << kind << " takes no correction";
+  if (getAllowEmpty() && !givesExtreme())
+    return emitOpError() << kind << " takes no allow_empty";
   return success();
 }
 

@@ -28,6 +28,22 @@ mlir::Value buildReshape(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
 mlir::Value buildBroadcast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                            llvm::ArrayRef<mlir::OpFoldResult> sizes);
 
+/// Repeats the result of a reduction along the `dims` that it took from
+/// `sizes`.
+mlir::Value buildBroadcastAlong(mlir::ImplicitLocOpBuilder &b,
+                                mlir::Value tensor,
+                                llvm::ArrayRef<int64_t> dims,
+                                llvm::ArrayRef<mlir::OpFoldResult> sizes);
+
+/// `size / divisor`, rounded up. A divisor of 0 counts as 1.
+mlir::OpFoldResult buildCeilDiv(mlir::ImplicitLocOpBuilder &b,
+                                mlir::OpFoldResult size,
+                                mlir::OpFoldResult divisor);
+
+/// A size as a number of the integer or float type `element`.
+mlir::OpFoldResult buildNumber(mlir::ImplicitLocOpBuilder &b,
+                               mlir::OpFoldResult size, mlir::Type element);
+
 /// A tensor of one number: an attribute or a scalar value.
 mlir::Value buildSplat(mlir::ImplicitLocOpBuilder &b, mlir::OpFoldResult number,
                        llvm::ArrayRef<mlir::OpFoldResult> sizes);

@@ -22,6 +22,7 @@ class Raddle_ViewOp<string mnemonic, list<Trait> traits = []>
   let assemblyFormat = [{
     $input (`sizes` `(` $sizes^ `)`)? attr-dict `:` functional-type($input, $result)
   }];
+  let hasFolder = 1;
 }
 
 //===----------------------------------------------------------------------===//
@@ -183,17 +184,21 @@ def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
 
     NaN spreads through `max` and `min`. `argmax` and `argmin` give the first
     NaN, else the first extreme, counting row-major over `dims`. `var` is the
-    sum of squared deviations over `max(0, n - correction)`.
+    sum of squared deviations over `max(0, n - correction)`. With `allow_empty`,
+    `max` and `min` over nothing give the least and the greatest value of the
+    type, infinities included.
 
     - (C1) `dims` are dimensions of `input`, each named once, in any order.
     - (C2) The result has the shape above.
     - (C3) The types are those of the table.
     - (C4) A kind that has no value over nothing reduces at least one element.
     - (C5) Only `var` takes a `correction`; it defaults to 1.
+    - (C6) Only `max` and `min` take `allow_empty`.
   }];
   let arguments = (ins Raddle_ReduceKind:$kind, Raddle_Tensor:$input,
                        DenseI64ArrayAttr:$dims, UnitAttr:$keepdim,
-                       OptionalAttr<AnyAttrOf<[F64Attr, I64Attr]>>:$correction);
+                       OptionalAttr<AnyAttrOf<[F64Attr, I64Attr]>>:$correction,
+                       UnitAttr:$allow_empty);
   let results = (outs Raddle_Tensor:$result);
   let assemblyFormat = "$kind $input attr-dict `:` functional-type(operands, results)";
   let builders = [
@@ -206,10 +211,12 @@ def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
     bool givesIndex() {
       return getKind() == ReduceKind::ArgMax || getKind() == ReduceKind::ArgMin;
     }
+    bool givesExtreme() {
+      return getKind() == ReduceKind::Max || getKind() == ReduceKind::Min;
+    }
     /// Whether reducing nothing is an error.
     bool needsElements() {
-      return givesIndex() || getKind() == ReduceKind::Max ||
-             getKind() == ReduceKind::Min;
+      return givesIndex() || (givesExtreme() && !getAllowEmpty());
     }
     double getCorrectionValue();
   }];

@@ -1,0 +1,64 @@
+#ifndef RADDLE_DIALECT_RADDLE_TRANSFORMS_PASSES_TD
+#define RADDLE_DIALECT_RADDLE_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class GraphRewrite<string name> : Pass<name> {
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def DecomposeSdpa : GraphRewrite<"raddle-decompose-sdpa"> {
+  let summary = "Rewrite attention as two products and a softmax";
+  let description = [{
+    For back ends without attention. Each `raddle.sdpa` becomes a `bmm` with an
+    f32 result, a scale, at most one mask add, a `softmax` and a second `bmm`.
+    The query heads that share a key or value head become rows of one product,
+    so keys and values are never repeated.
+
+    The probabilities are rounded to the values' type. For fp8 they are f16, and
+    the values are extended to f16.
+  }];
+}
+
+def ExpandComposites : GraphRewrite<"raddle-expand-composites"> {
+  let summary = "Rewrite softmax and quantisation as reductions and pointwise ops";
+  let description = [{
+    Leaves no `raddle.softmax` or `raddle.quantize_fp8_rowwise`, so that fusion
+    and the kernels need to know only `raddle.reduce`. The arithmetic is f32,
+    and the reductions inherit the op's `raddle.schedule`.
+  }];
+}
+
+def FlattenFp8Batch : GraphRewrite<"raddle-flatten-fp8-batch"> {
+  let summary = "Turn N-D fp8 products into 2-D ones";
+  let description = [{
+    Merges the leading dimensions of a `raddle.fp8_rowwise_mm` into one and
+    restores them in the result. It adds only views, which cost no copy and no
+    launch.
+  }];
+}
+
+def SplitReductions : GraphRewrite<"raddle-split-reductions"> {
+  let summary = "Split reductions that have too few outputs to fill the chip";
+  let description = [{
+    Rewrites a long `raddle.reduce` with few outputs as several levels. Each
+    level reduces chunks of what the one before left. Partial sums are f32,
+    `var` merges counts, means and squared deviations, and `argmax` and `argmin`
+    keep the first index. If the input comes from a row reduction, level one
+    takes that reduction's rows, so that the two fuse.
+
+    A reduction with `keepdim` stays as it is, with a remark if it would have
+    been split. So does one with a `raddle.schedule`, without the remark.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", /*default=*/"\"\"",
+           "The chip to fill, such as sm_80">,
+    Option<"threshold", "threshold", "int64_t", /*default=*/"16384",
+           "Split only if one block would reduce more elements than this">
+  ];
+}
+
+#endif // RADDLE_DIALECT_RADDLE_TRANSFORMS_PASSES_TD

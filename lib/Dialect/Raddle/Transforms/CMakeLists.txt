@@ -1,0 +1,7 @@
+raddle_library(RaddleTransforms
+  DecomposeSdpa.cpp
+  ExpandComposites.cpp
+  FlattenFp8Batch.cpp
+  SplitPlan.cpp
+  SplitReductions.cpp
+  LINK RaddleAnalysis RaddleChips RaddleDialect)

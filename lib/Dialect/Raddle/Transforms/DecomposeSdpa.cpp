@@ -1,0 +1,168 @@
+#include "PassDetail.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+#include <cmath>
+
+namespace raddle {
+#define GEN_PASS_DEF_DECOMPOSESDPA
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+namespace {
+
+/// Builds the decomposition of one op. "Rows" are all the sizes of a tensor but
+/// the last: [..., Hq, L] for the query.
+class Decomposition {
+public:
+  Decomposition(RewriterBase &rewriter, SdpaOp op)
+      : b(builderAt(rewriter, op)), op(op),
+        queryRows(buildSizes(b, op.getQuery())),
+        headSize(queryRows.pop_back_val()), headDim(queryRows.size() - 2),
+        keys(sizeOf(op.getKey(), headDim + 1)) {}
+
+  Value build() {
+    MixedSizes keyRows = groupRows(op.getKey());
+    Value weights = buildWeights(keyRows);
+
+    Value value = op.getValue();
+    int64_t valueHeads = tensorType(value).getDimSize(headDim);
+    bool sameGroups = ShapedType::isStatic(valueHeads) &&
+                      valueHeads == tensorType(op.getKey()).getDimSize(headDim);
+    MixedSizes valueRows = sameGroups ? keyRows : groupRows(value);
+    weights = regroup(weights, keyRows, valueRows, keys);
+
+    Type element = tensorType(weights).getElementType();
+    value = buildFloatCast(b, broadcastBatch(value), element);
+    Value result = buildBmm(
+        weights, value,
+        op.getType().getElementType() == element ? element : b.getF32Type());
+    if (valueRows != queryRows)
+      result = regroup(result, valueRows, queryRows,
+                       sizeOf(op.getValue(), headDim + 2));
+    return buildResultCast(b, result, op);
+  }
+
+private:
+  OpFoldResult sizeOf(Value tensor, size_t dim) {
+    return tensor::getMixedSize(b, b.getLoc(), tensor,
+                                static_cast<int64_t>(dim));
+  }
+
+  static MixedSizes join(MixedSizes rows, OpFoldResult last) {
+    rows.push_back(last);
+    return rows;
+  }
+
+  /// The query's rows as [..., H, Hq / H * L], for the H heads of `cache`.
+  MixedSizes groupRows(Value cache) {
+    MixedSizes rows = queryRows;
+    OpFoldResult heads = sizeOf(cache, headDim);
+    if (heads == rows[headDim])
+      return rows;
+    rows.back() =
+        buildProduct(b, {buildCeilDiv(b, rows[headDim], heads), rows.back()});
+    rows[headDim] = heads;
+    return rows;
+  }
+
+  Value regroup(Value tensor, const MixedSizes &from, const MixedSizes &to,
+                OpFoldResult last) {
+    return from == to ? tensor : buildReshape(b, tensor, join(to, last));
+  }
+
+  /// Gives a key or value that the whole batch shares the query's batch sizes.
+  Value broadcastBatch(Value cache) {
+    MixedSizes sizes(ArrayRef(queryRows).take_front(headDim));
+    if (llvm::equal(
+            tensorType(cache).getShape().take_front(headDim),
+            tensorType(op.getQuery()).getShape().take_front(headDim),
+            [](int64_t own, int64_t query) { return own != 1 || query == 1; }))
+      return cache;
+    for (size_t dim : llvm::seq(headDim, headDim + 3))
+      sizes.push_back(sizeOf(cache, dim));
+    return buildBroadcast(b, cache, sizes);
+  }
+
+  Value buildBmm(Value lhs, Value rhs, Type element) {
+    SmallVector<int64_t> shape(tensorType(lhs).getShape());
+    shape.back() = tensorType(rhs).getShape().back();
+    return BmmOp::create(b, RankedTensorType::get(shape, element), lhs, rhs,
+                         op.getTf32());
+  }
+
+  /// A tensor of rank 0, so that no constant has the size of the scores.
+  Value buildScale() {
+    auto constant = [&](double scale) {
+      return buildSplat(b, b.getF32FloatAttr(static_cast<float>(scale)), {});
+    };
+    if (op.getScale())
+      return constant(op.getScaleAttr().getValueAsDouble());
+    // With D = 0 the scores are 0, and an infinite scale would make them NaN.
+    if (std::optional<int64_t> size = getConstantIntValue(headSize))
+      return constant(1 / std::sqrt(std::max<int64_t>(*size, 1)));
+    Value size = arith::MaxSIOp::create(b, cast<Value>(headSize),
+                                        arith::ConstantIndexOp::create(b, 1));
+    Value scale = math::RsqrtOp::create(
+        b, cast<Value>(buildNumber(b, size, b.getF32Type())));
+    return buildSplat(b, scale, {});
+  }
+
+  /// The probabilities, with `rows`, in the type of the second product.
+  Value buildWeights(const MixedSizes &rows) {
+    auto lastDim = static_cast<int64_t>(headDim + 2);
+    auto swapLast = llvm::to_vector(llvm::seq(lastDim + 1));
+    std::swap(swapLast[lastDim - 1], swapLast[lastDim]);
+    Value query = regroup(op.getQuery(), queryRows, rows, headSize);
+    Value key = TransposeOp::create(b, broadcastBatch(op.getKey()), swapLast);
+    Value scores = buildBmm(query, key, b.getF32Type());
+    Value scale = buildBroadcast(b, buildScale(), join(rows, keys));
+    scores = arith::MulFOp::create(b, scores, scale);
+
+    if (op.getMask() || op.getCausal()) {
+      SmallVector<Value> dynamicSizes;
+      Type type =
+          typeOfSizes(join(queryRows, keys), b.getF32Type(), dynamicSizes);
+      Value mask = AdditiveMaskOp::create(b, type, op.getMask(), dynamicSizes,
+                                          op.getCausal());
+      scores = arith::AddFOp::create(b, scores,
+                                     regroup(mask, queryRows, rows, keys));
+    }
+    Type element = tensorType(op.getValue()).getElementType();
+    Type type =
+        tensorType(scores).clone(isFp8(element) ? b.getF16Type() : element);
+    return SoftmaxOp::create(b, type, scores, lastDim,
+                             /*zero_masked_rows=*/true);
+  }
+
+  ImplicitLocOpBuilder b;
+  SdpaOp op;
+  MixedSizes queryRows;
+  OpFoldResult headSize;
+  size_t headDim;
+  OpFoldResult keys;
+};
+
+struct DecomposeSdpaPass : raddle::impl::DecomposeSdpaBase<DecomposeSdpaPass> {
+  void runOnOperation() override {
+    rewriteOnce(getOperation(), populateDecomposeSdpaPatterns);
+  }
+};
+
+} // namespace
+
+void raddle::decomposeSdpa(RewriterBase &rewriter, SdpaOp op) {
+  rewriter.replaceOp(op, Decomposition(rewriter, op).build());
+}
+
+void raddle::populateDecomposeSdpaPatterns(RewritePatternSet &patterns) {
+  patterns.add(+[](SdpaOp op, PatternRewriter &rewriter) {
+    if (isInKernel(op))
+      return failure();
+    decomposeSdpa(rewriter, op);
+    return success();
+  });
+}

@@ -1,0 +1,113 @@
+#include "PassDetail.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_EXPANDCOMPOSITES
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+namespace {
+
+/// Builds f32 arithmetic on the rows of an op's input, along one dimension.
+struct RowBuilder {
+  RowBuilder(RewriterBase &rewriter, Operation *op, int64_t dim)
+      : b(builderAt(rewriter, op)), op(op), dim(dim),
+        input(buildFloatCast(b, op->getOperand(0), b.getF32Type())),
+        sizes(buildSizes(b, op->getOperand(0))), rowSizes(sizes) {
+    rowSizes.erase(rowSizes.begin() + dim);
+  }
+
+  Value reduce(ReduceKind kind, Value tensor) {
+    auto reduce = ReduceOp::create(b, kind, tensor, dim);
+    int64_t size = tensorType(tensor).getDimSize(dim);
+    reduce.setAllowEmpty(reduce.givesExtreme() &&
+                         (size == 0 || ShapedType::isDynamic(size)));
+    if (Attribute schedule = op->getAttr(RaddleDialect::kScheduleAttr))
+      reduce->setAttr(RaddleDialect::kScheduleAttr, schedule);
+    return reduce;
+  }
+
+  Value spread(Value perRow) {
+    return buildBroadcastAlong(b, perRow, dim, sizes);
+  }
+  Value perRow(float number) {
+    return buildSplat(b, b.getF32FloatAttr(number), rowSizes);
+  }
+  Value perElement(float number) {
+    return buildSplat(b, b.getF32FloatAttr(number), sizes);
+  }
+
+  ImplicitLocOpBuilder b;
+  Operation *op;
+  int64_t dim;
+  Value input;
+  MixedSizes sizes, rowSizes;
+};
+
+struct ExpandCompositesPass
+    : raddle::impl::ExpandCompositesBase<ExpandCompositesPass> {
+  void runOnOperation() override {
+    rewriteOnce(getOperation(), populateExpandCompositesPatterns);
+  }
+};
+
+} // namespace
+
+static LogicalResult expandSoftmax(SoftmaxOp op, PatternRewriter &rewriter) {
+  if (isInKernel(op))
+    return failure();
+  RowBuilder rows(rewriter, op, op.getDimAttr().getInt());
+  ImplicitLocOpBuilder &b = rows.b;
+  // With a finite maximum, a row of -inf has exponentials and a sum of 0. Any
+  // other row sums to at least 1, so the two clamps leave it alone.
+  auto clamp = [&](Value value, float least) -> Value {
+    if (!op.getZeroMaskedRows())
+      return value;
+    return arith::MaximumFOp::create(b, value, rows.perRow(least));
+  };
+  Value top = clamp(rows.reduce(ReduceKind::Max, rows.input),
+                    std::numeric_limits<float>::lowest());
+  Value exps = math::ExpOp::create(
+      b, arith::SubFOp::create(b, rows.input, rows.spread(top)));
+  Value sum = clamp(rows.reduce(ReduceKind::Sum, exps), 0.5F);
+  Value inverse = arith::DivFOp::create(b, rows.perRow(1), sum);
+  Value result = arith::MulFOp::create(b, exps, rows.spread(inverse));
+  rewriter.replaceOp(op, buildResultCast(b, result, op));
+  return success();
+}
+
+static LogicalResult expandQuantize(QuantizeFp8RowwiseOp op,
+                                    PatternRewriter &rewriter) {
+  if (isInKernel(op))
+    return failure();
+  constexpr float kLeastRange = 1e-12F;
+  auto fp8 = cast<FloatType>(op.getQuantized().getType().getElementType());
+  float top = APFloat::getLargest(fp8.getFloatSemantics()).convertToFloat();
+
+  RowBuilder rows(rewriter, op, op.getInput().getType().getRank() - 1);
+  ImplicitLocOpBuilder &b = rows.b;
+  // maxnumf turns a NaN into 0.
+  Value magnitudes = math::AbsFOp::create(b, rows.input);
+  magnitudes = arith::MaxNumFOp::create(b, magnitudes, rows.perElement(0));
+  Value range = rows.reduce(ReduceKind::Max, magnitudes);
+  if (op.getBound())
+    range = arith::MinimumFOp::create(
+        b, range,
+        buildBroadcast(b, buildReshape(b, op.getBound(), {}), rows.rowSizes));
+  range = arith::MaximumFOp::create(b, range, rows.perRow(kLeastRange));
+  Value scale = arith::DivFOp::create(b, range, rows.perRow(top));
+
+  Value scaled = arith::DivFOp::create(b, rows.input, rows.spread(scale));
+  scaled = arith::MinimumFOp::create(b, scaled, rows.perElement(top));
+  scaled = arith::MaximumFOp::create(b, scaled, rows.perElement(-top));
+  rewriter.replaceOp(op, {buildResultCast(b, scaled, op.getQuantized()),
+                          buildResultCast(b, scale, op.getScale())});
+  return success();
+}
+
+void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
+  patterns.add(expandSoftmax);
+  patterns.add(expandQuantize);
+}

@@ -1,0 +1,58 @@
+#include "PassDetail.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_FLATTENFP8BATCH
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+/// `scale`, through a broadcast that repeats nothing but checks each dynamic
+/// size against `rows`. A reshape alone would take [3, 2] for [2, 3].
+static Value checkSizes(ImplicitLocOpBuilder &b, Value scale,
+                        ArrayRef<OpFoldResult> rows) {
+  SmallVector<int64_t> shape(tensorType(scale).getShape());
+  for (auto [size, wanted] : llvm::zip_equal(shape, rows))
+    if (size == 1 && isa<Value>(wanted))
+      size = ShapedType::kDynamic;
+  scale = buildShapeCast(b, scale, tensorType(scale).clone(shape));
+  return buildBroadcast(b, scale, rows);
+}
+
+static LogicalResult flatten(Fp8RowwiseMmOp op, PatternRewriter &rewriter) {
+  if (op.getLhs().getType().getRank() == 2 || isInKernel(op))
+    return failure();
+  ImplicitLocOpBuilder b = builderAt(rewriter, op);
+  MixedSizes sizes = buildSizes(b, op.getLhs());
+  OpFoldResult k = sizes.pop_back_val();
+  OpFoldResult m = buildProduct(b, sizes);
+  OpFoldResult n = tensor::getMixedSize(b, b.getLoc(), op.getRhs(), 0);
+
+  Value lhs = buildReshape(b, op.getLhs(), {m, k});
+  Value scale = buildReshape(b, checkSizes(b, op.getLhsScale(), sizes), m);
+  Type type = op.getType().clone(
+      {tensorType(lhs).getDimSize(0), op.getRhs().getType().getDimSize(0)});
+  auto product = Fp8RowwiseMmOp::create(b, type, lhs, op.getRhs(), scale,
+                                        op.getRhsScale(), op.getBias());
+  product->setAttrs(op->getAttrDictionary());
+  sizes.push_back(n);
+  rewriter.replaceOp(op,
+                     buildResultCast(b, buildReshape(b, product, sizes), op));
+  return success();
+}
+
+void raddle::populateFlattenFp8BatchPatterns(RewritePatternSet &patterns) {
+  patterns.add(flatten);
+}
+
+namespace {
+
+struct FlattenFp8BatchPass
+    : raddle::impl::FlattenFp8BatchBase<FlattenFp8BatchPass> {
+  void runOnOperation() override {
+    rewriteOnce(getOperation(), populateFlattenFp8BatchPatterns);
+  }
+};
+
+} // namespace

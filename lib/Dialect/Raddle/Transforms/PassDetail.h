@@ -1,0 +1,45 @@
+// What the graph passes share.
+
+#ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_PASSDETAIL_H
+#define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_PASSDETAIL_H
+
+#include "raddle/Dialect/Raddle/IR/Builders.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+namespace raddle {
+
+/// Whether `op` already belongs to a launch, whose ops are final.
+inline bool isInKernel(mlir::Operation *op) {
+  return op->getParentOfType<KernelOp>() != nullptr;
+}
+
+/// Applies patterns in one walk. The greedy driver would also fold, move and
+/// erase ops that the pass has no business with.
+inline void rewriteOnce(mlir::Operation *root,
+                        void (&populate)(mlir::RewritePatternSet &)) {
+  mlir::RewritePatternSet patterns(root->getContext());
+  populate(patterns);
+  mlir::walkAndApplyPatterns(root, std::move(patterns));
+}
+
+/// A builder that inserts before `op`, with its location.
+inline mlir::ImplicitLocOpBuilder builderAt(mlir::RewriterBase &rewriter,
+                                            mlir::Operation *op) {
+  return {op->getLoc(), op, rewriter.getListener()};
+}
+
+/// Rounds `tensor` and gives it the type of the `result` that it replaces.
+inline mlir::Value buildResultCast(mlir::ImplicitLocOpBuilder &b,
+                                   mlir::Value tensor, mlir::Value result) {
+  tensor = buildFloatCast(b, tensor, tensorType(result).getElementType());
+  return buildShapeCast(b, tensor, result.getType());
+}
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_PASSDETAIL_H

@@ -1,0 +1,435 @@
+#include "PassDetail.h"
+#include "SplitPlan.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_SPLITREDUCTIONS
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+/// The element that changes no result of `kind`.
+static TypedAttr identityOf(ReduceKind kind, Type type) {
+  using enum ReduceKind;
+  bool least = kind == Max || kind == ArgMax || kind == Any;
+  bool greatest = kind == Min || kind == ArgMin || kind == All;
+  if (auto floatType = dyn_cast<FloatType>(type)) {
+    const llvm::fltSemantics &format = floatType.getFloatSemantics();
+    if (!least && !greatest)
+      return FloatAttr::get(type, kind == Prod ? 1 : 0);
+    return FloatAttr::get(type, APFloat::semanticsHasInf(format)
+                                    ? APFloat::getInf(format, least)
+                                    : APFloat::getLargest(format, least));
+  }
+  unsigned bits = type.getIntOrFloatBitWidth();
+  if (bits == 1 || (!least && !greatest))
+    return IntegerAttr::get(type, APInt(bits, greatest || kind == Prod));
+  return IntegerAttr::get(type, least ? APInt::getSignedMinValue(bits)
+                                      : APInt::getSignedMaxValue(bits));
+}
+
+static MixedSizes select(ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> dims) {
+  return llvm::map_to_vector(dims, [&](int64_t dim) { return sizes[dim]; });
+}
+
+namespace {
+
+/// One level of a split: views its inputs as chunks, and reduces each chunk.
+class Level {
+public:
+  /// For tensors of `sizes` that are to be reduced over `dims`. Without a
+  /// `cut`, this is the last level and there is one chunk.
+  Level(ImplicitLocOpBuilder &b, MixedSizes sizes, const Dims &dims,
+        const Cut *cut)
+      : b(b), sizes(std::move(sizes)), chunkDims(dims) {
+    if (cut && cut->dims.empty())
+      flatten(*cut);
+    else if (cut)
+      chunkDims = cut->dims;
+    for (auto [dim, size] : llvm::enumerate(this->sizes)) {
+      auto index = static_cast<int64_t>(dim);
+      if (llvm::is_contained(chunkDims, index))
+        continue;
+      if (isFlattened() ? index + 1 == chunkDims[0]
+                        : llvm::is_contained(dims, index))
+        partialDims.push_back(std::ssize(partialSizes));
+      partialSizes.push_back(size);
+    }
+  }
+
+  bool isLast() const { return partialDims.empty(); }
+  bool isPadded() const { return !paddedSizes.empty(); }
+
+  /// `tensor` as chunks, the last filled up with the identity of `kind`.
+  Value chunk(Value tensor, ReduceKind kind) {
+    if (!isFlattened())
+      return tensor;
+    if (!isIdentityPermutation(permutation))
+      tensor = TransposeOp::create(b, tensor, permutation);
+    if (!isPadded())
+      return buildReshape(b, tensor, sizes);
+    if (std::ssize(flatSizes) != tensorType(tensor).getRank())
+      tensor = buildReshape(b, tensor, flatSizes);
+    return padAndChunk(tensor, kind);
+  }
+
+  /// Padded chunks with 1 for each element and 0 for the padding.
+  Value chunkOfOnes() {
+    return padAndChunk(buildSplat(b, b.getF32FloatAttr(1), flatSizes),
+                       ReduceKind::Sum);
+  }
+
+  ReduceOp reduce(ReduceKind kind, Value chunks, Type element = {}) {
+    auto op = ReduceOp::create(b, kind, chunks, chunkDims);
+    if (element)
+      op.getResult().setType(op.getType().clone(element));
+    return op;
+  }
+
+  /// Repeats one value for each chunk over that chunk.
+  Value spread(Value partials) {
+    return buildBroadcastAlong(b, partials, chunkDims, sizes);
+  }
+  Value perElement(OpFoldResult number) { return buildSplat(b, number, sizes); }
+  Value perChunk(OpFoldResult number) {
+    return buildSplat(b, number, partialSizes);
+  }
+
+  Value chunkLength(Type element) {
+    return perChunk(
+        buildNumber(b, buildProduct(b, select(sizes, chunkDims)), element));
+  }
+
+  /// For each chunk, the i64 index of its first element within the output.
+  Value chunkStarts() {
+    Type i64 = b.getI64Type();
+    SmallVector<Value> dynamicSizes;
+    Type type = typeOfSizes(partialSizes, i64, dynamicSizes);
+    Value number;
+    for (int64_t dim : partialDims) {
+      Value index = IotaOp::create(b, type, dynamicSizes, dim);
+      if (number) {
+        Value size = perChunk(buildNumber(b, partialSizes[dim], i64));
+        index = arith::AddIOp::create(b, arith::MulIOp::create(b, number, size),
+                                      index);
+      }
+      number = index;
+    }
+    return arith::MulIOp::create(b, number, chunkLength(i64));
+  }
+
+  /// Those of what `reduce` gives, and the dimensions that remain to reduce.
+  MixedSizes partialSizes;
+  Dims partialDims;
+
+private:
+  bool isFlattened() const { return !flatSizes.empty(); }
+
+  Value padAndChunk(Value flat, ReduceKind kind) {
+    Type element = tensorType(flat).getElementType();
+    SmallVector<Value> dynamicSizes;
+    Type type = typeOfSizes(paddedSizes, element, dynamicSizes);
+    return buildReshape(
+        b,
+        PadOp::create(b, type, flat, dynamicSizes, identityOf(kind, element)),
+        sizes);
+  }
+
+  /// Makes the reduced dimensions [count, length], in the place of the last.
+  void flatten(const Cut &cut) {
+    int64_t last = chunkDims.back();
+    for (int64_t dim : llvm::seq(last))
+      if (!llvm::is_contained(chunkDims, dim))
+        permutation.push_back(dim);
+    int64_t axis = std::ssize(permutation);
+    permutation.append(chunkDims);
+    llvm::append_range(permutation, llvm::seq(last + 1, std::ssize(sizes)));
+
+    OpFoldResult total = buildProduct(b, select(sizes, chunkDims));
+    flatSizes = select(sizes, permutation);
+    flatSizes.erase(&flatSizes[axis], &flatSizes[axis + chunkDims.size() - 1]);
+    flatSizes[axis] = total;
+
+    OpFoldResult count = b.getIndexAttr(cut.count);
+    OpFoldResult length = b.getIndexAttr(cut.length);
+    if (cut.length) {
+      count = buildCeilDiv(b, total, length);
+    } else {
+      OpFoldResult vectors =
+          buildCeilDiv(b, total, b.getIndexAttr(cut.count * kChunkAlignment));
+      length = buildProduct(b, {vectors, b.getIndexAttr(kChunkAlignment)});
+    }
+    if (cut.count || getConstantIntValue(total).value_or(0) % cut.length != 0) {
+      paddedSizes = flatSizes;
+      paddedSizes[axis] = buildProduct(b, {count, length});
+    }
+    sizes = flatSizes;
+    sizes[axis] = length;
+    sizes.insert(sizes.begin() + axis, count);
+    chunkDims = {axis + 1};
+  }
+
+  ImplicitLocOpBuilder &b;
+  /// Of the chunked tensors, and the dimensions within a chunk.
+  MixedSizes sizes;
+  Dims chunkDims;
+  /// The steps from an input to its chunks, if these are not whole dimensions.
+  Dims permutation;
+  MixedSizes flatSizes, paddedSizes;
+};
+
+/// Builds the levels of one reduction.
+class Splitter {
+public:
+  Splitter(RewriterBase &rewriter, ReduceOp op, const SplitPlan &plan)
+      : b(builderAt(rewriter, op)), op(op), f32(b.getF32Type()),
+        sizes(buildSizes(b, op.getInput())) {
+    levels.emplace_back(b, sizes, sortedDims(op), &plan.front());
+    for (size_t next : llvm::seq_inclusive<size_t>(1, plan.size())) {
+      Level level(b, levels.back().partialSizes, levels.back().partialDims,
+                  next < plan.size() ? &plan[next] : nullptr);
+      levels.push_back(std::move(level));
+    }
+  }
+
+  Value build() {
+    Value result;
+    if (op.givesIndex())
+      result = buildIndex();
+    else if (op.getKind() == ReduceKind::Var)
+      result = buildVariance();
+    else if (op.getKind() == ReduceKind::Mean)
+      result = buildMean();
+    else
+      result = buildPlain(op.getKind());
+    return buildResultCast(b, result, op);
+  }
+
+private:
+  /// The number of elements of one output, for each chunk of `level`.
+  Value totalLength(Level &level, Type element) {
+    OpFoldResult length = buildProduct(b, select(sizes, op.getDims()));
+    return level.perChunk(buildNumber(b, length, element));
+  }
+
+  Value buildPlain(ReduceKind kind) {
+    Type partial = op.getType().getElementType();
+    if (isa<FloatType>(partial) && !op.givesExtreme())
+      partial = f32;
+    Value values = op.getInput();
+    for (Level &level : levels) {
+      ReduceOp reduce = level.reduce(kind, level.chunk(values, kind), partial);
+      reduce.setAllowEmpty(op.getAllowEmpty());
+      values = reduce;
+    }
+    return values;
+  }
+
+  Value buildMean() {
+    Value sum = buildPlain(ReduceKind::Sum);
+    return arith::DivFOp::create(b, sum, totalLength(levels.back(), f32));
+  }
+
+  /// Each level keeps a chunk's extreme and the least index that has it.
+  Value buildIndex() {
+    ReduceKind kind =
+        op.getKind() == ReduceKind::ArgMax ? ReduceKind::Max : ReduceKind::Min;
+    Value values = op.getInput();
+    bool isFloat = isa<FloatType>(tensorType(values).getElementType());
+    if (isFloat)
+      values = buildFloatCast(b, values, f32);
+    Level &first = levels.front();
+    values = first.chunk(values, kind);
+    Value indices = first.reduce(op.getKind(), values);
+    values = first.reduce(kind, values);
+    indices = arith::AddIOp::create(b, indices, first.chunkStarts());
+
+    for (Level &level : llvm::drop_begin(levels)) {
+      Value chunks = level.chunk(values, kind);
+      values = level.reduce(kind, chunks);
+      Value best = level.spread(values);
+      Value wins;
+      if (isFloat) {
+        // Where there is a NaN the extreme is one too, and equals nothing.
+        using arith::CmpFPredicate;
+        wins = arith::CmpFOp::create(b, CmpFPredicate::OEQ, chunks, best);
+        wins = arith::OrIOp::create(
+            b, wins,
+            arith::CmpFOp::create(b, CmpFPredicate::UNO, chunks, chunks));
+      } else {
+        wins = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, chunks, best);
+      }
+      indices = level.chunk(indices, ReduceKind::Min);
+      Value none =
+          level.perElement(identityOf(ReduceKind::Min, b.getI64Type()));
+      indices = level.reduce(ReduceKind::Min,
+                             arith::SelectOp::create(b, wins, indices, none));
+    }
+    Type index = op.getType().getElementType();
+    if (index.isInteger(64))
+      return indices;
+    return arith::TruncIOp::create(b, tensorType(indices).clone(index),
+                                   indices);
+  }
+
+  /// Welford's state: `squares` sums the squared deviations from `mean`.
+  struct Moments {
+    Value count, mean, squares;
+  };
+
+  Value divideByCount(Level &level, Value sum, Value count) {
+    // A chunk of padding must add nothing, but a whole empty input gives NaN.
+    if (!level.isLast())
+      count = arith::MaximumFOp::create(b, count,
+                                        level.perChunk(b.getF32FloatAttr(1)));
+    return arith::DivFOp::create(b, sum, count);
+  }
+
+  /// `weights * (values - mean)^2`, in an order that cannot overflow where the
+  /// weight is 0.
+  Value weighDeviations(Level &level, Value weights, Value values, Value mean) {
+    Value deviations = arith::SubFOp::create(b, values, level.spread(mean));
+    return arith::MulFOp::create(
+        b, arith::MulFOp::create(b, weights, deviations), deviations);
+  }
+
+  Moments measureChunks(Level &level) {
+    Value values = level.chunk(op.getInput(), ReduceKind::Sum);
+    if (!level.isPadded()) {
+      Value mean = level.reduce(ReduceKind::Mean, values, f32);
+      ReduceOp variance = level.reduce(ReduceKind::Var, values, f32);
+      variance.setCorrectionAttr(b.getI64IntegerAttr(0));
+      Value count = level.chunkLength(f32);
+      return {count, mean, arith::MulFOp::create(b, variance, count)};
+    }
+    Type i64 = b.getI64Type();
+    Value count = totalLength(level, i64);
+    count = arith::SubIOp::create(b, count, level.chunkStarts());
+    count = arith::MinSIOp::create(b, count, level.chunkLength(i64));
+    count =
+        arith::MaxSIOp::create(b, count, level.perChunk(b.getZeroAttr(i64)));
+    count = arith::SIToFPOp::create(b, tensorType(count).clone(f32), count);
+
+    values = buildFloatCast(b, values, f32);
+    Value mean =
+        divideByCount(level, level.reduce(ReduceKind::Sum, values), count);
+    Value squares = weighDeviations(level, level.chunkOfOnes(), values, mean);
+    return {count, mean, level.reduce(ReduceKind::Sum, squares)};
+  }
+
+  /// Chan's formula, for any number of parts.
+  Moments merge(Level &level, Moments parts) {
+    for (Value *part : {&parts.count, &parts.mean, &parts.squares})
+      *part = level.chunk(*part, ReduceKind::Sum);
+    Value count = level.reduce(ReduceKind::Sum, parts.count);
+    Value sum = level.reduce(ReduceKind::Sum,
+                             arith::MulFOp::create(b, parts.count, parts.mean));
+    Value mean = divideByCount(level, sum, count);
+    Value squares = arith::AddFOp::create(
+        b, parts.squares,
+        weighDeviations(level, parts.count, parts.mean, mean));
+    return {count, mean, level.reduce(ReduceKind::Sum, squares)};
+  }
+
+  Value buildVariance() {
+    Moments moments = measureChunks(levels.front());
+    for (Level &level : llvm::drop_begin(levels))
+      moments = merge(level, moments);
+    auto constant = [&](double number) {
+      return levels.back().perChunk(b.getFloatAttr(f32, number));
+    };
+    Value divisor = totalLength(levels.back(), f32);
+    divisor =
+        arith::SubFOp::create(b, divisor, constant(op.getCorrectionValue()));
+    divisor = arith::MaximumFOp::create(b, divisor, constant(0));
+    return arith::DivFOp::create(b, moments.squares, divisor);
+  }
+
+  ImplicitLocOpBuilder b;
+  ReduceOp op;
+  Type f32;
+  MixedSizes sizes;
+  SmallVector<Level, 2> levels;
+};
+
+} // namespace
+
+/// Whether the kernel of `op` has been decided already.
+static bool isScheduled(ReduceOp op) {
+  return op->hasAttr(RaddleDialect::kScheduleAttr) || isInKernel(op);
+}
+
+static void split(RewriterBase &rewriter, ReduceOp op, const SplitPlan &plan) {
+  rewriter.replaceOp(op, Splitter(rewriter, op, plan).build());
+}
+
+namespace {
+
+struct SplitReduction : OpRewritePattern<ReduceOp> {
+  SplitReduction(MLIRContext *context, const Chip &chip, int64_t threshold)
+      : OpRewritePattern(context), chip(chip), threshold(threshold) {}
+
+  LogicalResult matchAndRewrite(ReduceOp op,
+                                PatternRewriter &rewriter) const override {
+    if (op.getKeepdim() || isScheduled(op))
+      return failure();
+    SizeAnalysis sizes(op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
+    SplitPlan plan = planSplit(op, sizes, chip, threshold);
+    if (plan.empty())
+      return failure();
+    split(rewriter, op, plan);
+    return success();
+  }
+
+  const Chip &chip;
+  int64_t threshold;
+};
+
+struct SplitReductionsPass
+    : raddle::impl::SplitReductionsBase<SplitReductionsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Location loc = getOperation()->getLoc();
+    const Chip *chip = lookupChip(target, loc);
+    if (!chip)
+      return signalPassFailure();
+    if (threshold < 1) {
+      emitError(loc) << "the threshold must be at least 1, but is "
+                     << threshold.getValue();
+      return signalPassFailure();
+    }
+
+    // Plan first: the analysis does not follow changes.
+    SizeAnalysis sizes(getOperation());
+    SmallVector<std::pair<ReduceOp, SplitPlan>, 0> plans;
+    getOperation()->walk([&](ReduceOp op) {
+      if (isScheduled(op))
+        return;
+      SplitPlan plan = planSplit(op, sizes, *chip, threshold);
+      if (plan.empty())
+        return;
+      if (op.getKeepdim())
+        emitRemark(op.getLoc())
+            << "reduction not split, because it has keepdim";
+      else
+        plans.emplace_back(op, std::move(plan));
+    });
+    IRRewriter rewriter(&getContext());
+    for (auto &[op, plan] : plans)
+      split(rewriter, op, plan);
+  }
+};
+
+} // namespace
+
+void raddle::populateSplitReductionsPatterns(RewritePatternSet &patterns,
+                                             const Chip &chip,
+                                             int64_t threshold) {
+  patterns.add<SplitReduction>(patterns.getContext(), chip,
+                               std::max<int64_t>(threshold, 1));
+}
