@@ -5,6 +5,7 @@ add_subdirectory(Dialect/Raddle/IR)
 add_subdirectory(Dialect/Raddle/Transforms)
 add_subdirectory(Runtime)
 add_subdirectory(Target)
+add_subdirectory(Tools)
 
 raddle_library(RaddleInitAll InitAll.cpp LINK
   RaddleDialect

@@ -1,1 +1,8 @@
 add_subdirectory(raddle-opt)
+add_subdirectory(raddle-replay)
+if(TARGET RaddleCompiler)
+  add_subdirectory(raddle-compile)
+endif()
+if(TARGET RaddleReference)
+  add_subdirectory(raddle-run)
+endif()

@@ -191,7 +191,7 @@ DeviceMemory DeviceMemory::map(std::shared_ptr<const Device> device,
                                            cuda::hostRegisterDeviceMap),
                "register host memory");
   memory.size = host.size();
-  memory.device = releasing(device, [host](const Driver &driver) {
+  memory.device = releasing(std::move(device), [host](const Driver &driver) {
     driver.cuMemHostUnregister(host.data());
   });
   driver.check(

@@ -1,0 +1,26 @@
+// Arguments for a function that comes without any. Failures throw `Error`.
+
+#ifndef RADDLE_TOOLS_RANDOMINPUTS_H
+#define RADDLE_TOOLS_RANDOMINPUTS_H
+
+#include "raddle/Runtime/HostTensor.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace raddle {
+
+/// An argument's type and shape, with -1 for each size that is open.
+struct ArgumentType {
+  ElementType element;
+  std::vector<int64_t> shape;
+};
+
+/// Makes arguments that are valid for their uses in `function`, and the same
+/// for the same seed. Open sizes get values that meet the ops' constraints.
+std::vector<HostTensor> makeRandomInputs(mlir::func::FuncOp function,
+                                         std::vector<ArgumentType> types,
+                                         uint64_t seed);
+
+} // namespace raddle
+
+#endif // RADDLE_TOOLS_RANDOMINPUTS_H

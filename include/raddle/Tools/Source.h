@@ -1,0 +1,48 @@
+#ifndef RADDLE_TOOLS_SOURCE_H
+#define RADDLE_TOOLS_SOURCE_H
+
+#include "raddle/Artifact/Artifact.h"
+#include "raddle/Artifact/File.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace raddle {
+
+/// What a tool throws once MLIR's diagnostics have said what is wrong.
+struct Diagnosed {};
+
+inline void orThrow(mlir::LogicalResult result) {
+  if (failed(result))
+    throw Diagnosed();
+}
+
+template <typename T>
+T orThrow(mlir::FailureOr<T> result) {
+  orThrow(mlir::LogicalResult(result));
+  return std::move(*result);
+}
+
+/// A parsed module. While it lives, the diagnostics of its context go to
+/// standard error with their source lines.
+class Source {
+public:
+  /// Parses MLIR text or bytecode.
+  explicit Source(InputFile file);
+  /// Parses the graph that `program` was compiled from. It borrows the weights.
+  explicit Source(const artifact::Program &program);
+
+  mlir::ModuleOp getModule() const { return *module; }
+
+private:
+  InputFile file;
+  mlir::MLIRContext context;
+  std::shared_ptr<llvm::SourceMgr> sources;
+  mlir::SourceMgrDiagnosticHandler handler;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_TOOLS_SOURCE_H

@@ -1,0 +1,10 @@
+raddle_library(RaddleTools
+  CommandLine.cpp
+  ConcreteSizes.cpp
+  Profile.cpp
+  RandomInputs.cpp
+  Source.cpp
+  LINK RaddleAnalysis RaddleInitAll RaddleRuntime RaddleChips
+  )
+set_property(SOURCE CommandLine.cpp PROPERTY
+  COMPILE_DEFINITIONS RADDLE_VERSION="${PROJECT_VERSION}")

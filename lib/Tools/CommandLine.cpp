@@ -1,0 +1,70 @@
+#include "raddle/Tools/CommandLine.h"
+
+#include "raddle/Artifact/Error.h"
+#include "raddle/Target/Chip.h"
+#include "raddle/Tools/Source.h"
+
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace raddle;
+namespace cl = llvm::cl;
+
+static llvm::StringRef describeTargets() {
+  static const std::string text =
+      "The chip: " + listChips([](const Chip &) { return true; });
+  return text;
+}
+
+CommonFlags::CommonFlags()
+    : category("Raddle options"),
+      path(cl::Positional, cl::desc("FILE"), cl::init("-"), cl::cat(category)),
+      target("target", cl::desc(describeTargets()), cl::value_desc("chip"),
+             cl::cat(category)),
+      attention("attention", cl::desc("How raddle.sdpa is compiled"),
+                cl::values(clEnumValN(AttentionMode::Fused, "fused",
+                                      "As one kernel (the default)"),
+                           clEnumValN(AttentionMode::Decomposed, "decomposed",
+                                      "As two products and a softmax")),
+                cl::init(AttentionMode::Fused), cl::cat(category)),
+      dumpDir("dump-dir", cl::desc("Write the IR after each stage here"),
+              cl::value_desc("folder"), cl::cat(category)) {}
+
+InputFile CommonFlags::readInput() const {
+  if (!path.getNumOccurrences() && llvm::sys::Process::StandardInIsUserInput())
+    throw Error("no input file; --help shows the usage");
+  return readFile(path);
+}
+
+CompileOptions CommonFlags::getCompileOptions() const {
+  return {.target = target, .attention = attention, .dumpDir = dumpDir};
+}
+
+int raddle::runTool(int argc, char **argv, CommonFlags &flags,
+                    const char *overview, llvm::function_ref<void()> body) {
+  llvm::InitLLVM init(argc, argv);
+  llvm::setBugReportMsg("Raddle crashed. Please report this with the input.\n");
+  cl::HideUnrelatedOptions(flags.category);
+  cl::SetVersionPrinter(
+      [](llvm::raw_ostream &out) { out << "Raddle " RADDLE_VERSION "\n"; });
+  cl::ParseCommandLineOptions(argc, argv, overview);
+
+  auto report = [&](const char *message) {
+    llvm::outs().flush();
+    llvm::WithColor::error(llvm::errs(), llvm::sys::path::filename(argv[0]))
+        << message << "\n";
+    return 1;
+  };
+  try {
+    body();
+    return 0;
+  } catch (const Diagnosed &) {
+    return 1;
+  } catch (const std::bad_alloc &) {
+    return report("out of host memory");
+  } catch (const std::exception &error) {
+    return report(error.what());
+  }
+}

@@ -1,0 +1,54 @@
+#include "raddle/Tools/Source.h"
+
+#include "raddle/InitAll.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static std::unique_ptr<llvm::MemoryBuffer> makeBuffer(const InputFile &file) {
+  // Bytecode is used where it lies, weights and all, if it starts on a page as
+  // its resources may require. The text parser needs a copy with a final zero.
+  constexpr llvm::Align page = llvm::Align::Constant<4096>();
+  StringRef text = file.text();
+  if (isBytecode({text, file.name})) {
+    if (llvm::isAddrAligned(page, text.data()))
+      return llvm::MemoryBuffer::getMemBuffer(text, file.name, false);
+    auto copy = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(
+        text.size(), file.name, page);
+    llvm::copy(text, copy->getBufferStart());
+    return copy;
+  }
+  text.consume_front("\xef\xbb\xbf");
+  return llvm::MemoryBuffer::getMemBufferCopy(text, file.name);
+}
+
+Source::Source(InputFile input)
+    : file(std::move(input)), sources(std::make_shared<llvm::SourceMgr>()),
+      handler(*sources, &context) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  sources->AddNewSourceBuffer(makeBuffer(file), SMLoc());
+  module = parseSourceFile<ModuleOp>(sources, &context);
+  orThrow(success(module.get() != nullptr));
+}
+
+Source::Source(const artifact::Program &program)
+    : Source(InputFile{"<graph in the artifact>",
+                       std::as_bytes(std::span(program.source))}) {
+  DialectResourceBlobManager &blobs =
+      DenseResourceElementsHandle::getManagerInterface(&context)
+          .getBlobManager();
+  for (const artifact::Weight &weight : program.weights)
+    if (DialectResourceBlobManager::BlobEntry *entry =
+            blobs.lookup(weight.name))
+      entry->setBlob(UnmanagedAsmResourceBlob::allocateWithAlign(
+          {reinterpret_cast<const char *>(weight.data.data()),
+           weight.data.size()},
+          alignof(int64_t)));
+}

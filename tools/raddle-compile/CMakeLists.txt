@@ -1,0 +1,1 @@
+raddle_tool(raddle-compile raddle-compile.cpp LINK RaddleCompiler RaddleTools)

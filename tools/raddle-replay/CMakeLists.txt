@@ -1,0 +1,1 @@
+raddle_tool(raddle-replay raddle-replay.cpp NO_MLIR LINK RaddleRuntime)

@@ -1,0 +1,111 @@
+// Needs neither MLIR nor LLVM, so it runs wherever there is a driver.
+
+#include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/Format.h"
+#include "raddle/Runtime/Compare.h"
+#include "raddle/Runtime/HostCall.h"
+#include "raddle/Runtime/Npy.h"
+
+#include <cstdlib>
+#include <iostream>
+
+using namespace raddle;
+using namespace raddle::runtime;
+
+namespace {
+
+constexpr const char *usage =
+    R"(Runs an artifact on recorded arguments and checks its results
+
+USAGE: raddle-replay [options] PROGRAM.rdl ARGUMENT.npy... EXPECTED.npy...
+
+It calls the function twice on one context, aligned and then misaligned.
+
+  --function=<name>       The function to run, if there are several
+  --device=auto|cuda|sim  Where to run
+  --tolerance=<share>     As for raddle-run --check
+)";
+
+struct Options {
+  std::string function;
+  DeviceKind device = DeviceKind::Auto;
+  std::optional<double> tolerance;
+  std::vector<std::string> files;
+
+  void parse(const std::string &word) {
+    std::string value = word.substr(word.find('=') + 1);
+    if (!word.starts_with("--")) {
+      files.push_back(word);
+    } else if (word.starts_with("--function=")) {
+      function = value;
+    } else if (word == "--device=auto") {
+      device = DeviceKind::Auto;
+    } else if (word == "--device=cuda") {
+      device = DeviceKind::Cuda;
+    } else if (word == "--device=sim") {
+      device = DeviceKind::Simulator;
+    } else if (word.starts_with("--tolerance=")) {
+      std::istringstream number(value);
+      if (!(number >> tolerance.emplace()) || !number.eof() || *tolerance < 0)
+        throw Error("--tolerance must be a number from 0 up");
+    } else {
+      throw Error("unknown option '", word, "'; --help shows the usage");
+    }
+  }
+};
+
+bool replay(const Options &options) {
+  if (options.files.empty())
+    throw Error("no artifact; --help shows the usage");
+  auto program = std::make_shared<artifact::Program>(
+      artifact::read(readFile(options.files[0])));
+  size_t index = artifact::findFunction(*program, options.function);
+  const artifact::Function &function = program->functions[index];
+  if (options.files.size() !=
+      1 + function.arguments.size() + function.results.size())
+    throw Error("@", function.name, " has ",
+                counted(function.arguments.size(), "argument"), " and ",
+                counted(function.results.size(), "result"), ", but got ",
+                counted(options.files.size() - 1, ".npy file"));
+  auto path = options.files.begin();
+  std::vector<HostTensor> arguments, expected;
+  for (const artifact::Tensor &argument : function.arguments)
+    arguments.push_back(readNpy(readFile(*++path), argument.type));
+  for (const artifact::Tensor &result : function.results)
+    expected.push_back(readNpy(readFile(*++path), result.type));
+
+  auto device = Device::open(options.device, *program);
+  std::cout << "device: " << device->getDescription() << "\n";
+  Context context(std::make_shared<Executable>(program, device));
+  bool matches = true;
+  for (Placement placement : {Placement::Aligned, Placement::Misaligned}) {
+    auto results = callFromHost(context, index, arguments, placement);
+    for (size_t i = 0; i < results.size(); ++i) {
+      Comparison comparison =
+          compare(results[i], expected[i], options.tolerance);
+      std::cout << (placement == Placement::Aligned ? "aligned" : "misaligned")
+                << ", result " << i << ": " << comparison.summary << "\n";
+      matches &= comparison.matches;
+    }
+  }
+  return matches;
+}
+
+} // namespace
+
+int main(int argc, char **argv) try {
+  Options options;
+  for (std::string word : std::span(argv, argc).subspan(1)) {
+    if (word == "--help") {
+      std::cout << usage;
+      return EXIT_SUCCESS;
+    }
+    options.parse(word);
+  }
+  bool passed = replay(options);
+  std::cout << "check: " << (passed ? "passed" : "failed") << "\n";
+  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+} catch (const std::exception &error) {
+  std::cerr << "raddle-replay: error: " << error.what() << "\n";
+  return EXIT_FAILURE;
+}

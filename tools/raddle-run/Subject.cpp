@@ -1,0 +1,109 @@
+#include "Subject.h"
+
+#include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/Format.h"
+#include "raddle/Artifact/Plan.h"
+#include "raddle/Target/Chip.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static std::optional<ElementType> toElementType(Type type) {
+  std::string name;
+  llvm::raw_string_ostream(name) << type;
+  for (int i = 0; i <= static_cast<int>(ElementType::F32); ++i)
+    if (name == spell(static_cast<ElementType>(i)))
+      return static_cast<ElementType>(i);
+  return std::nullopt;
+}
+
+static FailureOr<ArgumentType> describe(BlockArgument argument) {
+  auto tensor = dyn_cast<RankedTensorType>(argument.getType());
+  std::optional<ElementType> element =
+      tensor ? toElementType(tensor.getElementType()) : std::nullopt;
+  if (!element)
+    return emitError(argument.getLoc())
+           << "argument " << argument.getArgNumber() << " has type "
+           << argument.getType()
+           << ", but must be a ranked tensor of f32, f16, bf16, fp8 or "
+              "integers";
+  ArgumentType type = {*element};
+  for (int64_t size : tensor.getShape())
+    type.shape.push_back(ShapedType::isDynamic(size) ? -1 : size);
+  return type;
+}
+
+Subject::Subject(const CommonFlags &flags, const std::string &name)
+    : options(flags.getCompileOptions()), name(name) {
+  InputFile file = flags.readInput();
+  if (artifact::isArtifact(file) || file.name.ends_with(".rdl")) {
+    program = std::make_shared<artifact::Program>(artifact::read(file));
+    selectFromArtifact(flags);
+  } else {
+    source.emplace(std::move(file));
+    selectFromGraph();
+  }
+}
+
+void Subject::selectFromArtifact(const CommonFlags &flags) {
+  if (!options.target.empty() && options.target != program->target)
+    throw Error(flags.path.getValue(), " is compiled for ", program->target,
+                ", not for ", options.target);
+  if (flags.attention.getNumOccurrences() || !options.dumpDir.empty())
+    throw Error(flags.path.getValue(), " is compiled already, so --attention "
+                                       "and --dump-dir do not apply");
+  const artifact::Function &function =
+      program->functions[artifact::findFunction(*program, name)];
+  name = function.name;
+  numResults = function.results.size();
+  for (const artifact::Tensor &argument : function.arguments)
+    arguments.push_back({argument.type, declaredShape(function, argument)});
+}
+
+void Subject::selectFromGraph() {
+  ModuleOp module = source->getModule();
+  orThrow(success(lookupChip(options.target, module.getLoc()) != nullptr));
+  std::vector<std::string> names;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function.isPublic() && !function.isExternal())
+      names.push_back(function.getName().str());
+  name = names[artifact::findFunction(names, name)];
+
+  // The other functions should cost no time, and need not suit the target.
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function.getName() != name)
+      function.setPrivate();
+  PassManager passes(module.getContext());
+  passes.addPass(createSymbolDCEPass());
+  orThrow(passes.run(module));
+
+  func::FuncOp function = getGraph();
+  numResults = function.getNumResults();
+  for (BlockArgument argument : function.getArguments())
+    arguments.push_back(orThrow(describe(argument)));
+}
+
+func::FuncOp Subject::getGraph() {
+  if (!source)
+    source.emplace(*program);
+  auto function = source->getModule().lookupSymbol<func::FuncOp>(name);
+  if (!function)
+    throw Error("the artifact does not hold the graph of @", name,
+                ", which random inputs and the reference need");
+  return function;
+}
+
+std::shared_ptr<const artifact::Program> Subject::getProgram() {
+#ifdef NO_COMPILER
+  if (!program)
+    throw Error("this build has no compiler; use --device=reference");
+#else
+  if (!program)
+    program = std::make_shared<artifact::Program>(
+        orThrow(compile(source->getModule(), options)));
+#endif
+  return program;
+}

@@ -1,0 +1,38 @@
+#ifndef RADDLE_TOOLS_RADDLE_RUN_SUBJECT_H
+#define RADDLE_TOOLS_RADDLE_RUN_SUBJECT_H
+
+#include "raddle/Tools/CommandLine.h"
+#include "raddle/Tools/RandomInputs.h"
+#include "raddle/Tools/Source.h"
+
+namespace raddle {
+
+/// The function that raddle-run runs. It comes from a graph or an artifact, and
+/// the other form is made on demand. Failures throw `Error` or `Diagnosed`.
+class Subject {
+public:
+  /// An empty `name` selects the only public function.
+  Subject(const CommonFlags &flags, const std::string &name);
+
+  const std::string &getName() const { return name; }
+  const std::vector<ArgumentType> &getArguments() const { return arguments; }
+  size_t getNumResults() const { return numResults; }
+
+  mlir::func::FuncOp getGraph();
+  std::shared_ptr<const artifact::Program> getProgram();
+
+private:
+  void selectFromArtifact(const CommonFlags &flags);
+  void selectFromGraph();
+
+  CompileOptions options;
+  std::string name;
+  std::vector<ArgumentType> arguments;
+  size_t numResults = 0;
+  std::shared_ptr<const artifact::Program> program;
+  std::optional<Source> source;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_TOOLS_RADDLE_RUN_SUBJECT_H

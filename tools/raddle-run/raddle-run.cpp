@@ -1,0 +1,294 @@
+#include "Subject.h"
+
+#include "raddle/Artifact/Error.h"
+#include "raddle/Reference/Reference.h"
+#include "raddle/Runtime/Compare.h"
+#include "raddle/Runtime/HostCall.h"
+#include "raddle/Runtime/Npy.h"
+#include "raddle/Tools/Profile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <deque>
+
+using namespace raddle;
+namespace cl = llvm::cl;
+
+namespace {
+
+constexpr const char *overview = R"(Runs a graph or an artifact
+
+FILE is MLIR text, MLIR bytecode or an .rdl artifact; '-' or none is standard
+input. Without --input the arguments are random, and valid for their use.
+
+  raddle-run model.mlir --check
+  raddle-run model.mlir --shape=100x768 --profile
+  raddle-run model.rdl --input=x.npy --output=y.npy
+)";
+
+enum class Where : uint8_t { Auto, Cuda, Simulator, Reference };
+
+struct Flags : CommonFlags {
+  cl::opt<std::string> function{
+      "function", cl::desc("The function to run, if there are several"),
+      cl::value_desc("name"), cl::cat(category)};
+  cl::list<std::string> inputs{
+      "input", cl::desc("An argument; repeat it for each, in order"),
+      cl::value_desc("file.npy"), cl::cat(category)};
+  cl::list<std::string> outputs{
+      "output", cl::desc("Where to write a result; repeat it for each"),
+      cl::value_desc("file.npy"), cl::cat(category)};
+  cl::opt<uint64_t> seed{"seed", cl::desc("The seed of the random arguments"),
+                         cl::value_desc("number"), cl::cat(category)};
+  cl::list<std::string> shapes{
+      "shape",
+      cl::desc(
+          "The shape of a random argument, such as 100x768. Repeat it for\n"
+          "the dynamic ones in order, or number one, as in 2:100x768"),
+      cl::value_desc("sizes"), cl::cat(category)};
+  cl::opt<std::string> saveInputs{
+      "save-inputs", cl::desc("Write the arguments here, as input0.npy and on"),
+      cl::value_desc("folder"), cl::cat(category)};
+  cl::opt<Where> device{
+      "device", cl::desc("Where to run"),
+      cl::values(
+          clEnumValN(Where::Auto, "auto",
+                     "A GPU if one can run the target, else sim (the default)"),
+          clEnumValN(Where::Cuda, "cuda", "A GPU"),
+          clEnumValN(Where::Simulator, "sim", "The kernels' PTX, simulated"),
+          clEnumValN(Where::Reference, "reference",
+                     "The graph on the host, without kernels")),
+      cl::init(Where::Auto), cl::cat(category)};
+  cl::opt<bool> check{"check",
+                      cl::desc("Compare the results with the reference"),
+                      cl::cat(category)};
+  cl::opt<double> tolerance{
+      "tolerance",
+      cl::desc("The error that --check allows, as a share of a result's\n"
+               "largest value (f32: 2e-5, f16 and fp8: 2e-3, bf16: 1.2e-2)"),
+      cl::value_desc("share"), cl::cat(category)};
+  cl::opt<bool> profile{
+      "profile", cl::desc("Simulate, and print the counters of each launch"),
+      cl::cat(category)};
+  cl::opt<bool> misalign{
+      "misalign",
+      cl::desc("For tests: put each result, and each argument without an\n"
+               "alignment promise, one element off a 16-byte boundary"),
+      cl::cat(category)};
+};
+
+void checkFlags(const Flags &flags) {
+  if (!flags.inputs.empty() &&
+      (!flags.shapes.empty() || flags.seed.getNumOccurrences()))
+    throw Error("--shape and --seed are for random arguments, not for --input");
+  if (flags.tolerance.getNumOccurrences() && !flags.check)
+    throw Error("--tolerance needs --check");
+  if (!std::isfinite(flags.tolerance) || flags.tolerance < 0)
+    throw Error("--tolerance must be a number from 0 up");
+  if (flags.profile &&
+      (flags.device == Where::Cuda || flags.device == Where::Reference))
+    throw Error("--profile shows the simulator's counters; use --device=sim");
+  if (flags.check && flags.device == Where::Reference)
+    throw Error("--check would compare the reference with itself");
+}
+
+//===----------------------------------------------------------------------===//
+// Arguments and results
+//===----------------------------------------------------------------------===//
+
+/// Narrows `type` to `shape`, which `origin` gave for argument `number`.
+void applyShape(const std::string &origin, const Subject &subject,
+                size_t number, const Shape &shape, ArgumentType &type) {
+  auto agree = [](int64_t a, int64_t b) { return a < 0 || b < 0 || a == b; };
+  if (!std::ranges::equal(type.shape, shape, agree))
+    throw Error(origin, ": argument ", number, " of @", subject.getName(),
+                " must be ", spell(type.element, type.shape), ", but is ",
+                spell(type.element, shape));
+  for (auto [size, given] : llvm::zip_equal(type.shape, shape))
+    size = std::max(size, given);
+}
+
+std::vector<HostTensor> readInputs(const Flags &flags, const Subject &subject) {
+  std::vector<ArgumentType> types = subject.getArguments();
+  if (flags.inputs.size() != types.size())
+    throw Error("@", subject.getName(), " has ",
+                counted(types.size(), "argument"), ", but got ",
+                counted(flags.inputs.size(), "--input file"));
+  std::vector<HostTensor> inputs;
+  for (auto [number, path, type] : llvm::enumerate(flags.inputs, types)) {
+    inputs.push_back(readNpy(readFile(path), type.element));
+    applyShape(path, subject, number, inputs.back().shape, type);
+  }
+  return inputs;
+}
+
+std::optional<Shape> parseShape(llvm::StringRef text) {
+  Shape shape;
+  while (!text.empty()) {
+    if (!shape.empty() && !text.consume_front("x") && !text.consume_front(","))
+      return std::nullopt;
+    int64_t &size = shape.emplace_back(-1);
+    if (!text.consume_front("?") && (text.consumeInteger(10, size) || size < 0))
+      return std::nullopt;
+  }
+  return shape;
+}
+
+/// A shape without a number is for the next dynamic argument, or just the next
+/// one if every argument gets a shape.
+std::vector<ArgumentType> applyShapeFlags(const Flags &flags,
+                                          const Subject &subject) {
+  std::vector<ArgumentType> types = subject.getArguments();
+  size_t number = 0;
+  for (const std::string &flag : flags.shapes) {
+    llvm::StringRef text = flag;
+    bool isMalformed = false;
+    if (text.contains(':'))
+      isMalformed = text.consumeInteger(10, number) || !text.consume_front(":");
+    else if (flags.shapes.size() < types.size())
+      while (number < types.size() &&
+             !llvm::is_contained(types[number].shape, -1))
+        ++number;
+    std::string origin = "--shape=" + flag;
+    std::optional<Shape> shape = parseShape(text);
+    if (isMalformed || !shape)
+      throw Error(origin, ": expected sizes such as 100x768, or 2:100x768 for "
+                          "argument 2");
+    if (number >= types.size())
+      throw Error(origin, ": @", subject.getName(),
+                  " has no argument left for this shape");
+    applyShape(origin, subject, number, *shape, types[number]);
+    ++number;
+  }
+  return types;
+}
+
+/// Writes all of the files, or none.
+void writeTensors(llvm::ArrayRef<HostTensor> tensors,
+                  llvm::ArrayRef<std::string> paths) {
+  std::deque<OutputFile> files;
+  for (auto [path, tensor] : llvm::zip_first(paths, tensors))
+    writeNpy(tensor, files.emplace_back(path));
+  for (OutputFile &file : files)
+    file.commit();
+}
+
+void saveInputs(llvm::ArrayRef<HostTensor> inputs, const std::string &folder) {
+  if (std::error_code error = llvm::sys::fs::create_directories(folder))
+    throw Error(folder, ": cannot create: ", error.message());
+  std::vector<std::string> paths(inputs.size());
+  for (auto [number, path] : llvm::enumerate(paths))
+    path = concat(folder, "/input", number, ".npy");
+  writeTensors(inputs, paths);
+}
+
+std::string preview(const HostTensor &tensor) {
+  constexpr int64_t shown = 8;
+  std::vector<std::string> values;
+  for (int64_t i = 0; i < std::min(tensor.numElements(), shown); ++i)
+    values.push_back(isFloat(tensor.type) ? concat(tensor.getFloat(i))
+                                          : concat(tensor.getInteger(i)));
+  if (tensor.numElements() > shown)
+    values.emplace_back("...");
+  return concat(spell(tensor.type, tensor.shape), " [",
+                llvm::join(values, ", "), "]");
+}
+
+//===----------------------------------------------------------------------===//
+// Running
+//===----------------------------------------------------------------------===//
+
+std::vector<HostTensor> runKernels(const Flags &flags, Subject &subject,
+                                   llvm::ArrayRef<HostTensor> inputs,
+                                   llvm::raw_ostream &report) {
+  using namespace runtime;
+  std::shared_ptr<const artifact::Program> program = subject.getProgram();
+  std::optional<Profile> profile;
+  if (flags.profile)
+    profile.emplace();
+  DeviceKind kind = flags.device == Where::Cuda ? DeviceKind::Cuda
+                    : flags.device == Where::Simulator || flags.profile
+                        ? DeviceKind::Simulator
+                        : DeviceKind::Auto;
+  auto device = Device::open(kind, *program);
+  report << "device: " << device->getDescription() << "\n";
+
+  Context context(std::make_shared<Executable>(program, device));
+  std::vector<HostTensor> results = callFromHost(
+      context, artifact::findFunction(*program, subject.getName()), inputs,
+      flags.misalign ? Placement::Misaligned : Placement::Aligned);
+
+  report << "launches: " << context.getLaunches().size() << "\n";
+  for (const auto &[launch, grid] : context.getLaunches()) {
+    const artifact::Kernel &kernel = program->kernels[launch->kernel];
+    report << concat("  ", kernel.name, ": grid ", grid[0], "x", grid[1], "x",
+                     grid[2], ", ", kernel.threads, " threads\n");
+  }
+  if (profile)
+    profile->print(report);
+  return results;
+}
+
+void check(const Flags &flags, Subject &subject,
+           llvm::ArrayRef<HostTensor> inputs,
+           llvm::ArrayRef<HostTensor> results, llvm::raw_ostream &report) {
+  std::vector<HostTensor> expected =
+      orThrow(runReference(subject.getGraph(), inputs));
+  std::optional<double> tolerance;
+  if (flags.tolerance.getNumOccurrences())
+    tolerance = flags.tolerance.getValue();
+  std::string failures;
+  for (auto [number, got, right] : llvm::enumerate(results, expected)) {
+    Comparison comparison = compare(got, right, tolerance);
+    if (comparison.matches)
+      report << "check of result " << number << ": " << comparison.summary
+             << "\n";
+    else
+      failures += concat(failures.empty() ? "" : "\n  and", " for result ",
+                         number, ": ", comparison.summary);
+  }
+  if (!failures.empty())
+    throw Error("check failed", failures);
+  report << "check: passed\n";
+}
+
+void run(const Flags &flags) {
+  checkFlags(flags);
+  Subject subject(flags, flags.function);
+  if (!flags.outputs.empty() && flags.outputs.size() != subject.getNumResults())
+    throw Error("@", subject.getName(), " has ",
+                counted(subject.getNumResults(), "result"), ", but got ",
+                counted(flags.outputs.size(), "--output file"));
+  std::vector<HostTensor> inputs =
+      flags.inputs.empty()
+          ? makeRandomInputs(subject.getGraph(),
+                             applyShapeFlags(flags, subject), flags.seed)
+          : readInputs(flags, subject);
+  if (!flags.saveInputs.empty())
+    saveInputs(inputs, flags.saveInputs);
+
+  // Unbuffered, to keep its order with diagnostics and the simulator's faults.
+  llvm::raw_ostream &report =
+      llvm::is_contained(flags.outputs, "-") ? llvm::errs() : llvm::outs();
+  report.SetUnbuffered();
+  std::vector<HostTensor> results;
+  if (flags.device == Where::Reference) {
+    report << "device: reference (the host, without kernels)\n";
+    results = orThrow(runReference(subject.getGraph(), inputs));
+  } else {
+    results = runKernels(flags, subject, inputs, report);
+  }
+  for (auto [number, result] : llvm::enumerate(results))
+    report << "result " << number << ": " << preview(result) << "\n";
+  writeTensors(results, flags.outputs);
+  if (flags.check)
+    check(flags, subject, inputs, results, report);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  Flags flags;
+  return runTool(argc, argv, flags, overview, [&] { run(flags); });
+}
