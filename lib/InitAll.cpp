@@ -1,5 +1,6 @@
 #include "raddle/InitAll.h"
 
+#include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
@@ -25,4 +26,7 @@ void raddle::registerDialects(DialectRegistry &registry) {
   func::registerInlinerExtension(registry);
 }
 
-void raddle::registerPasses() { registerGraphPasses(); }
+void raddle::registerPasses() {
+  registerGraphPasses();
+  registerRaddleToLinalgPasses();
+}

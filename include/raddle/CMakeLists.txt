@@ -1,2 +1,3 @@
+add_subdirectory(Conversion/RaddleToLinalg)
 add_subdirectory(Dialect/Raddle/IR)
 add_subdirectory(Dialect/Raddle/Transforms)

@@ -1,0 +1,28 @@
+#ifndef RADDLE_CONVERSION_RADDLETOLINALG_PASSES_H
+#define RADDLE_CONVERSION_RADDLETOLINALG_PASSES_H
+
+#include "mlir/IR/Builders.h"
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "raddle/Conversion/RaddleToLinalg/Passes.h.inc"
+
+/// Builds what stops the program unless `condition` is true. `{0}`, `{1}`, ...
+/// in `message` stand for `values`, which are of type `index`.
+using CheckBuilder = llvm::function_ref<void(
+    mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
+    llvm::StringRef message, mlir::ValueRange values)>;
+
+/// `message` with `{0}`, `{1}`, ... replaced by `values`.
+std::string formatCheck(llvm::StringRef message,
+                        llvm::ArrayRef<std::string> values);
+
+/// `--convert-raddle-to-linalg`, with run-time checks of the caller's making.
+mlir::LogicalResult convertToLinalg(mlir::Operation *root, CheckBuilder check);
+
+} // namespace raddle
+
+#endif // RADDLE_CONVERSION_RADDLETOLINALG_PASSES_H

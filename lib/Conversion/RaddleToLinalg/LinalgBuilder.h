@@ -1,0 +1,58 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOLINALG_LINALGBUILDER_H
+#define RADDLE_LIB_CONVERSION_RADDLETOLINALG_LINALGBUILDER_H
+
+#include "raddle/Dialect/Raddle/IR/Builders.h"
+
+namespace raddle::to_linalg {
+
+using Indices = llvm::SmallVector<mlir::AffineExpr>;
+using Sizes = llvm::ArrayRef<mlir::OpFoldResult>;
+using Values = llvm::SmallVector<mlir::Value>;
+
+/// The element of `tensor` at `indices`, which are in terms of loops.
+struct Access {
+  mlir::Value tensor;
+  Indices indices;
+};
+
+/// Builds `linalg.generic` ops. While it calls a body, it inserts there.
+class LinalgBuilder : public mlir::ImplicitLocOpBuilder {
+public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  using Body = llvm::function_ref<mlir::Value(mlir::ValueRange)>;
+
+  /// The first `count` loops.
+  Indices loops(size_t count);
+  /// Indexes `tensor` by the first loops.
+  Access leading(mlir::Value tensor);
+  /// Indexes `tensor` by the last of `rank` loops, but for its static 1s.
+  Access broadcast(mlir::Value tensor, size_t rank);
+
+  /// Within a body, the current value of loop `number`.
+  mlir::Value loopIndex(size_t number);
+  mlir::Value indexValue(mlir::OpFoldResult index);
+  mlir::Value indexAsF64(mlir::Value index);
+
+  mlir::Value empty(Sizes sizes, mlir::Type element);
+  mlir::Value fill(Sizes sizes, mlir::Value scalar);
+
+  /// A tensor whose elements `body` computes from those of `inputs`.
+  mlir::Value map(Sizes sizes, mlir::Type element,
+                  llvm::ArrayRef<Access> inputs, Body body);
+  /// Likewise, with each element read from `input` at the indices that
+  /// `locate` makes of its own.
+  mlir::Value gather(Sizes sizes, mlir::Value input,
+                     llvm::function_ref<void(Values &)> locate);
+
+  /// Runs `rank` loops, of which those that index no output reduce. `body` maps
+  /// the elements of `inputs` and then `outputs` to new ones of `outputs`.
+  Values accumulate(size_t rank, llvm::ArrayRef<Access> inputs,
+                    llvm::ArrayRef<Access> outputs,
+                    llvm::function_ref<Values(mlir::ValueRange)> body);
+  mlir::Value accumulate(size_t rank, llvm::ArrayRef<Access> inputs,
+                         const Access &output, Body body);
+};
+
+} // namespace raddle::to_linalg
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOLINALG_LINALGBUILDER_H

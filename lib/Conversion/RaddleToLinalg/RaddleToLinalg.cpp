@@ -1,0 +1,146 @@
+#include "Lowerings.h"
+#include "OpSizes.h"
+
+#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/IR/PatternMatch.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTRADDLETOLINALG
+#include "raddle/Conversion/RaddleToLinalg/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::to_linalg;
+
+static Value lowerPointwise(LinalgBuilder &b, Operation *op, Sizes sizes) {
+  // The condition of a select may be a scalar.
+  Values operands(op->getOperands());
+  auto tensors = llvm::make_filter_range(operands, [](Value operand) {
+    return isa<RankedTensorType>(operand.getType());
+  });
+  SmallVector<Access> inputs;
+  for (Value tensor : tensors)
+    inputs.push_back(b.leading(tensor));
+  return b.map(sizes, tensorType(op->getResult(0)).getElementType(), inputs,
+               [&](ValueRange elements) {
+                 llvm::copy(elements, tensors.begin());
+                 return scalars::buildElementwise(b, op, operands);
+               });
+}
+
+static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
+                      CheckBuilder check) {
+  return TypeSwitch<Operation *, Values>(op)
+      .Case<SdpaOp, BmmOp, MatmulOp, Fp8RowwiseMmOp, AdditiveMaskOp, ReduceOp,
+            SoftmaxOp, QuantizeFp8RowwiseOp, ReshapeOp, TransposeOp,
+            BroadcastOp, SliceOp, PadOp, IotaOp>(
+          [&](auto typed) { return Values{lower(b, typed, sizes)}; })
+      .Case([&](AddmmBsrOp addmm) {
+        return Values{lower(b, addmm, sizes, check)};
+      })
+      .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
+}
+
+static LogicalResult convertOp(Operation *op, CheckBuilder check) {
+  if (auto cast = dyn_cast<arith::TruncFOp>(op);
+      cast &&
+      cast.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+          arith::RoundingMode::to_nearest_even)
+    return cast.emitOpError("can only round to nearest even, but asks for ")
+           << stringifyRoundingMode(*cast.getRoundingmode());
+
+  LinalgBuilder b(op->getLoc(), op);
+  OpSizes sizes(b, op);
+  if (failed(sizes.buildChecks(check)))
+    return failure();
+  if (isa<tensor::TensorDialect>(op->getDialect()))
+    return success();
+  if (!isa<AssumeOp>(op)) {
+    Values results = lowerOp(b, op, sizes.buildResultSizes(), check);
+    for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
+      old.replaceAllUsesWith(buildShapeCast(b, result, old.getType()));
+  }
+  op->erase();
+  return success();
+}
+
+static void inlineKernel(KernelOp kernel) {
+  IRRewriter rewriter(kernel);
+  Operation *yield = &kernel.getBody()->back();
+  rewriter.inlineBlockBefore(kernel.getBody(), kernel);
+  rewriter.replaceOp(kernel, yield->getOperands());
+  rewriter.eraseOp(yield);
+}
+
+LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
+  root->getContext()
+      ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
+                    math::MathDialect, scf::SCFDialect,
+                    tensor::TensorDialect>();
+  root->walk(inlineKernel);
+
+  // Casts and splats stay, but their sizes are checked like the rest.
+  SmallVector<Operation *> graph;
+  root->walk([&](Operation *op) {
+    op->removeDiscardableAttr(RaddleDialect::kScheduleAttr);
+    if (isa_and_present<RaddleDialect>(op->getDialect()) || isPointwise(op) ||
+        isa<tensor::CastOp, tensor::SplatOp>(op))
+      graph.push_back(op);
+  });
+  for (Operation *op : graph)
+    if (failed(convertOp(op, check)))
+      return failure();
+  scalars::expandCasts(root, isFp8);
+
+  // Folding sizes as they are built leaves unused constants behind. The users
+  // of an op go first.
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isa<arith::ConstantOp, tensor::DimOp>(op) && op->use_empty())
+      op->erase();
+  });
+  return success();
+}
+
+std::string raddle::formatCheck(StringRef message,
+                                ArrayRef<std::string> values) {
+  std::string text = message.str();
+  for (auto [number, value] : llvm::enumerate(values)) {
+    std::string placeholder = "{" + std::to_string(number) + "}";
+    if (size_t at = text.find(placeholder); at != std::string::npos)
+      text.replace(at, placeholder.size(), value);
+  }
+  return text;
+}
+
+/// The message of `cf.assert` is fixed, so it can show only the constants.
+static void buildAssert(ImplicitLocOpBuilder &b, Value condition,
+                        StringRef message, ValueRange values) {
+  auto shown = llvm::map_to_vector(values, [](Value value) {
+    std::optional<int64_t> constant = getConstantIntValue(value);
+    return constant ? std::to_string(*constant) : "?";
+  });
+  cf::AssertOp::create(b, condition, formatCheck(message, shown));
+}
+
+namespace {
+
+struct ConvertRaddleToLinalg
+    : raddle::impl::ConvertRaddleToLinalgBase<ConvertRaddleToLinalg> {
+  void runOnOperation() override {
+    if (failed(convertToLinalg(getOperation(), buildAssert)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,71 @@
+#include "Lowerings.h"
+
+#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::to_linalg;
+
+static Value buildCopy(LinalgBuilder &b, const Access &from, Sizes sizes) {
+  return b.map(sizes, tensorType(from.tensor).getElementType(), from,
+               [](ValueRange elements) { return elements[0]; });
+}
+
+Value to_linalg::lower(LinalgBuilder &b, ReshapeOp op, Sizes sizes) {
+  if (sizes.empty())
+    return b.gather(sizes, op.getInput(), [&](Values &indices) {
+      indices.assign(op.getInput().getType().getRank(),
+                     arith::ConstantIndexOp::create(b, 0));
+    });
+  Value shape = tensor::FromElementsOp::create(
+      b, llvm::map_to_vector(
+             sizes, [&](OpFoldResult size) { return b.indexValue(size); }));
+  return tensor::ReshapeOp::create(b, op.getType(), op.getInput(), shape);
+}
+
+Value to_linalg::lower(LinalgBuilder &b, TransposeOp op, Sizes sizes) {
+  Indices indices = applyPermutation(
+      b.loops(sizes.size()), invertPermutationVector(op.getPermutation()));
+  return buildCopy(b, {op.getInput(), indices}, sizes);
+}
+
+Value to_linalg::lower(LinalgBuilder &b, BroadcastOp op, Sizes sizes) {
+  return buildCopy(b, b.broadcast(op.getInput(), sizes.size()), sizes);
+}
+
+Value to_linalg::lower(LinalgBuilder &b, SliceOp op, Sizes sizes) {
+  // tensor.extract_slice refuses an empty box at the end of a dimension.
+  return b.gather(sizes, op.getInput(), [&](Values &indices) {
+    for (auto [dim, index, offset] :
+         llvm::enumerate(indices, op.getMixedOffsets())) {
+      Value step = arith::ConstantIndexOp::create(
+          b, op.getStep(static_cast<int64_t>(dim)));
+      index = b.createOrFold<arith::MulIOp>(index, step);
+      index = b.createOrFold<arith::AddIOp>(index, b.indexValue(offset));
+    }
+  });
+}
+
+Value to_linalg::lower(LinalgBuilder &b, PadOp op, Sizes sizes) {
+  Value filled = b.fill(sizes, arith::ConstantOp::create(b, op.getFill()));
+  if (llvm::is_contained(tensorType(filled).getShape(), 0))
+    return filled;
+  MixedSizes offsets(sizes.size(), b.getIndexAttr(0));
+  MixedSizes steps(sizes.size(), b.getIndexAttr(1));
+  return tensor::InsertSliceOp::create(b, op.getInput(), filled, offsets,
+                                       buildSizes(b, op.getInput()), steps);
+}
+
+Value to_linalg::lower(LinalgBuilder &b, IotaOp op, Sizes sizes) {
+  Type element = op.getType().getElementType();
+  return b.map(sizes, element, {}, [&](ValueRange) -> Value {
+    Value index = b.loopIndex(op.getDim());
+    if (isa<FloatType>(element))
+      return scalars::narrow(b, b.indexAsF64(index), element);
+    return arith::IndexCastOp::create(b, element, index);
+  });
+}

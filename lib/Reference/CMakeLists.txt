@@ -1,0 +1,5 @@
+raddle_library(RaddleReference
+  HostLowering.cpp
+  HostProgram.cpp
+  Reference.cpp
+  LINK RaddleArtifact RaddleToLinalg)
