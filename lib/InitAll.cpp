@@ -1,5 +1,6 @@
 #include "raddle/InitAll.h"
 
+#include "raddle/Analysis/Flops.h"
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
@@ -23,6 +24,7 @@ void raddle::registerDialects(DialectRegistry &registry) {
                   func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
                   LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
                   scf::SCFDialect, tensor::TensorDialect>();
+  registerFlopModels(registry);
   func::registerInlinerExtension(registry);
 }
 

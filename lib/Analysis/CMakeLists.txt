@@ -1,4 +1,5 @@
 raddle_library(RaddleAnalysis
   Expr.cpp
+  Flops.cpp
   Sizes.cpp
   LINK RaddleDialect)

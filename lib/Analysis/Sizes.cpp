@@ -321,9 +321,10 @@ private:
 
 SizeAnalysis::SizeAnalysis(Operation *root) {
   // Equal sizes are named after the first argument that has them.
-  for (Region &region : root->getRegions())
-    for (Value argument : region.getArguments())
+  root->walk<WalkOrder::PreOrder>([&](Block *block) {
+    for (Value argument : block->getArguments())
       declare(argument);
+  });
   SmallVector<AssumeOp> assumptions;
   root->walk([&](Operation *op) {
     if (auto assume = dyn_cast<AssumeOp>(op))

@@ -19,10 +19,12 @@ static bool differ(int64_t a, int64_t b) {
   return isStatic(a) && isStatic(b) && a != b;
 }
 
+static std::string show(int64_t size) {
+  return isStatic(size) ? std::to_string(size) : "?";
+}
+
 static std::string show(Shape shape) {
-  auto sizes = llvm::map_range(shape, [](int64_t size) {
-    return isStatic(size) ? std::to_string(size) : "?";
-  });
+  auto sizes = llvm::map_range(shape, [](int64_t size) { return show(size); });
   return "[" + llvm::join(sizes, ", ") + "]";
 }
 

@@ -1,4 +1,5 @@
 raddle_library(RaddleTransforms
+  CountFlops.cpp
   DecomposeSdpa.cpp
   ExpandComposites.cpp
   FlattenFp8Batch.cpp

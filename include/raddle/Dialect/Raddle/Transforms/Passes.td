@@ -61,4 +61,20 @@ def SplitReductions : GraphRewrite<"raddle-split-reductions"> {
   ];
 }
 
+def CountFlops : Pass<"raddle-count-flops"> {
+  let summary = "Count the floating-point operations of each function";
+  let description = [{
+    Sets `raddle.flops` on each function: an i64, or a formula as a string if
+    the count depends on dynamic sizes. Only products count, 2 for each
+    multiply-add. An op that cannot be counted gets a warning, and appears in
+    the formula as `unknown(its name)`.
+  }];
+  let options = [
+    Option<"perOp", "per-op", "bool", /*default=*/"false",
+           "Also set raddle.flops on each op that adds to the count">,
+    Option<"backward", "backward", "bool", /*default=*/"false",
+           "Add the backward pass of attention">
+  ];
+}
+
 #endif // RADDLE_DIALECT_RADDLE_TRANSFORMS_PASSES_TD

@@ -1,0 +1,74 @@
+// FLOP counts by PyTorch's convention: only contractions count, 2 for each
+// multiply-add.
+
+#ifndef RADDLE_ANALYSIS_FLOPS_H
+#define RADDLE_ANALYSIS_FLOPS_H
+
+#include "raddle/Analysis/Sizes.h"
+
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/CallInterfaces.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace raddle {
+
+struct FlopOptions {
+  /// Adds attention's backward pass, which computes the scores again.
+  bool backward = false;
+};
+
+} // namespace raddle
+
+#include "raddle/Analysis/FlopCountInterface.h.inc"
+
+namespace raddle {
+
+/// Attaches `FlopCountOpInterface` to Raddle's products. `FlopAnalysis` cannot
+/// count them without it.
+void registerFlopModels(mlir::DialectRegistry &registry);
+
+struct FlopCount {
+  Expr counted;
+  /// The ops that `counted` leaves out.
+  llvm::SmallSetVector<mlir::Operation *, 2> uncounted;
+
+  /// The count, if it is complete and depends on no size.
+  std::optional<int64_t> total() const {
+    return uncounted.empty() ? counted.asConstant() : std::nullopt;
+  }
+  /// A formula such as `128*arg0.dim0 + unknown(scf.while)`.
+  std::string str() const;
+};
+
+/// The FLOPs of every op under a root, in terms of the arguments of the
+/// function that holds it. Follows the calls that stay under the root.
+class FlopAnalysis {
+public:
+  explicit FlopAnalysis(mlir::Operation *root, FlopOptions options = {});
+
+  /// For one run of `op`. A function counts its body.
+  FlopCount countOf(mlir::Operation *op);
+  /// Whether the counts are wrong because one left 64 bits.
+  bool overflowed() { return sizes.context().overflowed(); }
+
+private:
+  FlopCount compute(mlir::Operation *op);
+  FlopCount countRegions(mlir::Operation *op);
+  std::optional<FlopCount> countCall(mlir::CallOpInterface call);
+  /// `expr` with the sizes of call results replaced by what they stand for.
+  Expr explain(Expr expr);
+
+  mlir::Operation *root;
+  FlopOptions options;
+  SizeAnalysis sizes;
+  mlir::SymbolTableCollection symbols;
+  llvm::DenseMap<mlir::Operation *, FlopCount> counts;
+  /// The ops being counted; a call to one of them is recursive.
+  llvm::DenseSet<mlir::Operation *> open;
+  llvm::DenseMap<const Atom *, Expr> resultSizes;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_ANALYSIS_FLOPS_H

@@ -1,0 +1,183 @@
+#include "raddle/Analysis/Flops.h"
+
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace raddle;
+
+#include "raddle/Analysis/FlopCountInterface.cpp.inc"
+
+//===----------------------------------------------------------------------===//
+// Raddle's products
+//===----------------------------------------------------------------------===//
+
+template <typename DenseProductOp>
+static Expr multiplyAdds(DenseProductOp op, SizeAnalysis &sizes,
+                         const FlopOptions &) {
+  return sizes.elementsOf(op.getLhs()) * sizes.sizesOf(op).back();
+}
+
+static Expr multiplyAdds(AddmmBsrOp op, SizeAnalysis &sizes,
+                         const FlopOptions &) {
+  return sizes.elementsOf(op.getValues()) * sizes.sizesOf(op).back();
+}
+
+/// Masks, causality and grouped heads give no discount.
+static Expr multiplyAdds(SdpaOp op, SizeAnalysis &sizes,
+                         const FlopOptions &options) {
+  Expr keys = sizes.sizesOf(op.getKey()).end()[-2];
+  Expr scores = sizes.elementsOf(op.getQuery()) * keys;
+  Expr output = sizes.elementsOf(op) * keys;
+  // Backward: the scores again, and two gradients of each product.
+  return options.backward ? scores * 4 + output * 3 : scores + output;
+}
+
+namespace {
+
+template <typename OpType>
+struct ProductModel
+    : FlopCountOpInterface::ExternalModel<ProductModel<OpType>, OpType> {
+  Expr countFlops(Operation *op, SizeAnalysis &sizes,
+                  const FlopOptions &options) const {
+    return multiplyAdds(cast<OpType>(op), sizes, options) * 2;
+  }
+};
+
+} // namespace
+
+template <typename... OpTypes>
+static void attachModels(MLIRContext *context, RaddleDialect *) {
+  (OpTypes::template attachInterface<ProductModel<OpTypes>>(*context), ...);
+}
+
+void raddle::registerFlopModels(DialectRegistry &registry) {
+  registry.addExtension(
+      attachModels<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, Fp8RowwiseMmOp>);
+}
+
+/// Whether `op` is known to contract nothing. Raddle's ops are listed, so that
+/// a new product is named as uncounted until it has a model.
+static bool isFree(Operation *op) {
+  return isa<QuantizeFp8RowwiseOp, ReduceOp, SoftmaxOp, ReshapeOp, TransposeOp,
+             BroadcastOp, SliceOp, PadOp, IotaOp, AdditiveMaskOp, AssumeOp,
+             YieldOp>(op) ||
+         op->hasTrait<OpTrait::ReturnLike>() ||
+         (op->getNumRegions() == 0 &&
+          isa_and_present<arith::ArithDialect, math::MathDialect,
+                          tensor::TensorDialect>(op->getDialect()));
+}
+
+//===----------------------------------------------------------------------===//
+// The analysis
+//===----------------------------------------------------------------------===//
+
+std::string FlopCount::str() const {
+  llvm::SetVector<std::string, SmallVector<std::string>, std::set<std::string>>
+      terms;
+  if (counted != counted.context().constant(0) || uncounted.empty())
+    terms.insert(counted.str());
+  for (Operation *op : uncounted)
+    terms.insert(("unknown(" + op->getName().getStringRef() + ")").str());
+  return llvm::join(terms, " + ");
+}
+
+FlopAnalysis::FlopAnalysis(Operation *root, FlopOptions options)
+    : root(root), options(options), sizes(root) {
+  // In program order, in which calls explain the sizes of their results.
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) { countOf(op); });
+}
+
+FlopCount FlopAnalysis::countOf(Operation *op) {
+  if (auto known = counts.find(op); known != counts.end())
+    return known->second;
+  open.insert(op);
+  FlopCount count = compute(op);
+  open.erase(op);
+  return counts[op] = count;
+}
+
+FlopCount FlopAnalysis::compute(Operation *op) {
+  if (auto countable = dyn_cast<FlopCountOpInterface>(op)) {
+    if (Expr count = countable.countFlops(sizes, options))
+      return {explain(count), {}};
+  } else if (auto call = dyn_cast<CallOpInterface>(op)) {
+    if (std::optional<FlopCount> count = countCall(call))
+      return *count;
+  } else if (isa<FunctionOpInterface, KernelOp>(op) || isFree(op)) {
+    return countRegions(op);
+  }
+  FlopCount unknown{sizes.context().constant(0), {}};
+  unknown.uncounted.insert(op);
+  return unknown;
+}
+
+FlopCount FlopAnalysis::countRegions(Operation *op) {
+  FlopCount sum{sizes.context().constant(0), {}};
+  for (Region &region : op->getRegions()) {
+    for (Operation &inner : region.getOps()) {
+      FlopCount count = countOf(&inner);
+      sum.counted = sum.counted + count.counted;
+      sum.uncounted.insert_range(count.uncounted);
+    }
+  }
+  return sum;
+}
+
+Expr FlopAnalysis::explain(Expr expr) {
+  return expr.substitute(
+      [&](const Atom &symbol) { return resultSizes.lookup(&symbol); });
+}
+
+/// The sizes of a ranked tensor, or the value of an `index`.
+static Exprs sizesOrValue(SizeAnalysis &sizes, Value value) {
+  if (value.getType().isIndex())
+    return {sizes.valueOf(value)};
+  return isa<RankedTensorType>(value.getType()) ? sizes.sizesOf(value)
+                                                : Exprs();
+}
+
+std::optional<FlopCount> FlopAnalysis::countCall(CallOpInterface call) {
+  // Other threads may be changing what lies outside the root.
+  if (!root->isAncestor(SymbolTable::getNearestSymbolTable(call)))
+    return std::nullopt;
+  auto callee = dyn_cast_if_present<FunctionOpInterface>(
+      call.resolveCallableInTable(&symbols));
+  if (!callee || callee.isExternal() || open.contains(callee) ||
+      !llvm::equal(callee.getArgumentTypes(), call.getArgOperands().getTypes()))
+    return std::nullopt;
+
+  FlopCount count = countOf(callee);
+  Block &body = callee.front();
+  auto atCall = [&](Expr expr) {
+    return explain(expr).substitute([&](const Atom &symbol) -> Expr {
+      SizeAnalysis::Origin origin = sizes.originOf(symbol);
+      auto argument = dyn_cast<BlockArgument>(origin.value);
+      if (!argument || argument.getOwner() != &body)
+        return {};
+      Value operand = call.getArgOperands()[argument.getArgNumber()];
+      return explain(sizesOrValue(sizes, operand)[origin.dim]);
+    });
+  };
+  count.counted = atCall(count.counted);
+
+  if (body.empty() || !body.back().hasTrait<OpTrait::ReturnLike>() ||
+      !llvm::equal(body.back().getOperandTypes(), call->getResultTypes()))
+    return count;
+  for (auto [result, returned] :
+       llvm::zip_equal(call->getResults(), body.back().getOperands()))
+    for (auto [size, inCallee] : llvm::zip_equal(sizesOrValue(sizes, result),
+                                                 sizesOrValue(sizes, returned)))
+      if (const Atom *symbol = size.asAtom();
+          symbol && symbol->isSymbol() &&
+          sizes.originOf(*symbol).value == result)
+        resultSizes.try_emplace(symbol, atCall(inCallee));
+  return count;
+}

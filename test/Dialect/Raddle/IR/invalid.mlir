@@ -1,0 +1,626 @@
+// RUN: raddle-opt %s --split-input-file --verify-diagnostics
+
+// Each case breaks the constraint of RaddleOps.td that it is named after.
+
+func.func @sdpa_c1(%a: tensor<8x16xf16>, %b: tensor<8x16xf16>, %c: tensor<8x16xf16>) {
+  // expected-error @below {{query must have rank 3 or more, but has shape [8, 16]}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<8x16xf16>, tensor<8x16xf16>, tensor<8x16xf16>) -> tensor<8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c1_key(%a: tensor<2x4x8x16xf16>, %b: tensor<4x8x16xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{key must have rank 4, but has shape [4, 8, 16]}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c2(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<3x4x8x16xf16>) {
+  // expected-error @below {{leading sizes of value must be 1 or those of query, [2], but are [3]}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<3x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c3(%a: tensor<2x4x8x16xf16>, %b: tensor<2x3x8x16xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{the 3 heads of key must divide those of query [2, 4, 8, 16]}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x3x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c3_no_heads(%a: tensor<2x4x8x16xf16>, %b: tensor<2x0x8x16xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{the 0 heads of key must divide}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x0x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c4(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x32xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{head sizes must agree, but query has 16 and key has 32}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x4x8x32xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c4_length(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x9x16xf16>) {
+  // expected-error @below {{lengths must agree, but key has 8 rows and value has 9}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x9x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c5(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>, %d: tensor<8x7xi1>) {
+  // expected-error @below {{mask of shape [8, 7] does not broadcast to [2, 4, 8, 8]}}
+  %0 = raddle.sdpa %a, %b, %c, %d : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<8x7xi1>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c6(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x?xf16>) {
+  // expected-error @below {{result must have shape [2, 4, 8, ?], but has [2, 4, 9, 16]}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x?xf16>) -> tensor<2x4x9x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c7(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{result must be f32 or have the operands' type 'f16', but has 'bf16'}}
+  %0 = raddle.sdpa %a, %b, %c : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xbf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c8(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{tf32 needs f32 operands, but they are 'f16'}}
+  %0 = raddle.sdpa %a, %b, %c {tf32} : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_integer_mask(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>, %d: tensor<8x8xi32>) {
+  // expected-error @below {{operand #3 must be ranked tensor of}}
+  %0 = raddle.sdpa %a, %b, %c, %d : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<8x8xi32>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c1(%a: tensor<2x4x8xf16>, %b: tensor<8x4xf16>) {
+  // expected-error @below {{rhs must have rank 3, but has shape [8, 4]}}
+  %0 = raddle.bmm %a, %b : (tensor<2x4x8xf16>, tensor<8x4xf16>) -> tensor<2x4x4xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c2(%a: tensor<2x4x8xf16>, %b: tensor<1x8x4xf16>) {
+  // expected-error @below {{batch sizes must agree, but lhs has [2] and rhs has [1]}}
+  %0 = raddle.bmm %a, %b : (tensor<2x4x8xf16>, tensor<1x8x4xf16>) -> tensor<2x4x4xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c3(%a: tensor<?x4x8xf16>, %b: tensor<?x9x4xf16>) {
+  // expected-error @below {{contracted sizes must agree, but lhs has 8 and rhs has 9}}
+  %0 = raddle.bmm %a, %b : (tensor<?x4x8xf16>, tensor<?x9x4xf16>) -> tensor<?x4x4xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c4(%a: tensor<2x4x8xf16>, %b: tensor<2x8x5xf16>) {
+  // expected-error @below {{result must have shape [2, 4, 5], but has [2, 5, 4]}}
+  %0 = raddle.bmm %a, %b : (tensor<2x4x8xf16>, tensor<2x8x5xf16>) -> tensor<2x5x4xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c5(%a: tensor<2x4x8xf32>, %b: tensor<2x8x4xf32>) {
+  // expected-error @below {{operands' type 'f32', but has 'f16'}}
+  %0 = raddle.bmm %a, %b : (tensor<2x4x8xf32>, tensor<2x8x4xf32>) -> tensor<2x4x4xf16>
+  return
+}
+
+// -----
+
+func.func @bmm_c6(%a: tensor<2x4x8xbf16>, %b: tensor<2x8x4xbf16>) {
+  // expected-error @below {{tf32 needs f32 operands, but they are 'bf16'}}
+  %0 = raddle.bmm %a, %b {tf32} : (tensor<2x4x8xbf16>, tensor<2x8x4xbf16>) -> tensor<2x4x4xf32>
+  return
+}
+
+// -----
+
+func.func @matmul_c1(%a: tensor<4x8xf16>, %b: tensor<2x8x4xf16>) {
+  // expected-error @below {{rhs must have rank 2, but has shape [2, 8, 4]}}
+  %0 = raddle.matmul %a, %b : (tensor<4x8xf16>, tensor<2x8x4xf16>) -> tensor<4x4xf16>
+  return
+}
+
+// -----
+
+func.func @matmul_c2(%a: tensor<4x8xf16>, %b: tensor<7x4xf16>) {
+  // expected-error @below {{contracted sizes must agree, but lhs has 8 and rhs has 7}}
+  %0 = raddle.matmul %a, %b : (tensor<4x8xf16>, tensor<7x4xf16>) -> tensor<4x4xf16>
+  return
+}
+
+// -----
+
+func.func @matmul_c3(%a: tensor<3x4x8xf16>, %b: tensor<8x5xf16>) {
+  // expected-error @below {{result must have shape [3, 4, 5], but has [12, 5]}}
+  %0 = raddle.matmul %a, %b : (tensor<3x4x8xf16>, tensor<8x5xf16>) -> tensor<12x5xf16>
+  return
+}
+
+// -----
+
+func.func @matmul_c4(%a: tensor<4x8xbf16>, %b: tensor<8x4xbf16>) {
+  // expected-error @below {{operands' type 'bf16', but has 'f16'}}
+  %0 = raddle.matmul %a, %b : (tensor<4x8xbf16>, tensor<8x4xbf16>) -> tensor<4x4xf16>
+  return
+}
+
+// -----
+
+func.func @matmul_c5(%a: tensor<4x8xf16>, %b: tensor<8x4xf16>) {
+  // expected-error @below {{tf32 needs f32 operands, but they are 'f16'}}
+  %0 = raddle.matmul %a, %b {tf32} : (tensor<4x8xf16>, tensor<8x4xf16>) -> tensor<4x4xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c1(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x256xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{values must have rank 3, but has shape [5, 256]}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x256xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c2(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<4xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{col has 4 indices, but values has 5 blocks}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<4xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c3(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<60x8xf16>) {
+  // expected-error @below {{the block width 16 must divide the 60 rows of dense}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<60x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c3_empty(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x0xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{blocks must not be empty, but are [16, 0]}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x0xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c4(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{result must have shape [32, 8], but has [48, 8]}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<48x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c4_no_rows(%a: tensor<8xf16>, %b: tensor<0xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{crow must have at least one element, but has 0}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<0xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c5(%a: tensor<32xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{input of shape [32] does not broadcast to [32, 8]}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<32xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c6(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{operands' type 'f16', but has 'bf16'}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<32x8xbf16>
+  return
+}
+
+// -----
+
+func.func @addmm_bsr_c7(%a: tensor<8xf16>, %b: tensor<3xi32>, %c: tensor<5xi32>, %d: tensor<5x16x16xf16>, %e: tensor<64x8xf16>) {
+  // expected-error @below {{tf32 needs f32 operands, but they are 'f16'}}
+  %0 = raddle.addmm_bsr %a, %b, %c, %d, %e {tf32} : (tensor<8xf16>, tensor<3xi32>, tensor<5xi32>, tensor<5x16x16xf16>, tensor<64x8xf16>) -> tensor<32x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantize_fp8_rowwise_c1(%a: tensor<4x8xf16>) {
+  // expected-error @below {{quantized must have shape [4, 8], but has [4, 9]}}
+  %0:2 = raddle.quantize_fp8_rowwise %a : (tensor<4x8xf16>) -> (tensor<4x9xf8E4M3FN>, tensor<4xf32>)
+  return
+}
+
+// -----
+
+func.func @quantize_fp8_rowwise_c1_scalar(%a: tensor<f16>) {
+  // expected-error @below {{input must have rank 1 or more, but has shape []}}
+  %0:2 = raddle.quantize_fp8_rowwise %a : (tensor<f16>) -> (tensor<f8E4M3FN>, tensor<f32>)
+  return
+}
+
+// -----
+
+func.func @quantize_fp8_rowwise_c2(%a: tensor<4x8xf16>) {
+  // expected-error @below {{scale must have shape [4], but has [4, 1]}}
+  %0:2 = raddle.quantize_fp8_rowwise %a : (tensor<4x8xf16>) -> (tensor<4x8xf8E4M3FN>, tensor<4x1xf32>)
+  return
+}
+
+// -----
+
+func.func @quantize_fp8_rowwise_c3(%a: tensor<4x8xf16>, %b: tensor<4xf32>) {
+  // expected-error @below {{bound must have one element, but has shape [4]}}
+  %0:2 = raddle.quantize_fp8_rowwise %a, %b : (tensor<4x8xf16>, tensor<4xf32>) -> (tensor<4x8xf8E4M3FN>, tensor<4xf32>)
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c1(%a: tensor<16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<8xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{lhs must have rank 2 or more, but has shape [16]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<8xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c2(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<16x8xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<8xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{contracted sizes must agree, but lhs has 16 and rhs has 8}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<16x8xf8E4M3FN>, tensor<2x4xf32>, tensor<8xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c3(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<8xf32>, %d: tensor<8xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{lhs scale must have shape [2, 4], but has [8]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<8xf32>, tensor<8xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c4(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<1x8xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{rhs scale must have shape [8], but has [1, 8]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<1x8xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c4_bias(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<8xf32>, %e: tensor<4xbf16>) {
+  // expected-error @below {{bias must have shape [8], but has [4]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<8xf32>, tensor<4xbf16>) -> tensor<2x4x8xbf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c5(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<8xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{result must have shape [2, 4, 8], but has [8, 8]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<8xf32>, tensor<8xbf16>) -> tensor<8x8xbf16>
+  return
+}
+
+// -----
+
+func.func @reduce_c1(%a: tensor<4x8xf32>) {
+  // expected-error @below {{dimension -1 is out of range for shape [4, 8]}}
+  %0 = raddle.reduce sum %a {dims = array<i64: -1>} : (tensor<4x8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c1_twice(%a: tensor<4x8xf32>) {
+  // expected-error @below {{names dimension 1 twice}}
+  %0 = raddle.reduce sum %a {dims = array<i64: 1, 1>} : (tensor<4x8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{result must have shape [4, 1], but has [4]}}
+  %0 = raddle.reduce sum %a {dims = array<i64: 1>, keepdim} : (tensor<4x8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c3(%a: tensor<4x8xi32>) {
+  // expected-error @below {{mean cannot reduce 'i32' to 'i32'}}
+  %0 = raddle.reduce mean %a {dims = array<i64: 1>} : (tensor<4x8xi32>) -> tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @reduce_c3_narrower(%a: tensor<4x8xi32>) {
+  // expected-error @below {{sum cannot reduce 'i32' to 'i16'}}
+  %0 = raddle.reduce sum %a {dims = array<i64: 1>} : (tensor<4x8xi32>) -> tensor<4xi16>
+  return
+}
+
+// -----
+
+func.func @reduce_c3_index(%a: tensor<4x8xf32>) {
+  // expected-error @below {{argmax cannot reduce 'f32' to 'f32'}}
+  %0 = raddle.reduce argmax %a {dims = array<i64: 1>} : (tensor<4x8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c4(%a: tensor<4x0xf32>) {
+  // expected-error @below {{max needs an element, but dimension 1 has size 0}}
+  %0 = raddle.reduce max %a {dims = array<i64: 1>} : (tensor<4x0xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c5(%a: tensor<4x8xf32>) {
+  // expected-error @below {{mean takes no correction}}
+  %0 = raddle.reduce mean %a {dims = array<i64: 1>, correction = 0} : (tensor<4x8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @reduce_c6(%a: tensor<4x8xf32>) {
+  // expected-error @below {{argmax takes no allow_empty}}
+  %0 = raddle.reduce argmax %a {dims = array<i64: 1>, allow_empty} : (tensor<4x8xf32>) -> tensor<4xi64>
+  return
+}
+
+// -----
+
+func.func @softmax_c1(%a: tensor<4x8xf32>) {
+  // expected-error @below {{dimension 2 is out of range for shape [4, 8]}}
+  %0 = raddle.softmax %a {dim = 2} : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @softmax_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{result must have shape [4, 8], but has [8, 4]}}
+  %0 = raddle.softmax %a {dim = 1} : (tensor<4x8xf32>) -> tensor<8x4xf32>
+  return
+}
+
+// -----
+
+func.func @reshape_c1(%a: tensor<?x8xf32>) {
+  // expected-error @below {{needs one size for each ? of [?, 2, 4], but has 0}}
+  %0 = raddle.reshape %a : (tensor<?x8xf32>) -> tensor<?x2x4xf32>
+  return
+}
+
+// -----
+
+func.func @reshape_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{element counts must agree, but [4, 8] becomes [3, 10]}}
+  %0 = raddle.reshape %a : (tensor<4x8xf32>) -> tensor<3x10xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_c1(%a: tensor<4x8xf32>) {
+  // expected-error @below {{[1, 1] does not permute the dimensions of [4, 8]}}
+  %0 = raddle.transpose %a {permutation = array<i64: 1, 1>} : (tensor<4x8xf32>) -> tensor<8x8xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_c1_negative(%a: tensor<4x8xf32>) {
+  // expected-error @below {{[-1, 0] does not permute the dimensions of [4, 8]}}
+  %0 = raddle.transpose %a {permutation = array<i64: -1, 0>} : (tensor<4x8xf32>) -> tensor<8x4xf32>
+  return
+}
+
+// -----
+
+func.func @transpose_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{result must have shape [8, 4], but has [4, 8]}}
+  %0 = raddle.transpose %a {permutation = array<i64: 1, 0>} : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @broadcast_c1(%a: tensor<8xf32>, %n: index) {
+  // expected-error @below {{needs one size for each ? of [4, 8], but has 1}}
+  %0 = raddle.broadcast %a sizes(%n) : (tensor<8xf32>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @broadcast_c2(%a: tensor<4xf32>) {
+  // expected-error @below {{input of shape [4] does not broadcast to [4, 8]}}
+  %0 = raddle.broadcast %a : (tensor<4xf32>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{needs one size for each ? of [?], but has 0}}
+  %0 = raddle.slice %a[0] : (tensor<8xf32>) -> tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{needs one offset and step for each dimension of [4, 8]}}
+  %0 = raddle.slice %a[0] : (tensor<4x8xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c3(%a: tensor<8xf32>) {
+  // expected-error @below {{dimension 0 has offset 1 and step 0}}
+  %0 = raddle.slice %a[1] {steps = array<i64: 0>} : (tensor<8xf32>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @slice_c4(%a: tensor<8xf32>) {
+  // expected-error @below {{takes 4 elements from offset 2 in steps of 2, but dimension 0 has 8}}
+  %0 = raddle.slice %a[2] {steps = array<i64: 2>} : (tensor<8xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @pad_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{needs one size for each ? of [?], but has 0}}
+  %0 = raddle.pad %a {fill = 0.0 : f32} : (tensor<8xf32>) -> tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @pad_c2(%a: tensor<4x8xf32>) {
+  // expected-error @below {{cannot shrink [4, 8] to [6, 7]}}
+  %0 = raddle.pad %a {fill = 0.0 : f32} : (tensor<4x8xf32>) -> tensor<6x7xf32>
+  return
+}
+
+// -----
+
+func.func @pad_c3(%a: tensor<8xf16>) {
+  // expected-error @below {{fill must be a number of type 'f16', but is 0.000000e+00 : f32}}
+  %0 = raddle.pad %a {fill = 0.0 : f32} : (tensor<8xf16>) -> tensor<9xf16>
+  return
+}
+
+// -----
+
+func.func @iota_c1() {
+  // expected-error @below {{needs one size for each ? of [?], but has 0}}
+  %0 = raddle.iota {dim = 0} : tensor<?xi32>
+  return
+}
+
+// -----
+
+func.func @iota_c2() {
+  // expected-error @below {{dimension 1 is out of range for shape [8]}}
+  %0 = raddle.iota {dim = 1} : tensor<8xi32>
+  return
+}
+
+// -----
+
+func.func @additive_mask_c1(%n: index) {
+  // expected-error @below {{needs one size for each ? of [?, ?], but has 1}}
+  %0 = raddle.additive_mask sizes(%n) : () -> tensor<?x?xf32>
+  return
+}
+
+// -----
+
+func.func @additive_mask_c2(%a: tensor<3x8xi1>) {
+  // expected-error @below {{mask of shape [3, 8] does not broadcast to [4, 8]}}
+  %0 = raddle.additive_mask %a : (tensor<3x8xi1>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @additive_mask_c3() {
+  // expected-error @below {{a causal mask must have rank 2 or more, but has shape [8]}}
+  %0 = raddle.additive_mask {causal} : () -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @assume_c1(%n: index) {
+  // expected-error @below {{min 9 exceeds max 8}}
+  raddle.assume %n {min = 9, max = 8}
+  return
+}
+
+// -----
+
+func.func @kernel_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{must end by yielding 'tensor<4xf32>'}}
+  %0 = raddle.kernel pointwise {
+    raddle.yield %a : tensor<8xf32>
+  } : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @unknown_attribute(%a: tensor<8xf32>) {
+  // expected-error @below {{has the unknown attribute "raddle.shedule"}}
+  %0 = math.exp %a {raddle.shedule} : tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @schedule_of_another_type(%a: tensor<8xf32>) {
+  // expected-error @below {{must be a #raddle.schedule, but is 4 : i64}}
+  %0 = math.exp %a {raddle.schedule = 4} : tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @schedule_with_zero(%a: tensor<8xf32>) {
+  // expected-error @below {{must lie between 1 and 65536, but one is 0}}
+  %0 = math.exp %a {raddle.schedule = #raddle.schedule<tile = [1, 0], warps = [4]>} : tensor<8xf32>
+  return
+}
+
+// -----
+
+// expected-error @below {{must be a power of two up to 256, but is 24}}
+func.func @alignment(%a: tensor<8xf32> {raddle.align = 24}) {
+  return
+}
