@@ -6,6 +6,7 @@ add_subdirectory(Dialect/Raddle/IR)
 add_subdirectory(Dialect/Raddle/Transforms)
 add_subdirectory(Reference)
 add_subdirectory(Runtime)
+add_subdirectory(Simulator)
 add_subdirectory(Target)
 add_subdirectory(Tools)
 

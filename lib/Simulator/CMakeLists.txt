@@ -1,0 +1,47 @@
+add_library(raddle_sim SHARED
+  Decode/ControlFlow.cpp
+  Decode/Decoder.cpp
+  Decode/KernelBuilder.cpp
+  Decode/Registers.cpp
+  Decode/SpecialRegisters.cpp
+  Driver/Context.cpp
+  Driver/DeviceApi.cpp
+  Driver/MemoryApi.cpp
+  Driver/Module.cpp
+  Driver/ModuleApi.cpp
+  Instructions/AsyncCopy.cpp
+  Instructions/Atomic.cpp
+  Instructions/Collective.cpp
+  Instructions/Compare.cpp
+  Instructions/Control.cpp
+  Instructions/Convert.cpp
+  Instructions/Float.cpp
+  Instructions/Integer.cpp
+  Instructions/LoadStore.cpp
+  Instructions/MatrixMove.cpp
+  Instructions/MatrixProduct.cpp
+  Instructions/Move.cpp
+  Machine/Access.cpp
+  Machine/Block.cpp
+  Machine/GlobalMemory.cpp
+  Machine/Launch.cpp
+  Machine/Ordering.cpp
+  Machine/Profile.cpp
+  Machine/Races.cpp
+  Machine/Warp.cpp
+  Ptx/Lexer.cpp
+  Ptx/Parser.cpp
+  Ptx/Type.cpp
+  Support/Chip.cpp
+  Support/Host.cpp
+  Support/Numerics.cpp)
+target_include_directories(raddle_sim PRIVATE .)
+# Loops over lanes must vectorise, and must give the same bits on every host.
+target_compile_options(raddle_sim PRIVATE
+  $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno
+  -fno-trapping-math -Wno-psabi)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+target_link_options(raddle_sim PRIVATE LINKER:--version-script=${exports})
+set_target_properties(raddle_sim PROPERTIES
+  CXX_VISIBILITY_PRESET hidden LINK_DEPENDS ${exports})
+target_link_libraries(raddle_sim PRIVATE Threads::Threads)

@@ -1,0 +1,21 @@
+// The read-only registers such as %tid.x.
+
+#ifndef RADDLE_SIMULATOR_DECODE_SPECIALREGISTERS_H
+#define RADDLE_SIMULATOR_DECODE_SPECIALREGISTERS_H
+
+#include "Machine/Kernel.h"
+
+namespace raddle::sim {
+
+const SpecialRegister *findSpecialRegister(std::string_view name);
+
+/// The address of `.extern .shared` arrays, known once a kernel is decoded.
+extern const SpecialRegister dynamicSharedAddress;
+
+/// Whether `name` is one of the clocks, which `readClock` reads.
+bool isClock(std::string_view name);
+void readClock(Warp &warp, const Instruction &instruction, Mask lanes);
+
+} // namespace raddle::sim
+
+#endif

@@ -1,0 +1,118 @@
+// `ldmatrix`, `stmatrix` and `movmatrix`. One register of a warp is an 8x8
+// matrix of 16-bit elements in row-major order, four lanes to a row.
+
+#include "Instructions/Opcodes.h"
+#include "Machine/Access.h"
+
+#include <cstring>
+
+namespace raddle::sim {
+namespace {
+
+constexpr unsigned rowBytes = 16, matrixRows = 8;
+
+void transpose(Row &matrix) {
+  auto *rows = reinterpret_cast<__m128i *>(matrix.data());
+  // Interleaving the two halves rotates the bits of an element's index by one.
+  for (unsigned round = 0; round < 3; ++round) {
+    Row before = matrix;
+    const auto *old = reinterpret_cast<const __m128i *>(before.data());
+    for (size_t i = 0; i < matrixRows / 2; ++i) {
+      rows[2 * i] = _mm_unpacklo_epi16(old[i], old[i + 4]);
+      rows[2 * i + 1] = _mm_unpackhi_epi16(old[i], old[i + 4]);
+    }
+  }
+}
+
+/// Calls `move` with each lane that gives a row's address, and that row.
+template <typename Move>
+void accessRows(Warp &warp, const Instruction &instruction, unsigned flags,
+                const LaneBytes *stored, Move move) {
+  Mask lanes = allLanes >> (warpSize - matrixRows * instruction.modes.count);
+  for (Request request(warp, instruction, 0, lanes, rowBytes, flags);
+       request.next();) {
+    if (request.space != Space::Shared)
+      warp.fault(
+          "shared_out_of_bounds", instruction, firstLane(request.lanes),
+          concat("the address is in the ", nameOf(request.space), " space"),
+          Status::IllegalAddress);
+    request.record(stored);
+    for (unsigned lane : LanesOf{request.lanes})
+      move(lane, request.host(lane));
+  }
+}
+
+void loadMatrices(Warp &warp, const Instruction &instruction, Mask) {
+  std::array<Row, 4> matrices;
+  auto *bytes = reinterpret_cast<std::byte *>(&matrices);
+  accessRows(warp, instruction, Event::Read | Event::Collective, nullptr,
+             [&](size_t lane, const std::byte *row) {
+               std::memcpy(bytes + lane * rowBytes, row, rowBytes);
+             });
+  for (unsigned i = 0; i < instruction.modes.count; ++i) {
+    if (instruction.modes.variant)
+      transpose(matrices[i]);
+    *warp.output(instruction, i) = matrices[i];
+  }
+}
+
+void storeMatrices(Warp &warp, const Instruction &instruction, Mask) {
+  LaneBytes stored;
+  for (unsigned i = 0; i < instruction.modes.count; ++i) {
+    Row matrix = *warp.input(instruction, 1 + i);
+    if (instruction.modes.variant)
+      transpose(matrix);
+    for (size_t row = 0; row < matrixRows; ++row)
+      std::memcpy(&stored[i * matrixRows + row], &matrix[4 * row], rowBytes);
+  }
+  accessRows(warp, instruction, Event::Write, &stored,
+             [&](unsigned lane, std::byte *row) {
+               std::memcpy(row, &stored[lane], rowBytes);
+             });
+}
+
+Space takeMatrices(Decoder &d) {
+  d.takeOne({"m8n8"});
+  d.takeType({Type::B16});
+  d.modes.count = 1 << d.takeOne({"x1", "x2", "x4"});
+  d.modes.variant = d.take("trans");
+  return d.takeAny({"shared", "shared::cta"}) ? Space::Shared : Space::Generic;
+}
+
+void decodeLoadMatrices(Decoder &d) {
+  d.require(75, 65);
+  Slot base = d.address(1, takeMatrices(d));
+  emitForWholeWarp(d, loadMatrices, d.defs(0, d.modes.count, Type::B32),
+                   {base});
+}
+
+void decodeStoreMatrices(Decoder &d) {
+  d.require(90, 78);
+  Slot base = d.address(0, takeMatrices(d));
+  std::vector<Slot> inputs = d.uses(1, d.modes.count, Type::B32);
+  inputs.insert(inputs.begin(), base);
+  emitForWholeWarp(d, storeMatrices, {}, inputs);
+}
+
+void decodeMoveMatrix(Decoder &d) {
+  d.require(75, 78);
+  d.takeOne({"m8n8"});
+  d.takeOne({"trans"});
+  d.takeType({Type::B16});
+  Handler handler = [](Warp &warp, const Instruction &instruction, Mask) {
+    transpose(*warp.output(instruction, 0) = *warp.input(instruction, 0));
+  };
+  emitForWholeWarp(d, handler, {d.def(0, Type::B32)}, {d.use(1, Type::B32)});
+}
+
+} // namespace
+
+void addMatrixMoveOpcodes(OpcodeTable &table) {
+  table.general.insert({
+      {"ldmatrix", decodeLoadMatrices},
+      {"stmatrix", decodeStoreMatrices},
+      {"movmatrix", decodeMoveMatrix},
+  });
+}
+
+} // namespace raddle::sim

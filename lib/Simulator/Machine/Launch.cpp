@@ -1,0 +1,89 @@
+#include "Machine/Launch.h"
+
+#include "Machine/Block.h"
+
+#include <system_error>
+#include <thread>
+
+namespace raddle::sim {
+
+static const char *setting(const char *name) {
+  const char *value = std::getenv(name);
+  return value && *value ? value : nullptr;
+}
+
+static Checks checksSetting() {
+  const char *value = setting("RADDLE_SIM_CHECKS");
+  std::string_view name = value ? value : "on";
+  if (name == "off")
+    return Checks::Off;
+  if (name == "on")
+    return Checks::On;
+  if (name == "strict")
+    return Checks::Strict;
+  throw Error{
+      Status::InvalidValue, "invalid_setting",
+      concat("RADDLE_SIM_CHECKS must be off, on or strict, not '", name, "'")};
+}
+
+Launch::Launch(const LaunchConfig &config)
+    : LaunchConfig(config), checks(checksSetting()),
+      profilePath(setting("RADDLE_SIM_PROFILE")) {}
+
+void Launch::runBlocks() {
+  // The caller may have set another rounding mode, or flush-to-zero.
+  unsigned callerMode = _mm_getcsr();
+  _mm_setcsr(_MM_MASK_MASK);
+  try {
+    Block runner(*this);
+    for (uint64_t index = nextBlock++; index < volume(grid) && !stopped;
+         index = nextBlock++)
+      runner.run(index);
+    std::scoped_lock lock(mutex);
+    counters.add(runner.counters);
+  } catch (...) {
+    std::scoped_lock lock(mutex);
+    if (!stopped.exchange(true))
+      fault = std::current_exception();
+  }
+  _mm_setcsr(callerMode);
+}
+
+void Launch::run() {
+  if (checks != Checks::Strict)
+    memory.assumeAllWritten();
+  uint64_t count = std::min<uint64_t>(hostThreads(), volume(grid));
+  std::vector<std::jthread> threads;
+  try {
+    while (threads.size() + 1 < count)
+      threads.emplace_back([this] { runBlocks(); });
+  } catch (const std::system_error &) {
+    // The host has no more threads to give, and fewer do the same work.
+    threads.shrink_to_fit();
+  }
+  runBlocks();
+  threads.clear();
+  if (fault)
+    std::rethrow_exception(fault);
+  if (profilePath)
+    writeProfile(*this, profilePath);
+}
+
+AllocationHistory &Launch::historyOf(const Allocation &allocation) {
+  std::scoped_lock lock(mutex);
+  auto [entry, fresh] = histories.try_emplace(&allocation);
+  if (fresh && checks == Checks::Strict)
+    entry->second.shadow = Shadow(allocation.bytes / ShadowPage::bytes + 2);
+  if (fresh && profilePath)
+    entry->second.touched = ByteSet(allocation.bytes);
+  return entry->second;
+}
+
+uint64_t Launch::uniqueGlobalBytes() const {
+  uint64_t bytes = 0;
+  for (const auto &[allocation, history] : histories)
+    bytes += history.touched.size();
+  return bytes;
+}
+
+} // namespace raddle::sim

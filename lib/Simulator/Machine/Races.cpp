@@ -1,0 +1,282 @@
+#include "Machine/Races.h"
+
+#include <cstring>
+#include <thread>
+
+namespace raddle::sim {
+namespace {
+
+/// Holds one page of global memory at a time.
+class PageLock {
+public:
+  ~PageLock() { release(); }
+  void moveTo(ShadowPage &page) {
+    if (held == &page)
+      return;
+    release();
+    while (page.busy.test_and_set(std::memory_order_acquire))
+      std::this_thread::yield();
+    held = &page;
+  }
+
+private:
+  void release() {
+    if (held)
+      held->busy.clear(std::memory_order_release);
+  }
+  ShadowPage *held = nullptr;
+};
+
+std::string_view nameOfAccess(unsigned flags) {
+  if (flags & Event::Pending)
+    return "asynchronous copy";
+  if (flags & Event::Write)
+    return flags & Event::Read ? "atomic update" : "write";
+  return "read";
+}
+
+template <bool Global>
+class Checker {
+public:
+  Checker(const Request &request, const LaneBytes *stored)
+      : request(request), stored(stored), warp(request.warp),
+        frontiers(warp.order.common().warps.data()),
+        now(warp.event(request.instruction, 0, request.flags)) {}
+
+  template <bool Writes>
+  void run() {
+    Shadow &shadow = Global ? warp.block.historyOf(*request.allocation).shadow
+                            : warp.block.shadow;
+    uint64_t origin =
+        Global ? request.start % ShadowPage::bytes : request.start;
+    PageLock lock;
+    for (unsigned lane : LanesOf{request.lanes}) {
+      Event event = now;
+      event.thread += lane;
+      uint64_t position = origin + request.offsets[lane];
+      ShadowPage &page = shadow[position / ShadowPage::bytes];
+      if (Global)
+        lock.moveTo(page);
+      std::span<Cell> cells = page.cellsOf(position, request.sizes[lane]);
+      for (Cell &cell : cells) {
+        if (Writes)
+          write(cell, event, (&cell - cells.data()) * page.cellBytes(),
+                page.cellBytes());
+        else
+          read(cell, event);
+      }
+    }
+  }
+
+private:
+  static unsigned laneOf(const Event &event) { return event.thread % warpSize; }
+
+  /// The cheap part of `ordered`, which settles nearly every case.
+  bool plainlyOrdered(const Event &earlier, const Event &event) const {
+    return (!Global || earlier.block == event.block) &&
+           (earlier.time < frontiers[earlier.warp()].all ||
+            earlier.thread == event.thread);
+  }
+
+  /// Whether `earlier` happens before `event`, or may run beside it.
+  bool ordered(const Event &earlier, const Event &event) const {
+    const Clock &common = warp.order.common();
+    const Clock *extra = warp.order.extra(laneOf(event));
+    bool sameBlock = earlier.block == event.block;
+    if (earlier.flags & event.flags & Event::Strong &&
+        (sameBlock || !((earlier.flags | event.flags) & Event::BlockScope)))
+      return true;
+    if (!sameBlock) {
+      ReleaseTable &releases = warp.block.launch.releases;
+      return releases.covers(common, earlier) ||
+             (extra && releases.covers(*extra, earlier));
+    }
+    return earlier.thread == event.thread || common.covers(earlier) ||
+           (extra && extra->covers(earlier)) ||
+           (earlier.flags & Event::Collective &&
+            earlier.warp() == event.warp());
+  }
+
+  [[noreturn]] void report(std::string_view kind, const Event &event,
+                           std::string_view problem) const {
+    unsigned lane = laneOf(event);
+    warp.fault(kind, request.instruction, lane,
+               concat(nameOfAccess(event.flags), " of ", request.sizes[lane],
+                      " bytes at ", nameOf(request.space), " address ",
+                      hex(request.address(lane)), " ", problem));
+  }
+
+  [[noreturn]] void reportConflict(const Event &earlier,
+                                   const Event &event) const {
+    std::string other = concat("the ", nameOfAccess(earlier.flags), " by ",
+                               warp.describe(earlier));
+    if (earlier.flags & Event::Pending)
+      report("async_copy_not_awaited", event,
+             concat("comes before the wait for ", other));
+    report(Global ? "global_race" : "shared_race", event,
+           concat(event.flags & Event::ReadOnlyCache
+                      ? "goes through the read-only cache, which may miss "
+                      : "is not ordered with ",
+                  other));
+  }
+
+  [[gnu::noinline]] void checkRead(const Event &write,
+                                   const Event &event) const {
+    if (!write.flags)
+      report("uninitialized_shared_read", event, "finds bytes never written");
+    if (write.flags & Event::Pending || event.flags & Event::ReadOnlyCache)
+      reportConflict(write, event);
+    bool repeated = write.flags & Event::Repeated && write.block == event.block;
+    if (!repeated && !ordered(write, event))
+      reportConflict(write, event);
+  }
+
+  /// 0 within a warp, 1 within a block, 2 between blocks.
+  static unsigned distance(const Event &a, const Event &b) {
+    return Global && a.block != b.block ? 2 : a.warp() != b.warp();
+  }
+
+  SIM_INLINE void read(Cell &cell, const Event &event) const {
+    const Event &write = cell.write;
+    bool harmless = write.flags ? !(write.flags & Event::Pending) &&
+                                      !(event.flags & Event::ReadOnlyCache) &&
+                                      plainlyOrdered(write, event)
+                                : Global;
+    if (!harmless)
+      checkRead(write, event);
+    auto &[first, second] = cell.reads;
+    if (!first.flags || plainlyOrdered(first, event))
+      first = event;
+    else if (!second.flags ||
+             distance(first, event) >= distance(first, second) ||
+             plainlyOrdered(second, event))
+      second = event;
+  }
+
+  /// Whether `event` stores what the unordered `write` did, where that is
+  /// allowed: in global memory within a block, and in shared unless strict.
+  bool repeats(const Event &write, const Event &event, unsigned offset,
+               unsigned bytes) const {
+    if (!stored || write.block != event.block ||
+        (!Global && warp.block.launch.checks == Checks::Strict))
+      return false;
+    unsigned lane = laneOf(event), other = laneOf(write);
+    // The bytes of a lower lane of this very store are not in memory yet.
+    bool simultaneous = write.pc == event.pc && write.warp() == event.warp() &&
+                        other < lane && hasLane(request.lanes, other) &&
+                        request.offsets[other] == request.offsets[lane];
+    const std::byte *old =
+        simultaneous ? (*stored)[other].data() : request.host(lane);
+    return !std::memcmp(old + offset, (*stored)[lane].data() + offset, bytes);
+  }
+
+  /// Returns whether the write repeats the last one.
+  [[gnu::noinline]] bool checkWrite(const Cell &cell, const Event &event,
+                                    unsigned offset, unsigned bytes) const {
+    const Event &write = cell.write;
+    if (!Global && event.flags & Event::Read)
+      checkRead(write, event);
+    if (write.flags & Event::Pending)
+      reportConflict(write, event);
+    if (write.flags && !ordered(write, event)) {
+      if (!repeats(write, event, offset, bytes))
+        reportConflict(write, event);
+      return true;
+    }
+    for (const Event &read : cell.reads)
+      if (read.flags && !ordered(read, event))
+        reportConflict(read, event);
+    return false;
+  }
+
+  SIM_INLINE void write(Cell &cell, const Event &event, unsigned offset,
+                        unsigned bytes) const {
+    auto harmless = [&](const Event &earlier) {
+      return !earlier.flags || plainlyOrdered(earlier, event);
+    };
+    bool plain = !(event.flags & Event::Read) &&
+                 !(cell.write.flags & Event::Pending) && harmless(cell.write) &&
+                 harmless(cell.reads[0]) && harmless(cell.reads[1]);
+    bool repeated = !plain && checkWrite(cell, event, offset, bytes);
+    cell.write = event;
+    if (repeated)
+      cell.write.flags |= Event::Repeated;
+    else
+      cell.reads[0].flags = cell.reads[1].flags = 0;
+  }
+
+  const Request &request;
+  const LaneBytes *stored;
+  Warp &warp;
+  const Frontier *frontiers;
+  /// The access of lane 0.
+  const Event now;
+};
+
+template <bool Global>
+void checkCells(const Request &request, const LaneBytes *stored) {
+  Checker<Global> checker(request, stored);
+  if (request.flags & Event::Write)
+    checker.template run<true>();
+  else
+    checker.template run<false>();
+}
+
+void checkInitialized(const Request &request, ByteSet &written) {
+  for (unsigned lane : LanesOf{request.lanes}) {
+    uint64_t offset = request.offsets[lane];
+    unsigned size = request.sizes[lane];
+    if (request.flags & Event::Read && !written.contains(offset, size))
+      request.warp.fault(
+          "uninitialized_global_read", request.instruction, lane,
+          concat(nameOfAccess(request.flags), " of ", size, " bytes at offset ",
+                 offset, " of an allocation of ", request.allocation->bytes,
+                 " bytes finds bytes never written"));
+    if (request.flags & Event::Write)
+      written.insert(offset, size);
+  }
+}
+
+} // namespace
+
+void checkAccesses(const Request &request, const LaneBytes *stored) {
+  Warp &warp = request.warp;
+  const Modes &modes = request.instruction.modes;
+  bool global = request.space == Space::Global;
+  bool strong = request.flags & Event::Strong;
+  bool reads = request.flags & Event::Read;
+  ReleaseTable &releases =
+      global ? warp.block.launch.releases : warp.block.releases;
+
+  if (strong && reads)
+    for (unsigned lane : LanesOf{request.lanes})
+      warp.order.observe(
+          1U << lane, modes,
+          releases.read(request.address(lane), warp.block.index));
+  if (global)
+    checkCells<true>(request, stored);
+  else
+    checkCells<false>(request, stored);
+  if (global && request.allocation->written)
+    checkInitialized(request, *request.allocation->written);
+  if (strong && request.flags & Event::Write) {
+    ScopedClocks released = warp.order.release(request.lanes, modes);
+    if (!global)
+      released.device = {};
+    for (unsigned lane : LanesOf{request.lanes})
+      releases.write(request.address(lane), warp.block.index, released, reads);
+  }
+}
+
+void completeCopy(Warp &warp, const PendingCopy &copy, Mask lanes) {
+  for (unsigned lane : LanesOf{lanes}) {
+    uint32_t address = copy.destinations[lane];
+    ShadowPage &page = warp.block.shadow[address / ShadowPage::bytes];
+    for (Cell &cell : page.cellsOf(address, copy.bytes)) {
+      cell.write.time = warp.order.now();
+      cell.write.flags &= ~Event::Pending;
+    }
+  }
+}
+
+} // namespace raddle::sim

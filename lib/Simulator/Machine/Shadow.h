@@ -1,0 +1,61 @@
+// The last accesses to each part of a memory.
+
+#ifndef RADDLE_SIMULATOR_MACHINE_SHADOW_H
+#define RADDLE_SIMULATOR_MACHINE_SHADOW_H
+
+#include "Machine/Ordering.h"
+
+#include <atomic>
+
+namespace raddle::sim {
+
+/// The last write, and two of the reads since: the first that is still
+/// unordered, and one from a thread as far from that as possible.
+struct Cell {
+  Event write;
+  std::array<Event, 2> reads;
+};
+
+/// The cells of a page are as wide as the narrowest access to it, so vector
+/// accesses cost one check each and byte accesses are still told apart.
+class ShadowPage {
+public:
+  static constexpr unsigned bytes = 512;
+
+  /// The cells of an access, which must not leave the page.
+  std::span<Cell> cellsOf(uint64_t position, unsigned size) {
+    unsigned offset = position % bytes;
+    if ((offset | size) & ((1U << shift) - 1)) [[unlikely]]
+      refine(std::countr_zero(offset | size));
+    return {cells.data() + (offset >> shift), size >> shift};
+  }
+  unsigned cellBytes() const { return 1U << shift; }
+
+  void clear() {
+    cells.clear();
+    shift = untouched;
+  }
+
+  /// Held while a page of global memory is checked.
+  std::atomic_flag busy;
+
+private:
+  static constexpr unsigned untouched = std::countr_zero(bytes);
+
+  void refine(unsigned finer) {
+    bool fresh = cells.empty();
+    cells.resize(bytes >> finer);
+    for (size_t i = cells.size(); !fresh && i-- > 0;)
+      cells[i] = cells[i >> (shift - finer)];
+    shift = finer;
+  }
+
+  unsigned shift = untouched;
+  std::vector<Cell> cells;
+};
+
+using Shadow = std::vector<ShadowPage>;
+
+} // namespace raddle::sim
+
+#endif
