@@ -1,0 +1,59 @@
+"""The CUDA driver API through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from typing import Any
+
+# Values from cuda.h.
+CAPABILITY_MAJOR = 75
+CAPABILITY_MINOR = 76
+
+
+class DriverError(Exception):
+    pass
+
+
+class Driver:
+    """The library that Raddle's runtime would load."""
+
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL(os.environ.get("RADDLE_CUDA_DRIVER") or "libcuda.so.1")
+        except OSError as error:
+            raise DriverError(f"cannot load the driver: {error}") from None
+        self.call("cuInit", 0)
+
+    def call(self, function: str, *arguments: Any) -> None:
+        status = self._library[function](*arguments)
+        if status:
+            name = ctypes.c_char_p()
+            self._library.cuGetErrorName(status, ctypes.byref(name))
+            raise DriverError(f"{function}: {name.value.decode() if name.value else status}")
+
+    def fetch(self, function: str, *arguments: Any) -> ctypes.c_uint64:
+        """Calls a function whose first parameter receives a handle, an address or a count."""
+        result = ctypes.c_uint64()
+        self.call(function, ctypes.byref(result), *arguments)
+        return result
+
+    def devices(self) -> list[int]:
+        return [self.fetch("cuDeviceGet", ordinal).value for ordinal in range(self.fetch("cuDeviceGetCount").value)]
+
+    def name(self, device: int) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.call("cuDeviceGetName", text, len(text), device)
+        return text.value.decode()
+
+    def capability(self, device: int) -> int:
+        major = self.fetch("cuDeviceGetAttribute", CAPABILITY_MAJOR, device).value
+        return 10 * major + self.fetch("cuDeviceGetAttribute", CAPABILITY_MINOR, device).value
+
+    def device_for(self, target: str) -> int | None:
+        """The earliest chip that runs code for `target`."""
+        wanted = int(re.findall(r"\d+", target)[0])
+        newest = wanted if target.endswith("a") else float("inf")
+        able = [device for device in self.devices() if wanted <= self.capability(device) <= newest]
+        return min(able, key=self.capability, default=None)

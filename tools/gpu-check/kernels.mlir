@@ -1,0 +1,132 @@
+// One graph for each kind of kernel. A comment may name a graph's `targets`, or
+// give flags to `compile`, to the reference's `run` or to `replay`.
+
+// run: --shape=1003x72
+func.func @pointwise(%x: tensor<?x72xbf16>, %bias: tensor<72xbf16>) -> tensor<?x72xbf16> {
+  %c0 = arith.constant 0 : index
+  %rows = tensor.dim %x, %c0 : tensor<?x72xbf16>
+  %b = raddle.broadcast %bias sizes(%rows) : (tensor<72xbf16>) -> tensor<?x72xbf16>
+  %sum = arith.addf %x, %b : tensor<?x72xbf16>
+  %y = math.tanh %sum : tensor<?x72xbf16>
+  return %y : tensor<?x72xbf16>
+}
+
+// -----
+func.func @math(%x: tensor<5001xf32>, %p: tensor<5001xf32>)
+    -> (tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>) {
+  %exp = math.exp %x : tensor<5001xf32>
+  %erf = math.erf %x : tensor<5001xf32>
+  %log = math.log %p : tensor<5001xf32>
+  %rsqrt = math.rsqrt %p : tensor<5001xf32>
+  return %exp, %erf, %log, %rsqrt : tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>
+}
+
+// -----
+func.func @transpose(%x: tensor<3x130x200xf16>) -> tensor<3x200x130xf16> {
+  %y = raddle.transpose %x {permutation = array<i64: 0, 2, 1>} : (tensor<3x130x200xf16>) -> tensor<3x200x130xf16>
+  return %y : tensor<3x200x130xf16>
+}
+
+// -----
+func.func @row_reductions(%x: tensor<70x1000xf32>) -> (tensor<70x1000xf32>, tensor<70xf32>, tensor<70xi64>) {
+  %p = raddle.softmax %x {dim = 1 : i64} : (tensor<70x1000xf32>) -> tensor<70x1000xf32>
+  %v = raddle.reduce var %x {dims = array<i64: 1>} : (tensor<70x1000xf32>) -> tensor<70xf32>
+  %i = raddle.reduce argmax %x {dims = array<i64: 1>} : (tensor<70x1000xf32>) -> tensor<70xi64>
+  return %p, %v, %i : tensor<70x1000xf32>, tensor<70xf32>, tensor<70xi64>
+}
+
+// -----
+func.func @column_reduction(%x: tensor<3001x72xf16>) -> tensor<72xf32> {
+  %s = raddle.reduce sum %x {dims = array<i64: 0>} : (tensor<3001x72xf16>) -> tensor<72xf32>
+  return %s : tensor<72xf32>
+}
+
+// -----
+// The first is split in the graph; the second combines across blocks.
+func.func @whole_reductions(%x: tensor<520x504xf16>) -> (tensor<f16>, tensor<1x1xf32>) {
+  %m = raddle.reduce max %x {dims = array<i64: 0, 1>} : (tensor<520x504xf16>) -> tensor<f16>
+  %a = math.absf %x : tensor<520x504xf16>
+  %s = raddle.reduce sum %a {dims = array<i64: 0, 1>, keepdim} : (tensor<520x504xf16>) -> tensor<1x1xf32>
+  return %m, %s : tensor<f16>, tensor<1x1xf32>
+}
+
+// -----
+// run: --shape=300x328
+func.func @matmul_f16(%a: tensor<?x328xf16>, %b: tensor<328x264xf16>) -> tensor<?x264xf16> {
+  %c = raddle.matmul %a, %b : (tensor<?x328xf16>, tensor<328x264xf16>) -> tensor<?x264xf16>
+  return %c : tensor<?x264xf16>
+}
+
+// -----
+func.func @bmm_bf16(%a: tensor<3x67x131xbf16>, %b: tensor<3x131x45xbf16>) -> tensor<3x67x45xbf16> {
+  %c = raddle.bmm %a, %b : (tensor<3x67x131xbf16>, tensor<3x131x45xbf16>) -> tensor<3x67x45xbf16>
+  return %c : tensor<3x67x45xbf16>
+}
+
+// -----
+func.func @matmul_f32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tensor<130x72xf32> {
+  %c = raddle.matmul %a, %b : (tensor<130x100xf32>, tensor<100x72xf32>) -> tensor<130x72xf32>
+  return %c : tensor<130x72xf32>
+}
+
+// -----
+// TF32 has the precision of f16.
+// replay: --tolerance=2e-3
+func.func @matmul_tf32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tensor<130x72xf32> {
+  %c = raddle.matmul %a, %b {tf32} : (tensor<130x100xf32>, tensor<100x72xf32>) -> tensor<130x72xf32>
+  return %c : tensor<130x72xf32>
+}
+
+// -----
+// targets: sm_89
+func.func @fp8_linear(%x: tensor<2x70x272xbf16>, %w: tensor<136x272xf8E4M3FN>, %ws: tensor<136xf32>,
+                      %bias: tensor<136xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70x136xbf16>) {
+  %xq, %xs = raddle.quantize_fp8_rowwise %x : (tensor<2x70x272xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70xf32>)
+  %y = raddle.fp8_rowwise_mm %xq, %w, %xs, %ws, %bias
+      : (tensor<2x70x272xf8E4M3FN>, tensor<136x272xf8E4M3FN>, tensor<2x70xf32>, tensor<136xf32>, tensor<136xbf16>)
+      -> tensor<2x70x136xbf16>
+  return %xq, %y : tensor<2x70x272xf8E4M3FN>, tensor<2x70x136xbf16>
+}
+
+// -----
+func.func @block_sparse(%bias: tensor<256x1xf16>, %crow: tensor<9xi32>, %col: tensor<20xi32>,
+                        %values: tensor<20x32x32xf16>, %dense: tensor<192x88xf16>) -> tensor<256x88xf16> {
+  %y = raddle.addmm_bsr %bias, %crow, %col, %values, %dense {alpha = 2.0 : f64, beta = 0.5 : f64}
+      : (tensor<256x1xf16>, tensor<9xi32>, tensor<20xi32>, tensor<20x32x32xf16>, tensor<192x88xf16>)
+      -> tensor<256x88xf16>
+  return %y : tensor<256x88xf16>
+}
+
+// -----
+func.func @block_sparse_small(%input: tensor<48x37xf32>, %crow: tensor<13xi64>, %col: tensor<30xi64>,
+                              %values: tensor<30x4x8xf32>, %dense: tensor<64x37xf32>) -> tensor<48x37xf32> {
+  %y = raddle.addmm_bsr %input, %crow, %col, %values, %dense
+      : (tensor<48x37xf32>, tensor<13xi64>, tensor<30xi64>, tensor<30x4x8xf32>, tensor<64x37xf32>) -> tensor<48x37xf32>
+  return %y : tensor<48x37xf32>
+}
+
+// -----
+func.func @attention_causal(%q: tensor<1x4x200x64xf16>, %k: tensor<1x2x200x64xf16>, %v: tensor<1x2x200x64xf16>)
+    -> tensor<1x4x200x64xf16> {
+  %o = raddle.sdpa %q, %k, %v {causal}
+      : (tensor<1x4x200x64xf16>, tensor<1x2x200x64xf16>, tensor<1x2x200x64xf16>) -> tensor<1x4x200x64xf16>
+  return %o : tensor<1x4x200x64xf16>
+}
+
+// -----
+func.func @attention_masked(%q: tensor<2x2x37x128xbf16>, %k: tensor<2x2x150x128xbf16>, %v: tensor<2x2x150x64xbf16>,
+                            %mask: tensor<37x150xi1>) -> tensor<2x2x37x64xbf16> {
+  %o = raddle.sdpa %q, %k, %v, %mask
+      : (tensor<2x2x37x128xbf16>, tensor<2x2x150x128xbf16>, tensor<2x2x150x64xbf16>, tensor<37x150xi1>)
+      -> tensor<2x2x37x64xbf16>
+  return %o : tensor<2x2x37x64xbf16>
+}
+
+// -----
+// compile: --attention=decomposed
+func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x64xf16>, %v: tensor<1x2x100x64xf16>)
+    -> tensor<1x4x100x64xf16> {
+  %o = raddle.sdpa %q, %k, %v {causal}
+      : (tensor<1x4x100x64xf16>, tensor<1x2x100x64xf16>, tensor<1x2x100x64xf16>) -> tensor<1x4x100x64xf16>
+  return %o : tensor<1x4x100x64xf16>
+}

@@ -1,0 +1,93 @@
+"""Packs BUILD/gpu-check: the runtime, a runner, and cases with their expected results.
+
+usage: pack.py BUILD CORPUS
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+TARGETS = ["sm_80", "sm_89"]
+
+Case = dict[str, Any]
+
+
+def run(*command: str | Path, graph: str) -> str:
+    done = subprocess.run(command, input=graph, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def directive(graph: str, key: str) -> list[str]:
+    """The words of the graph's `// KEY:` comments."""
+    return " ".join(re.findall(rf"^// {key}: (.*)", graph, re.MULTILINE)).split()
+
+
+def pack_graph(graph: str, pack: Path) -> list[Case]:
+    name = re.findall(r"func\.func @(\w+)", graph)[0]
+    folder = pack / "kernels" / name
+    reference = ["raddle-run", "--device=reference", *directive(graph, "run")]
+    report = run(*reference, f"--save-inputs={folder}", graph=graph)
+    inputs = sorted(folder.glob("input*.npy"), key=lambda path: int(path.stem.removeprefix("input")))
+    expected = [folder / f"expected{number}.npy" for number in re.findall(r"^result (\d+):", report, re.MULTILINE)]
+    run(*reference, *(f"--output={path}" for path in expected), graph=graph)
+
+    cases = []
+    for target in directive(graph, "targets") or TARGETS:
+        artifact = folder / f"{target}.rdl"
+        run("raddle-compile", f"--target={target}", *directive(graph, "compile"), "-o", artifact, graph=graph)
+        files = [str(path.relative_to(pack)) for path in (artifact, *inputs, *expected)]
+        command = ["bin/raddle-replay", "--device=cuda", *directive(graph, "replay"), *files]
+        cases.append({"name": name, "target": target, "command": command})
+    return cases
+
+
+def pack_c_api(pack: Path) -> Case:
+    graph = (ROOT / "test/CAPI/runtime.mlir").read_text()
+    run("raddle-compile", f"--target={TARGETS[0]}", "-o", pack / "kernels/c_api.rdl", graph=graph)
+    return {"name": "c_api", "target": TARGETS[0], "command": ["bin/raddle-test-c-api", "kernels/c_api.rdl"]}
+
+
+def pack_corpus(corpus: Path, pack: Path) -> list[Case]:
+    cases = []
+    for path in sorted(corpus.glob("*/case.json")):
+        case = json.loads(path.read_text())
+        if not case["fault"]:
+            folder = f"corpus/{path.parent.name}"
+            (pack / folder).mkdir(parents=True)
+            for file in path.parent.iterdir():
+                shutil.copyfile(file, pack / folder / file.name)
+            cases.append({"name": folder, "target": case["target"], "command": ["corpus.py", folder]})
+    return cases
+
+
+def main(build: Path, corpus: Path) -> None:
+    pack = build / "gpu-check"
+    shutil.rmtree(pack, ignore_errors=True)
+    for folder, files in [
+        (HERE, ["check.py", "corpus.py", "driver.py"]),
+        (ROOT, ["include/raddle-c/Runtime.h"]),
+        (build, ["bin/raddle-replay", "bin/raddle-test-c-api", "lib/libraddle_runtime.so", "lib/libraddle_sim.so"]),
+    ]:
+        for file in files:
+            (pack / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(folder / file, pack / file)
+
+    graphs = (HERE / "kernels.mlir").read_text().split("\n// -----\n")
+    cases = pack_corpus(corpus, pack)
+    cases += [case for graph in graphs for case in pack_graph(graph, pack)]
+    cases.append(pack_c_api(pack))
+    (pack / "cases.json").write_text(json.dumps(cases, indent=1))
+    size = sum(path.stat().st_size for path in pack.rglob("*"))
+    print(f"Packed {len(cases)} cases into {pack} ({size / 2**20:.1f} MiB)")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
