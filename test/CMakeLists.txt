@@ -1,3 +1,6 @@
+add_subdirectory(CAPI)
+add_subdirectory(Runtime)
+
 set(RADDLE_TEST_PYTHON "" CACHE FILEPATH
     "A Python with requirements/{base,test}.txt; if empty, .venv is set up")
 if(RADDLE_TEST_PYTHON)

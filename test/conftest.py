@@ -1,5 +1,20 @@
 import os
 
+import pytest
+from c_api import Program
 from environment import BUILD_DIR, search_path
 
 os.environ["PATH"] = search_path(BUILD_DIR)
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Loads the bytes of an artifact through the C API."""
+
+    def load_bytes(data, **options):
+        path = tmp_path / "program.rdl"
+        path.unlink(missing_ok=True)  # An earlier program has it mapped.
+        path.write_bytes(data)
+        return Program(path, **options)
+
+    return load_bytes

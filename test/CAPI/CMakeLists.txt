@@ -1,0 +1,2 @@
+raddle_tool(raddle-test-c-api runtime.c NO_MLIR LINK raddle_runtime)
+set_target_properties(raddle-test-c-api PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -1,0 +1,148 @@
+// A CUDA driver that runs nothing and records how it is called. It reads these
+// variables on each call:
+//   TEST_DRIVER_LOG      the file that gets a line for each call
+//   TEST_DRIVER_CHIPS    "CAPABILITY:SHARED_BYTES" for each device
+//   TEST_DRIVER_FAILS    the start of the log line of the calls that fail
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+namespace {
+
+constexpr int outOfMemory = 2, invalidDevice = 101;
+constexpr int capabilityMajor = 75, capabilityMinor = 76;
+
+thread_local uintptr_t currentContext = 0;
+uint64_t nextAddress = 0x100000;
+
+const char *setting(const char *name) {
+  const char *value = std::getenv(name);
+  return value ? value : "";
+}
+
+/// Logs a call and returns its status.
+template <typename... Values>
+int record(const char *format, Values... values) {
+  char line[256];
+  std::snprintf(line, sizeof(line), format, values..., "");
+  if (const char *path = std::getenv("TEST_DRIVER_LOG")) {
+    FILE *log = std::fopen(path, "a");
+    std::fprintf(log, "%s\n", line);
+    std::fclose(log);
+  }
+  std::string_view failing = setting("TEST_DRIVER_FAILS");
+  return !failing.empty() && std::string_view(line).starts_with(failing)
+             ? outOfMemory
+             : 0;
+}
+
+bool findChip(int device, long &capability, long &sharedBytes) {
+  char *rest = const_cast<char *>(setting("TEST_DRIVER_CHIPS"));
+  for (int i = 0; *rest; ++i) {
+    capability = std::strtol(rest, &rest, 10);
+    sharedBytes = std::strtol(rest + 1, &rest, 10);
+    if (i == device)
+      return true;
+  }
+  return false;
+}
+
+} // namespace
+
+extern "C" {
+
+int cuInit(unsigned) { return record("init"); }
+int cuGetErrorName(int status, const char **name) {
+  *name = status == outOfMemory ? "CUDA_ERROR_OUT_OF_MEMORY" : nullptr;
+  return 0;
+}
+
+int cuDeviceGet(int *device, int ordinal) {
+  long capability, sharedBytes;
+  *device = ordinal;
+  return findChip(ordinal, capability, sharedBytes) ? 0 : invalidDevice;
+}
+int cuDeviceGetCount(int *count) {
+  int device;
+  for (*count = 0; cuDeviceGet(&device, *count) == 0;)
+    ++*count;
+  return 0;
+}
+int cuDeviceGetName(char *name, int size, int device) {
+  std::snprintf(name, size, "Card %d", device);
+  return 0;
+}
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  long capability = 0, sharedBytes = 0;
+  findChip(device, capability, sharedBytes);
+  *value = attribute == capabilityMajor   ? capability / 10
+           : attribute == capabilityMinor ? capability % 10
+                                          : sharedBytes;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) {
+  *context = device + 1;
+  return record("retain %d", device);
+}
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  return record("release %d", device);
+}
+int cuCtxGetCurrent(uintptr_t *context) {
+  *context = currentContext;
+  return 0;
+}
+int cuCtxSetCurrent(uintptr_t context) {
+  currentContext = context;
+  return 0;
+}
+
+int cuModuleLoadData(const char **module, const char *image) {
+  *module = image;
+  return record("load %s", std::strstr(image, "cubin") ? "cubin" : "ptx");
+}
+int cuModuleUnload(void *) { return record("unload"); }
+int cuModuleGetFunction(const char **function, void *, const char *name) {
+  *function = name;
+  return 0;
+}
+int cuFuncSetAttribute(const char *function, int attribute, int value) {
+  return record("attribute %s %d=%d", function, attribute, value);
+}
+
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  *address = nextAddress += 0x100000;
+  return record("alloc %zu", bytes);
+}
+int cuMemFree_v2(uint64_t) { return record("free"); }
+int cuMemHostRegister_v2(void *, size_t, unsigned) { return 0; }
+int cuMemHostGetDevicePointer_v2(void **address, void *host, unsigned) {
+  *address = host;
+  return 0;
+}
+int cuMemHostUnregister(void *) { return 0; }
+int cuMemcpyHtoD_v2(uint64_t, const void *, size_t bytes) {
+  return record("upload %zu", bytes);
+}
+int cuMemcpyDtoH_v2(void *host, uint64_t, size_t bytes) {
+  std::memset(host, 0, bytes);
+  return record("download %zu", bytes);
+}
+int cuMemsetD8Async(uint64_t, unsigned char value, size_t bytes,
+                    uintptr_t stream) {
+  return record("fill %zu with %d on stream %zu", bytes, value, stream);
+}
+
+int cuStreamSynchronize(uintptr_t stream) {
+  return record("wait for stream %zu", stream);
+}
+int cuLaunchKernel(const char *function, unsigned x, unsigned y, unsigned z,
+                   unsigned, unsigned, unsigned, unsigned, uintptr_t stream,
+                   void **, void **) {
+  return record("launch %s %ux%ux%u on stream %zu of context %zu", function, x,
+                y, z, stream, currentContext);
+}
+}

@@ -1,0 +1,177 @@
+"""What the runtime asks of a GPU's driver, seen from a driver that only records."""
+
+import ctypes
+import re
+import subprocess
+
+import pytest
+from c_api import AUTO, CUDA, Failure, tensor
+from environment import BUILD_DIR
+from handmade import Function, add_program, kernel, program
+
+DRIVER = str(BUILD_DIR / "lib/libraddle_test_driver.so")
+
+
+@pytest.fixture(autouse=True)
+def calls(monkeypatch, tmp_path):
+    """Returns the calls since it was last called."""
+    log = tmp_path / "calls.txt"
+    monkeypatch.setenv("RADDLE_CUDA_DRIVER", DRIVER)
+    monkeypatch.setenv("TEST_DRIVER_LOG", str(log))
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", "80:166912")
+
+    def take():
+        lines = log.read_text().splitlines()
+        log.write_text("")
+        return [line for line in lines if line != "init"]
+
+    return take
+
+
+def call(loaded, rows):
+    loaded.call([tensor("i8", [rows, 2], 0x10000)], [tensor("i8", [rows, 2], 0x20000)])
+
+
+def launches(rows):
+    return [f"launch add {2 * rows}x1x1 on stream 7 of context 1"] * 2
+
+
+def test_a_warm_call_only_launches(load, calls):
+    loaded = load(add_program(), kind=CUDA, stream=7)
+    calls()
+    call(loaded, 100)
+    assert calls() == ["alloc 456", "alloc 8", "fill 8 with 0 on stream 7", *launches(100)]
+    for rows in (100, 3):
+        call(loaded, rows)
+        assert calls() == launches(rows)
+    # A captured graph may still use the first workspace, so it is not freed.
+    call(loaded, 1000)
+    assert calls() == ["alloc 2256", *launches(1000)]
+    call(loaded, 0)
+    assert calls() == []
+
+
+def test_a_warm_call_allocates_no_host_memory(tmp_path):
+    (tmp_path / "add.rdl").write_bytes(add_program())
+    cold, *warm = map(int, subprocess.check_output(["raddle-test-warm-call", tmp_path / "add.rdl"]).split())
+    assert cold > 0
+    assert warm == [0, 0]
+
+
+def test_the_callers_context_is_restored(load):
+    driver, current = ctypes.CDLL(DRIVER), ctypes.c_size_t()
+    driver.cuCtxSetCurrent(ctypes.c_size_t(42))
+    call(load(add_program(), kind=CUDA), 1)
+    driver.cuCtxGetCurrent(ctypes.byref(current))
+    assert current.value == 42
+
+
+def test_everything_is_released(load, calls):
+    loaded = load(add_program(), kind=CUDA)
+    call(loaded, 1)
+    call(loaded, 1000)
+    loaded.close()
+    verbs = [line.split()[0] for line in calls()]
+    assert verbs.count("alloc") == verbs.count("free") == 6
+    assert verbs.count("load") == verbs.count("unload") == verbs.count("retain") == 1
+    assert verbs[-1] == "release"
+
+
+def test_running_out_of_memory_is_recoverable(load, calls, monkeypatch):
+    loaded = load(add_program(), kind=CUDA, stream=7)
+    monkeypatch.setenv("TEST_DRIVER_FAILS", "alloc 2256")
+    with pytest.raises(Failure, match=r"cannot allocate 2256 bytes on Card 0 \(sm_80\): CUDA_ERROR_OUT_OF_MEMORY"):
+        call(loaded, 1000)
+    call(loaded, 10)
+    assert [line for line in calls() if line.startswith("launch")] == launches(10)
+
+
+@pytest.mark.parametrize(
+    ("cubin", "fails", "loads"),
+    [("cubin", "", ["load cubin"]), ("cubin", "load cubin", ["load cubin", "load ptx"]), ("", "", ["load ptx"])],
+)
+def test_cubin_before_ptx(load, calls, monkeypatch, cubin, fails, loads):
+    monkeypatch.setenv("TEST_DRIVER_FAILS", fails)
+    load(add_program(cubin=cubin, shared_bytes=70000), kind=CUDA)
+    assert [line for line in calls() if line.startswith(("load", "attribute"))] == [*loads, "attribute add 8=70000"]
+
+
+@pytest.mark.parametrize(
+    ("chips", "target", "shared_bytes", "device"),
+    [
+        ("90:232448 80:166912", "sm_80", 0, "Card 1 (sm_80)"),
+        ("80:166912 90:232448", "sm_89", 0, "Card 1 (sm_90)"),
+        ("86:101376 90:232448", "sm_80", 150000, "Card 1 (sm_90)"),
+        ("100:232448 90:232448", "sm_90a", 0, "Card 1 (sm_90)"),
+    ],
+)
+def test_choice_of_device(load, monkeypatch, chips, target, shared_bytes, device):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", chips)
+    assert load(add_program(target=target, shared_bytes=shared_bytes), kind=AUTO).device == device
+
+
+@pytest.mark.parametrize(
+    ("chips", "target", "shared_bytes", "message"),
+    [
+        ("80:166912", "sm_89", 0, "the program is for sm_89 and cannot run on Card 0 (sm_80)"),
+        ("100:232448", "sm_90a", 0, "the program is for sm_90a and cannot run on Card 0 (sm_100)"),
+        ("89:101376", "sm_80", 150000, "needs 150000 bytes of shared memory, but Card 0 (sm_89) has 101376"),
+        ("", "sm_80", 0, "the driver has no device"),
+    ],
+)
+def test_unsuitable_gpu(load, monkeypatch, chips, target, shared_bytes, message):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", chips)
+    data = add_program(target=target, shared_bytes=shared_bytes)
+    with pytest.raises(Failure, match=re.escape(message)):
+        load(data, kind=CUDA)
+    assert "Raddle simulator" in load(data, kind=AUTO).device
+
+
+def test_device_by_number(load, monkeypatch):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", "80:166912 90:232448")
+    assert load(add_program(), kind=CUDA, device=1).device == "Card 1 (sm_90)"
+    with pytest.raises(Failure, match="cannot find device 2: CUDA error 101"):
+        load(add_program(), kind=CUDA, device=2)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [("TEST_DRIVER_FAILS", "init", "cannot start the driver"), ("RADDLE_CUDA_DRIVER", "./absent.so", "cannot load")],
+)
+def test_a_stub_or_missing_driver_is_no_gpu(tmp_path, monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    (tmp_path / "empty.rdl").write_bytes(program([Function()]))
+    command = ["raddle-replay", tmp_path / "empty.rdl"]
+    assert "Raddle simulator" in subprocess.check_output(command, text=True)
+    assert message in subprocess.run([*command, "--device=cuda"], capture_output=True, text=True).stderr
+
+
+def test_guards_follow_the_addresses(load, calls):
+    f = Function()
+    aligned = f.expr("aligned", f.tensor("argument", "f32", []), 16)
+    f.launch(0, [f.one], guard=aligned)
+    f.launch(1, [f.one], guard=f.expr("not", aligned))
+    loaded = load(program([f], [kernel("tuned"), kernel("general")]), kind=CUDA)
+    calls()
+    for address in (0x1010, 0x1014):
+        loaded.call([tensor("f32", [], address)], [])
+    assert [line.split()[1] for line in calls()] == ["tuned", "general"]
+
+
+@pytest.mark.parametrize(
+    ("add_launch", "message"),
+    [
+        (lambda f: f.launch(0, [f.one, f.constant(65536)]), "a side of its grid is 65536, but must be from 1 to 65535"),
+        (lambda f: f.launch(0, [f.one], [("i32", f.constant(2**31))]), "a 32-bit argument is 2147483648"),
+        (lambda f: f.launch(0, [f.one], [("buffer", f.buffer("workspace", f.one))]), "a workspace offset is 1"),
+    ],
+)
+def test_a_refused_call_launches_nothing(load, calls, add_launch, message):
+    f = Function()
+    f.launch(0, [f.one])
+    add_launch(f)
+    loaded = load(program([f], [kernel("k")]), kind=CUDA)
+    calls()
+    with pytest.raises(Failure, match=f"out of range for kernel k: {message}"):
+        loaded.call([], [])
+    assert calls() == []

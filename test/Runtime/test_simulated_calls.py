@@ -1,0 +1,61 @@
+import copy
+import ctypes
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from c_api import Failure, invoke
+from environment import BUILD_DIR
+from handmade import add_program
+
+
+def test_weights_and_a_growing_workspace(load):
+    loaded = load(add_program(addends=(5, 7), cubin="\x7fELF, which the simulator refuses"))
+    for rows in (1, 300, 2):
+        x = np.random.default_rng(rows).integers(20, 100, (rows, 2), np.int8)
+        assert (loaded.run(x) == x + 12).all()
+
+
+def test_status_is_reported_once(load):
+    loaded = load(add_program())
+    with pytest.raises(Failure, match=r"^add\.mlir:3:4: unlucky input$"):
+        loaded.run(np.array([[1, 13]], np.int8))
+    assert loaded.run(np.array([[1, 2]], np.int8)).tolist() == [[4, 5]]
+
+
+def test_unknown_status(load):
+    with pytest.raises(Failure, match="unknown status 2"):
+        load(add_program(bad=2)).run(np.array([[13, 13]], np.int8))
+
+
+def test_threads_share_a_program(load):
+    shared = load(add_program())
+
+    def work(value):
+        own = copy.copy(shared)
+        own.context = invoke("ContextCreate", shared.handle, None, returns=ctypes.c_void_p)
+        return [np.unique(own.run(np.full((rows, 2), value, np.int8))).tolist() for rows in range(1, 20)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == [[[value + 3]] * 19 for value in range(8)]
+
+
+def test_copies_stay_in_their_memory(load):
+    memory = invoke("MemoryAllocate", load(add_program()).handle, ctypes.c_size_t(8), returns=ctypes.c_void_p)
+    with pytest.raises(Failure, match="cannot copy 4 bytes at offset 5: the memory has 8"):
+        invoke("MemoryUpload", memory, ctypes.c_size_t(5), b"data", ctypes.c_size_t(4))
+
+
+def test_null_handle():
+    with pytest.raises(Failure, match="'context' is null"):
+        invoke("ContextSynchronize", None)
+
+
+@pytest.mark.parametrize("binary", ["lib/libraddle_runtime.so", "bin/raddle-replay"])
+def test_no_compiler_or_toolkit_is_linked(binary):
+    libraries = [
+        line.split()[0] for line in subprocess.check_output(["ldd", BUILD_DIR / binary], text=True).splitlines()
+    ]
+    assert "libc.so.6" in libraries
+    assert not [name for name in libraries if name.startswith(("libMLIR", "libLLVM", "libcuda"))]
