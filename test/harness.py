@@ -80,8 +80,8 @@ def _text_of(graph):
 
 def _count_results(text, function):
     header = re.search(rf"func\.func @{function or r'[^(]+'}\(", text)
-    returned = re.search(r"^[^/\n]*\breturn\b([^}]*)", text[header.end() :], re.MULTILINE)
-    return returned[1].count("tensor<")
+    returned = re.search(r"^[^/\n]*(?<![\w%@])return\b([^:}]*)", text[header.end() :], re.MULTILINE)
+    return returned[1].count("%")
 
 
 def _save(path, array):

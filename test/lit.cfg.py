@@ -20,6 +20,7 @@ for name in ("CUDA_HOME", "RADDLE_PTXAS"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 config.substitutions.append(("%python", config.python))
+config.substitutions.append(("%mlir_lib_dir", config.mlir_lib_dir))
 
 if environment["find_ptxas"]():
     config.available_features.add("ptxas")

@@ -13,6 +13,7 @@
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
@@ -92,7 +93,8 @@ LogicalResult reference::lowerToLLVM(ModuleOp module) {
   passes.enableVerifier(false);
   passes.addPass(createConvertLinalgToLoopsPass());
   passes.addPass(memref::createExpandStridedMetadataPass());
-  passes.addPass(math::createMathExpandOpsPass({.opMnemonics = {"clampf"}}));
+  // Not every libm has rsqrt.
+  passes.addPass(math::createMathExpandOpsPass({.opMnemonics = {"rsqrt"}}));
   passes.addPass(createConvertMathToFuncs());
   passes.addPass(createCSEPass());
   passes.addPass(createLowerAffinePass());
@@ -119,5 +121,9 @@ LogicalResult reference::lowerToLLVM(ModuleOp module) {
   populateMathToLLVMConversionPatterns(converter, patterns);
   LLVMConversionTarget target(*context);
   target.addLegalOp<ModuleOp>();
-  return applyFullConversion(module, target, std::move(patterns));
+  if (failed(applyFullConversion(module, target, std::move(patterns))))
+    return failure();
+  passes.clear();
+  passes.addPass(createReconcileUnrealizedCastsPass());
+  return passes.run(module);
 }

@@ -38,7 +38,7 @@ static Value buildOperand(LinalgBuilder &b, Value tensor,
 
 /// Adds `lhs[..., k] * rhs[..., k, n]` to the f64 `sums[..., n]`; the batch
 /// dimensions of `rhs` are the first of `lhs`. The innermost loop is over `n`,
-/// which is contiguous and needs no reordering of a sum to be vectorised.
+/// where memory is contiguous and no sum waits for the one before.
 static Value accumulateProduct(LinalgBuilder &b, Value lhs, Value rhs,
                                Value sums) {
   size_t rank = tensorType(lhs).getRank();

@@ -94,24 +94,56 @@ static Value buildStrictly(ImplicitLocOpBuilder &b, Operation *op,
       ->getResult(0);
 }
 
+static Value buildDivision(ImplicitLocOpBuilder &b, Operation *op,
+                           ValueRange operands) {
+  Type type = operands[0].getType();
+  // Dividing by 1 instead also gives the wrapped result of an overflow.
+  Value traps = scalars::buildTraps(b, op, operands);
+  Value divisor =
+      SelectOp::create(b, traps, scalars::buildInt(b, 1, type), operands[1]);
+  Value result = buildStrictly(b, op, {operands[0], divisor}, type);
+  Value byZero = buildEquals(b, operands[1], 0);
+  return SelectOp::create(b, byZero, operands[1], result);
+}
+
+/// Upstream lowers neither of these tests for a CPU.
+static Value buildIsInfOrNormal(ImplicitLocOpBuilder &b, Operation *op,
+                                Value number) {
+  Value magnitude = math::AbsFOp::create(b, scalars::widen(b, number));
+  auto is = [&](CmpFPredicate predicate, double bound) {
+    return CmpFOp::create(b, predicate, magnitude, scalars::buildF64(b, bound));
+  };
+  if (isa<math::IsInfOp>(op))
+    return is(CmpFPredicate::OEQ, INFINITY);
+  APFloat least = APFloat::getSmallestNormalized(
+      cast<FloatType>(number.getType()).getFloatSemantics());
+  Value finite = is(CmpFPredicate::OLT, INFINITY);
+  return AndIOp::create(b, finite,
+                        is(CmpFPredicate::OGE, least.convertToDouble()));
+}
+
 Value scalars::buildElementwise(ImplicitLocOpBuilder &b, Operation *op,
                                 ValueRange operands) {
+  if (isDivision(op))
+    return buildDivision(b, op, operands);
+  if (isa<math::IsInfOp, math::IsNormalOp>(op))
+    return buildIsInfOrNormal(b, op, operands[0]);
+
+  // f32 arithmetic is correctly rounded as it is, but a libm's f32 need not be.
   Type type = getElementTypeOrSelf(op->getResult(0));
-  if (isDivision(op)) {
-    // Dividing by 1 instead also gives the wrapped result of an overflow.
-    Value traps = buildTraps(b, op, operands);
-    Value divisor =
-        SelectOp::create(b, traps, buildInt(b, 1, type), operands[1]);
-    Value result = buildStrictly(b, op, {operands[0], divisor}, type);
-    Value byZero = buildEquals(b, operands[1], 0);
-    return SelectOp::create(b, byZero, operands[1], result);
-  }
-  if (!computesOnNarrowFloats(op) || isa<ExtFOp, TruncFOp>(op))
+  bool isFunction = type.isF32() && isa<math::MathDialect>(op->getDialect()) &&
+                    !isa<math::FmaOp>(op);
+  if (isa<ExtFOp, TruncFOp>(op) || (!isFunction && !computesOnNarrowFloats(op)))
     return buildStrictly(b, op, operands, type);
 
   auto wide = llvm::map_to_vector(operands, [&](Value operand) {
     return isa<FloatType>(operand.getType()) ? widen(b, operand) : operand;
   });
+  // MLIR 22's expansion of clampf confuses its bounds.
+  if (isa<math::ClampFOp>(op)) {
+    Value raised = MaximumFOp::create(b, wide[0], wide[1]);
+    return narrow(b, MinimumFOp::create(b, raised, wide[2]), type);
+  }
   Type wideType = isa<FloatType>(type) ? b.getF64Type() : type;
   return narrow(b, buildStrictly(b, op, wide, wideType), type);
 }

@@ -11,7 +11,8 @@ def ConvertRaddleToLinalg : Pass<"convert-raddle-to-linalg"> {
     without the help of another pass. The ops of other dialects stay.
 
     - Sums are f64 and rounded once; `tf32` is ignored.
-    - A pointwise op on f16, bf16 or fp8 computes in f64 and rounds its result.
+    - A `math` function, and any op on f16, bf16 or fp8, computes in f64 and
+      rounds its result.
     - Casts to and from fp8 become integer ops. One to e4m3 saturates.
     - An integer tensor divided by 0 gives 0, and so does the remainder.
     - Conditions on dynamic sizes and on sparse indices become `cf.assert`.

@@ -28,8 +28,8 @@ bool isDivision(mlir::Operation *op);
 mlir::Value buildTraps(mlir::ImplicitLocOpBuilder &b, mlir::Operation *op,
                        mlir::ValueRange operands);
 
-/// What the elementwise `op` gives for the scalars `operands`. Narrow floats
-/// are computed in f64 and rounded, and no division traps.
+/// What the elementwise `op` gives for the scalars `operands`. Functions and
+/// narrow floats are computed in f64 and rounded, and no division traps.
 mlir::Value buildElementwise(mlir::ImplicitLocOpBuilder &b, mlir::Operation *op,
                              mlir::ValueRange operands);
 
