@@ -1,4 +1,5 @@
 add_subdirectory(CAPI)
+add_subdirectory(Dialect/Raddle/Transforms)
 add_subdirectory(Runtime)
 
 set(RADDLE_TEST_PYTHON "" CACHE FILEPATH

@@ -1,0 +1,1 @@
+raddle_tool(raddle-test-greedy-patterns GreedyPatterns.cpp LINK RaddleInitAll)
