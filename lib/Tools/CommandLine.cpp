@@ -9,6 +9,9 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/WithColor.h"
 
+#include <csignal>
+#include <new>
+
 using namespace raddle;
 namespace cl = llvm::cl;
 
@@ -46,6 +49,9 @@ int raddle::runTool(int argc, char **argv, CommonFlags &flags,
                     const char *overview, llvm::function_ref<void()> body) {
   llvm::InitLLVM init(argc, argv);
   llvm::setBugReportMsg("Raddle crashed. Please report this with the input.\n");
+  // LLVM takes these two for crashes, but they only mean too large a request.
+  std::set_new_handler(nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);
   cl::HideUnrelatedOptions(flags.category);
   cl::SetVersionPrinter(
       [](llvm::raw_ostream &out) { out << "Raddle " RADDLE_VERSION "\n"; });

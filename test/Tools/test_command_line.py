@@ -3,7 +3,6 @@ import os
 import re
 import resource
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -150,6 +149,7 @@ def test_only_the_chosen_function_must_suit_the_target():
         ("raddle-run graph.mlir --shape=-3x4", "--shape=-3x4: expected sizes such as"),
         ("raddle-run graph.mlir --shape=1:3x4", "has no argument left for this shape"),
         ("raddle-run graph.mlir --shape=4000000000000000000x4", "is too large"),
+        ("raddle-run graph.mlir --shape=100000000000000000x4", "out of host memory"),
         ("raddle-run graph.mlir --input=x.npy --seed=1", "for random arguments, not for --input"),
         ("raddle-run graph.mlir --check --tolerance=-1", "--tolerance must be a number from 0 up"),
         ("raddle-run graph.mlir --profile --device=cuda", "--profile shows the simulator's counters"),
@@ -178,7 +178,6 @@ def test_flags_that_an_artifact_has_fixed():
 
 def test_a_failed_write_keeps_the_old_file():
     def limit_file_size():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
     Path("out.ptx").write_text("old")
