@@ -26,6 +26,9 @@ public:
   /// The module's target and ISA version (times ten) must be at least these.
   void require(unsigned sm, unsigned version) const;
 
+  bool has(std::string_view modifier) const {
+    return std::ranges::count(modifiers, modifier);
+  }
   bool take(std::string_view modifier);
   /// The position in `names` of the first modifier that is among them.
   std::optional<unsigned> takeAny(Names names);

@@ -55,10 +55,12 @@ public:
   std::optional<Symbol> lookup(std::string_view name, unsigned scope);
   Slot addRegister(bool wide, std::string_view name = "an intermediate value");
   Slot literal(uint64_t value, bool wide);
+  /// The row is wide, with an upper half of zeros.
   Slot special(const SpecialRegister &source);
   /// The register behind `add.cc` and `addc`.
   Slot carryFlag() const { return carry; }
   bool isWide(Slot slot) const { return draft.registers[slot].wide; }
+  bool isPreset(Slot slot) const { return draft.registers[slot].preset; }
 
   Step &addStep(unsigned line);
   size_t stepCount() const { return draft.steps.size(); }

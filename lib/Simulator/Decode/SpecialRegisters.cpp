@@ -6,55 +6,51 @@ namespace raddle::sim {
 namespace {
 
 template <unsigned Axis>
-uint64_t threadIndex(const Warp &warp, unsigned lane) {
-  Dim3 size = warp.block.launch.block;
-  unsigned thread = warp.thread(lane);
-  if (size[1] == 1 && size[2] == 1)
-    return Axis ? 0 : thread;
-  return coordinates(thread, size)[Axis];
+uint32_t threadIndex(const Warp &warp, unsigned lane) {
+  return coordinates(warp.thread(lane), warp.block.launch.block)[Axis];
 }
 
 template <unsigned Axis>
-uint64_t blockSize(const Warp &warp, unsigned) {
+uint32_t blockSize(const Warp &warp, unsigned) {
   return warp.block.launch.block[Axis];
 }
 
 template <unsigned Axis>
-uint64_t blockIndex(const Warp &warp, unsigned) {
+uint32_t blockIndex(const Warp &warp, unsigned) {
   return coordinates(warp.block.index, warp.block.launch.grid)[Axis];
 }
 
 template <unsigned Axis>
-uint64_t gridSize(const Warp &warp, unsigned) {
+uint32_t gridSize(const Warp &warp, unsigned) {
   return warp.block.launch.grid[Axis];
 }
 
 template <bool Below, bool Own, bool Above>
-uint64_t laneMask(const Warp &, unsigned lane) {
+uint32_t laneMask(const Warp &, unsigned lane) {
   Mask own = 1U << lane;
   return (Below ? own - 1 : 0) | (Own ? own : 0) | (Above ? -own ^ own : 0);
 }
 
-uint64_t laneIndex(const Warp &, unsigned lane) { return lane; }
-uint64_t warpIndex(const Warp &warp, unsigned) { return warp.index; }
+uint32_t laneIndex(const Warp &, unsigned lane) { return lane; }
+uint32_t warpIndex(const Warp &warp, unsigned) { return warp.index; }
 
-uint64_t warpCapacity(const Warp &warp, unsigned) {
+uint32_t warpCapacity(const Warp &warp, unsigned) {
   return warp.block.launch.chip.threadsPerMultiprocessor / warpSize;
 }
 
-uint64_t multiprocessorCount(const Warp &warp, unsigned) {
+uint32_t multiprocessorCount(const Warp &warp, unsigned) {
   return warp.block.launch.chip.multiprocessors;
 }
 
-uint64_t multiprocessorIndex(const Warp &warp, unsigned) {
+uint32_t multiprocessorIndex(const Warp &warp, unsigned) {
   return warp.block.index % warp.block.launch.chip.multiprocessors;
 }
 
-uint64_t dynamicSharedBytes(const Warp &warp, unsigned) {
+uint32_t dynamicSharedBytes(const Warp &warp, unsigned) {
   return warp.block.launch.dynamicSharedBytes;
 }
 
-uint64_t totalSharedBytes(const Warp &warp, unsigned) {
+uint32_t totalSharedBytes(const Warp &warp, unsigned) {
   return warp.block.launch.dynamicSharedBytes + warp.kernel.staticSharedBytes;
 }
 
@@ -83,7 +79,7 @@ constexpr auto specialRegisters = std::to_array<SpecialRegister>({
     {"%nsmid", multiprocessorCount},
     {"%dynamic_smem_size", dynamicSharedBytes},
     {"%total_smem_size", totalSharedBytes},
-    {"WARP_SZ", [](const Warp &, unsigned) -> uint64_t { return warpSize; }},
+    {"WARP_SZ", [](const Warp &, unsigned) -> uint32_t { return warpSize; }},
 });
 
 } // namespace
@@ -95,7 +91,7 @@ const SpecialRegister *findSpecialRegister(std::string_view name) {
 }
 
 const SpecialRegister dynamicSharedAddress = {
-    "", [](const Warp &warp, unsigned) -> uint64_t {
+    "", [](const Warp &warp, unsigned) -> uint32_t {
       return warp.kernel.dynamicSharedAddress();
     }};
 

@@ -23,8 +23,10 @@ struct Range {
   std::byte *write() const {
     if (allocation->readOnly)
       refuse("the memory was registered as read-only");
-    if (allocation->written)
+    if (allocation->written && bytes != allocation->bytes)
       allocation->written->insert(offset, bytes);
+    else
+      allocation->written.reset();
     return allocation->host + offset;
   }
 
@@ -158,14 +160,13 @@ SIM_API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes,
     // Bytes that were never written are no better for having been copied.
     std::vector<bool> unwritten;
     if (ByteSet *written = source.allocation->written.get();
-        written && target.allocation->written &&
-        !written->contains(source.offset, bytes))
+        written && !written->contains(source.offset, bytes))
       for (size_t i = 0; i < bytes; ++i)
         unwritten.push_back(!written->contains(source.offset + i, 1));
     std::memmove(target.write(), source.read(), bytes);
     for (size_t i = 0; i < unwritten.size(); ++i)
       if (unwritten[i])
-        target.allocation->written->erase(target.offset + i, 1);
+        target.allocation->forget(target.offset + i);
   });
 }
 

@@ -27,8 +27,10 @@ void issue(Warp &warp, const Instruction &instruction, Mask lanes) {
   source.sizes = copy.sourceBytes;
   while (source.next()) {
     source.record();
-    for (unsigned lane : LanesOf{source.lanes})
+    for (unsigned lane : LanesOf{source.lanes}) {
       copy.sources[lane] = source.host(lane);
+      __builtin_prefetch(copy.sources[lane]);
+    }
   }
   for (Request target(warp, instruction, 0, lanes, bytes,
                       Event::Write | Event::Pending);
@@ -104,7 +106,7 @@ void decodeCopy(Decoder &d) {
 }
 
 void decodeAsync(Decoder &d) {
-  if (!d.take("async") || d.takeAny({"bulk", "mbarrier"}))
+  if (!d.take("async") || d.has("bulk") || d.has("mbarrier"))
     d.unsupported();
   d.require(80, 70);
   if (d.take("commit_group")) {

@@ -147,6 +147,8 @@ void fence(Warp &warp, const Instruction &instruction, Mask lanes) {
 }
 
 void decodeFence(Decoder &d) {
+  if (d.has("proxy") || d.has("mbarrier_init"))
+    d.unsupported();
   d.take("sc");
   takeOrderAndScope(d, Order::AcquireRelease);
   d.emit(fence, {}, {});

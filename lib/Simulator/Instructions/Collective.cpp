@@ -29,12 +29,6 @@ void forEachGroup(Warp &warp, const Instruction &instruction, Mask lanes,
   }
 }
 
-void broadcast(Row &row, Mask lanes, uint32_t value) {
-  Row all;
-  all.fill(value);
-  copyLanes(row, all, lanes);
-}
-
 enum Shuffle : uint8_t { Up, Down, Butterfly, Index };
 
 template <Shuffle Mode>
@@ -81,8 +75,8 @@ void vote(Warp &warp, const Instruction &instruction, Mask lanes) {
     Mask yes = votes & group;
     std::array<uint32_t, 4> results = {-Mask(yes == group), -Mask(yes != 0),
                                        -Mask(yes == group || !yes), yes};
-    broadcast(*warp.output(instruction, 0), group,
-              results[instruction.modes.variant]);
+    broadcast(*warp.output(instruction, 0), results[instruction.modes.variant],
+              group);
   });
 }
 
@@ -134,7 +128,7 @@ void reduce(Warp &warp, const Instruction &instruction, Mask lanes) {
                          total | value,
                          total ^ value}[instruction.modes.variant];
     }
-    broadcast(*warp.output(instruction, 0), group, total);
+    broadcast(*warp.output(instruction, 0), total, group);
   });
 }
 
@@ -144,6 +138,20 @@ void decodeReduce(Decoder &d) {
   d.modes.type =
       d.modes.variant < 3 ? d.takeType({U32, S32}) : d.takeType({B32});
   emitForMembers(d, reduce, {d.def(0, B32)}, {d.use(1, B32)});
+}
+
+void elect(Warp &warp, const Instruction &instruction, Mask lanes) {
+  forEachGroup(warp, instruction, lanes, [&](Mask group) {
+    broadcast(*warp.output(instruction, 0), firstLane(group), group);
+    broadcast(*warp.output(instruction, 1), 0, group);
+    writeLane(warp.output(instruction, 1), firstLane(group), true);
+  });
+}
+
+void decodeElect(Decoder &d) {
+  d.require(90, 80);
+  auto [lane, elected] = d.pair(0);
+  emitForMembers(d, elect, {d.def(lane, B32), d.def(elected, Pred)}, {});
 }
 
 void decodeActiveMask(Decoder &d) {
@@ -185,8 +193,8 @@ void readTally(Warp &warp, const Instruction &instruction, Mask lanes) {
   unsigned votes = warp.barrierVotes;
   std::array<uint32_t, 3> results = {votes, -Mask(votes == warp.barrierThreads),
                                      -Mask(votes != 0)};
-  broadcast(*warp.output(instruction, 0), lanes,
-            results[instruction.modes.variant]);
+  broadcast(*warp.output(instruction, 0), results[instruction.modes.variant],
+            lanes);
 }
 
 /// `bar` is `barrier` with `.aligned`.
@@ -194,7 +202,7 @@ template <bool Aligned>
 void decodeBarrier(Decoder &d) {
   if (Aligned && d.take("warp"))
     return emitForMembers(d, syncLanes, {}, {});
-  if (d.take("cluster"))
+  if (d.has("cluster"))
     d.unsupported();
   d.take("cta");
   Flow flow = Aligned || d.take("aligned") ? Flow::MeetAligned : Flow::MeetWarp;
@@ -228,6 +236,7 @@ void addCollectiveOpcodes(OpcodeTable &table) {
       {"vote", decodeVote},
       {"match", decodeMatch},
       {"redux", decodeReduce},
+      {"elect", decodeElect},
       {"activemask", decodeActiveMask},
       {"bar", decodeBarrier<true>},
       {"barrier", decodeBarrier<false>},

@@ -18,6 +18,13 @@ SIM_INLINE float canonical(float value) {
   return std::isnan(value) ? std::bit_cast<float>(0x7fffffff) : value;
 }
 
+template <typename Op, typename... Floats>
+SIM_INLINE float withModes(const Modes &modes, Floats... x) {
+  float result = Op()((modes.flush ? flushSubnormal(x) : x)...);
+  result = modes.flush ? flushSubnormal(result) : result;
+  return modes.saturate ? clampToUnit(result) : canonical(result);
+}
+
 double decodeHalf(const Modes &modes, Format format, uint32_t bits) {
   return decode(format, modes.flush ? flushSubnormal(format, bits) : bits);
 }
@@ -41,9 +48,7 @@ Handler handlerFor(const Modes &modes, std::index_sequence<I...>) {
         [](Repeat<float, I>... x) { return canonical(Op()(x...)); });
   if (modes.type == F32)
     return fastLanewise([](const Modes &modes, Repeat<float, I>... x) {
-      float result = Op()((modes.flush ? flushSubnormal(x) : x)...);
-      result = modes.flush ? flushSubnormal(result) : result;
-      return modes.saturate ? clampToUnit(result) : canonical(result);
+      return withModes<Op>(modes, x...);
     });
   return lanewise([](const Modes &modes, Repeat<uint32_t, I>... x) {
     Format format = formatOf(modes.type);
@@ -65,13 +70,17 @@ void runWithHostRounding(Warp &warp, const Instruction &instruction,
   _MM_SET_ROUNDING_MODE(_MM_ROUND_NEAREST);
 }
 
-template <typename Op, unsigned Arity, typename HalfOp = Op>
-void emitOperation(Decoder &d) {
-  Handler handler =
-      handlerFor<Op, HalfOp>(d.modes, std::make_index_sequence<Arity>());
-  Instruction &instruction = d.emitUniform(handler, Arity).instruction;
+void emitRounded(Decoder &d, Handler handler, unsigned arity) {
+  Instruction &instruction = d.emitUniform(handler, arity).instruction;
   if (d.modes.rounding != Rounding::Nearest)
     instruction.inner = std::exchange(instruction.execute, runWithHostRounding);
+}
+
+template <typename Op, unsigned Arity, typename HalfOp = Op>
+void emitOperation(Decoder &d) {
+  emitRounded(
+      d, handlerFor<Op, HalfOp>(d.modes, std::make_index_sequence<Arity>()),
+      Arity);
 }
 
 bool isHalf(Type type) { return bitsOf(elementOf(type)) == 16; }
@@ -100,8 +109,27 @@ void takeSaturation(Decoder &d) {
       d.modes.type != F64 && !isBrainFloat(d.modes.type) && d.take("sat");
 }
 
+/// The `.f32x2` forms.
+template <typename Op, size_t... I>
+void decodePair(Decoder &d, std::index_sequence<I...>) {
+  d.require(100, 86);
+  takeFloat(d, {F32x2});
+  takeRounding(d, false);
+  Handler handler =
+      fastLanewise([](const Modes &modes, Repeat<uint64_t, I>... x) {
+        float low = withModes<Op>(modes, std::bit_cast<float>(uint32_t(x))...);
+        float high =
+            withModes<Op>(modes, std::bit_cast<float>(uint32_t(x >> 32))...);
+        return uint64_t(std::bit_cast<uint32_t>(high)) << 32 |
+               std::bit_cast<uint32_t>(low);
+      });
+  emitRounded(d, handler, sizeof...(I));
+}
+
 template <typename Op>
 void decodeArithmetic(Decoder &d) {
+  if (d.has("f32x2"))
+    return decodePair<Op>(d, std::make_index_sequence<2>());
   if (isBrainFloat(takeFloat(d)))
     d.require(90, 78);
   takeRounding(d, false);
@@ -126,6 +154,8 @@ struct HalfMultiplyAdd {
 };
 
 void decodeMultiplyAdd(Decoder &d) {
+  if (d.has("f32x2"))
+    return decodePair<FusedMultiplyAdd>(d, std::make_index_sequence<3>());
   Type type = takeFloat(d);
   takeRounding(d, true);
   takeSaturation(d);
@@ -246,6 +276,19 @@ struct XorSign {
 
 template <typename Op>
 void emitExtreme(Decoder &d) {
+  if (d.modes.type == F32 && d.operandCount() == 4) {
+    d.require(100, 88);
+    d.modes.variant = d.take("abs");
+    d.emitUniform(lanewise([](const Modes &modes, float a, float b, float c) {
+                    auto take = [&](float x) {
+                      return modes.variant ? std::fabs(x) : x;
+                    };
+                    return withModes<Op>(
+                        modes, withModes<Op>(modes, take(a), take(b)), take(c));
+                  }),
+                  3);
+    return;
+  }
   if (d.modes.type == F64 || !d.take("xorsign"))
     return emitOperation<Op, 2>(d);
   d.require(86, 72);

@@ -33,6 +33,22 @@ void load(Warp &warp, const Instruction &instruction, Mask lanes) {
   }
 }
 
+/// A word or two of a kernel's parameter, the same for every lane.
+template <unsigned Words>
+SIM_INLINE void loadParameter(Warp &warp, const Instruction &instruction,
+                              Mask lanes) {
+  std::span<std::byte> parameters = warp.block.launch.parameters;
+  uint64_t offset = uint32_t((*warp.input(instruction, 0))[0] +
+                             instruction.addresses[0].offset);
+  if (offset % (4 * Words) || offset + 4 * Words > parameters.size())
+    return instruction.inner(warp, instruction, lanes);
+  for (unsigned word = 0; word < Words; ++word) {
+    uint32_t value;
+    std::memcpy(&value, &parameters[offset + 4 * word], sizeof(value));
+    broadcast(warp.output(instruction, 0)[word], value, lanes);
+  }
+}
+
 template <typename T, unsigned Count>
 void store(Warp &warp, const Instruction &instruction, Mask lanes) {
   const Modes &modes = instruction.modes;
@@ -107,7 +123,14 @@ void decodeLoad(Decoder &d) {
         return load<T, count>;
       });
   Slot base = d.address(1, space);
-  d.emit(handler, d.defs(0, d.modes.count, d.modes.type), {base});
+  Instruction &step =
+      d.emit(handler, d.defs(0, d.modes.count, d.modes.type), {base})
+          .instruction;
+  if (step.addresses[0].space == Space::Param && d.builder.isPreset(base) &&
+      d.modes.count == 1 && d.modes.bytes >= 4)
+    step.inner = std::exchange(
+        step.execute, d.modes.bytes == 4 ? vectorized<loadParameter<1>>()
+                                         : vectorized<loadParameter<2>>());
 }
 
 void decodeStore(Decoder &d) {

@@ -43,6 +43,16 @@ uint64_t ByteSet::size() const {
   return count;
 }
 
+void Allocation::forget(uint64_t offset) {
+  if (isHost())
+    return;
+  if (!written) {
+    written = std::make_unique<ByteSet>(bytes);
+    written->insert(0, bytes);
+  }
+  written->erase(offset, 1);
+}
+
 /// Addresses are never reused and lie far apart, so that neither a stale
 /// pointer nor a wild 32-bit index reaches another allocation.
 uint64_t GlobalMemory::reserveAddresses(uint64_t bytes) {

@@ -53,11 +53,13 @@ struct Allocation {
   uint64_t address, bytes;
   std::byte *host;
   std::unique_ptr<void, decltype(&std::free)> storage = {nullptr, std::free};
-  /// The bytes that have been written; null if that is not tracked.
+  /// The bytes that have been written; null if that is all of them.
   std::unique_ptr<ByteSet> written = nullptr;
   bool readOnly = false;
 
   bool isHost() const { return kind >= PinnedHost; }
+  /// Counts a byte of device memory as never written.
+  void forget(uint64_t offset);
 };
 
 class GlobalMemory {

@@ -100,7 +100,7 @@ struct Instruction {
   Modes modes;
   /// The Nth address has the Nth input as its base.
   std::array<AddressMode, 2> addresses;
-  /// The handler that `execute` wraps, if any.
+  /// The handler that `execute` wraps or falls back on, if any.
   Handler inner = nullptr;
   std::span<const uint32_t> targets;
   /// Of divergent lanes, those at the lowest rank run first.
@@ -111,8 +111,8 @@ struct Instruction {
 
 struct SpecialRegister {
   std::string_view name;
-  uint64_t (*value)(const Warp &, unsigned lane);
-  /// Every lane has the same value.
+  uint32_t (*value)(const Warp &, unsigned lane);
+  /// The value is the same in every lane; if not, it is in every block.
   bool uniform = true;
 };
 

@@ -54,12 +54,13 @@ void Launch::run() {
     memory.assumeAllWritten();
   uint64_t count = std::min<uint64_t>(hostThreads(), volume(grid));
   std::vector<std::jthread> threads;
-  try {
-    while (threads.size() + 1 < count)
+  while (threads.size() + 1 < count) {
+    try {
       threads.emplace_back([this] { runBlocks(); });
-  } catch (const std::system_error &) {
-    // The host has no more threads to give, and fewer do the same work.
-    threads.shrink_to_fit();
+    } catch (const std::system_error &) {
+      // The host has no more threads to give, and fewer do the same work.
+      break;
+    }
   }
   runBlocks();
   threads.clear();

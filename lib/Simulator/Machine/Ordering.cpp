@@ -93,10 +93,12 @@ void ReleaseTable::clear() {
 }
 
 void WarpOrder::reset(unsigned warp, unsigned warpCount, Mask lanes) {
+  std::vector<Frontier> frontiers = std::move(known.seen.warps);
+  frontiers.assign(warpCount, {});
   *this = {};
   self = warp;
   present = lanes;
-  known.seen.warps.resize(warpCount);
+  known.seen.warps = std::move(frontiers);
 }
 
 /// The whole warp has met, so each lane knows what any did.
@@ -106,6 +108,7 @@ void WarpOrder::settle() {
     extraSeen = {};
     extraLanes = 0;
   }
+  laneTimes.clear();
   known.seen.warps[self].all = ++time;
 }
 
@@ -116,15 +119,27 @@ void WarpOrder::arrive(Knowledge &barrier) {
 
 void WarpOrder::syncLanes(Mask lanes, Mask live) {
   if (lanes == live)
-    settle();
-  else
-    learn(lanes, snapshot(lanes));
+    return settle();
+  laneTimes.resize(warpSize);
+  Row merged = {};
+  ++time;
+  for (unsigned lane : LanesOf{lanes})
+    for (unsigned other = 0; other < warpSize; ++other)
+      merged[other] = std::max(merged[other],
+                               other == lane ? time : laneTimes[lane][other]);
+  for (unsigned lane : LanesOf{lanes})
+    laneTimes[lane] = merged;
+  if (lanes & extraLanes)
+    extraLanes |= lanes;
 }
 
 Clock WarpOrder::snapshot(Mask lanes) {
   Clock clock = known.seen;
   if (lanes & extraLanes)
     clock.join(extraSeen);
+  for (unsigned lane : LanesOf{laneTimes.empty() ? 0 : lanes})
+    for (unsigned other = 0; other < warpSize; ++other)
+      lanes |= Mask(laneTimes[lane][other] != 0) << other;
   ++time;
   clock.warps[self].join({lanes == present ? time : 0, time, lanes});
   return clock;

@@ -132,6 +132,12 @@ public:
     return hasLane(extraLanes, lane) ? &extraSeen : nullptr;
   }
 
+  /// Whether `lane` knows an event of this warp from a sync of some lanes.
+  bool syncedAfter(unsigned lane, const Event &event) const {
+    return !laneTimes.empty() &&
+           event.time < laneTimes[lane][event.thread % warpSize];
+  }
+
   /// Adds all that the warp has done and knows to `barrier`.
   void arrive(Knowledge &barrier);
   void depart(const Knowledge &barrier) { known.join(barrier); }
@@ -154,6 +160,9 @@ private:
   Knowledge known;
   Clock extraSeen;
   Mask extraLanes = 0;
+  /// For each lane, how far it knows each other one. Empty unless some lanes
+  /// have met since the whole warp did.
+  std::vector<Row> laneTimes;
 };
 
 } // namespace raddle::sim

@@ -93,8 +93,9 @@ private:
     }
     return earlier.thread == event.thread || common.covers(earlier) ||
            (extra && extra->covers(earlier)) ||
-           (earlier.flags & Event::Collective &&
-            earlier.warp() == event.warp());
+           (earlier.warp() == event.warp() &&
+            (earlier.flags & Event::Collective ||
+             warp.order.syncedAfter(laneOf(event), earlier)));
   }
 
   [[noreturn]] void report(std::string_view kind, const Event &event,
@@ -223,6 +224,18 @@ void checkCells(const Request &request, const LaneBytes *stored) {
 }
 
 void checkInitialized(const Request &request, ByteSet &written) {
+  // The lanes of a coalesced access are settled in one go.
+  uint64_t begin = request.offsets[firstLane(request.lanes)], end = begin;
+  bool contiguous = true;
+  for (unsigned lane : LanesOf{request.lanes}) {
+    contiguous &= request.offsets[lane] == end;
+    end += request.sizes[lane];
+  }
+  if (contiguous && !(request.flags & Event::Read))
+    return written.insert(begin, end - begin);
+  if (contiguous && written.contains(begin, end - begin))
+    return;
+
   for (unsigned lane : LanesOf{request.lanes}) {
     uint64_t offset = request.offsets[lane];
     unsigned size = request.sizes[lane];

@@ -17,6 +17,9 @@ Warp::Warp(Block &block, unsigned index)
       local(size_t(kernel.localBytes) * warpSize), rows(kernel.rows) {
   for (auto [slot, value] : kernel.literals)
     rows[slot].fill(value);
+  for (auto [slot, source] : kernel.specials)
+    for (unsigned lane = 0; !source->uniform && lane < warpSize; ++lane)
+      rows[slot][lane] = source->value(*this, lane);
   if (block.launch.checks == Checks::Strict)
     written.assign(kernel.rows, allLanes);
 }
@@ -29,12 +32,9 @@ void Warp::reset(unsigned warpCount) {
   copies.clear();
   committedGroups.fill(0);
   std::ranges::fill(local, poison);
-  for (auto [slot, source] : kernel.specials) {
-    uint64_t value = source->value(*this, 0);
-    for (unsigned lane = 0; lane < warpSize; ++lane)
-      writeLane(&rows[slot], lane,
-                source->uniform ? value : source->value(*this, lane));
-  }
+  for (auto [slot, source] : kernel.specials)
+    if (source->uniform)
+      rows[slot].fill(source->value(*this, 0));
   for (const auto &[slot, name] : kernel.trackedRows) {
     rows[slot].fill(~0U);
     if (!written.empty())
@@ -204,14 +204,12 @@ bool Warp::meet(Path &path, const Instruction &instruction, Mask active) {
   if (active)
     execute(instruction, active);
   ++path.pc;
-  if (blockedAt)
-    park(path);
-  return !blockedAt;
+  return true;
 }
 
 void Warp::runPath(Path path) {
   const Instruction *code = kernel.code.data();
-  for (bool runs = true; runs;) {
+  do {
     const Instruction *instruction = code + path.pc;
     uint64_t count = 0;
     // A converged warp has no one to wait for.
@@ -230,12 +228,10 @@ void Warp::runPath(Path path) {
     switch (instruction->flow) {
     case Flow::Join:
       ++path.pc;
-      runs = paths.empty();
-      if (!runs)
-        park(path);
       break;
     case Flow::Branch:
-      runs = branch(path, *instruction, active);
+      if (!branch(path, *instruction, active))
+        return;
       break;
     case Flow::Switch:
       return branchIndexed(path, *instruction, active);
@@ -243,9 +239,11 @@ void Warp::runPath(Path path) {
       live &= ~active;
       return park({path.pc + 1, path.lanes & ~active});
     default:
-      runs = meet(path, *instruction, active);
+      if (!meet(path, *instruction, active))
+        return;
     }
-  }
+  } while (paths.empty() && !blockedAt);
+  park(path);
 }
 
 /// Lanes may meet at different instructions of one kind. Their operands are

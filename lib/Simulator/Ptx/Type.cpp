@@ -44,8 +44,9 @@ constexpr auto types = std::to_array<TypeInfo>({
     {"e5m2x2", 16, E5M2, e5m2Format},
     {"f16x2", 32, F16, f16Format},
     {"bf16x2", 32, BF16, bf16Format},
+    {"f32x2", 64, F32, f32Format},
 });
-static_assert(types.size() == size_t(BF16x2) + 1);
+static_assert(types.size() == size_t(F32x2) + 1);
 
 constexpr std::array<std::string_view, 6> spaces = {
     "generic", "global", "shared", "local", "const", "param"};

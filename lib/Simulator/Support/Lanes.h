@@ -88,6 +88,12 @@ SIM_INLINE void copyLanes(Row &__restrict to, const Row &__restrict from,
   }
 }
 
+SIM_INLINE void broadcast(Row &to, uint32_t value, Mask lanes) {
+  Row all;
+  all.fill(value);
+  copyLanes(to, all, lanes);
+}
+
 } // namespace raddle::sim
 
 #endif
