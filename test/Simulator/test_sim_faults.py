@@ -64,6 +64,11 @@ def test_faults_that_need_no_checks(fault, monkeypatch, checks, body, expected):
     assert kind(fault(OWN + body, words(32), shared=128, before=".const .b32 table[2];")) == expected
 
 
+def test_a_failed_assertion_traps(fault):
+    body = "{ .param .b64 message; call.uni __assertfail, (message); }"
+    assert kind(fault(body, before=".extern .func __assertfail(.param .b64 message);")) == "trap"
+
+
 def test_warps_wait_at_different_barriers(fault):
     report = fault("shr.u32 %r0, %t, 5; bar.sync %r0;", block=64)
     assert re.fullmatch(r"deadlock: .*barrier 0 has 1 of 2 warps .*barrier 1 has 1 of 2 warps.*", report)
@@ -75,7 +80,7 @@ def test_a_report_gives_both_accesses_and_their_source_lines(fault):
     @%p0 st.shared.b32 [%s], 1;
     .loc 2 30 7
     @%p1 ld.shared.b32 %r0, [%s];"""
-    assert fault(body, grid=2, block=64, shared=4, before='.file 1 "a.mlir" .file 2 "dir" "b.mlir"') == (
+    assert fault(body, grid=2, block=64, shared=4, before='.file 1 "a.mlir" .file 2 "dir/b.mlir"') == (
         "shared_race: kernel test, block (1, 0, 0), thread (40, 0, 0), PTX line 12 (dir/b.mlir:30:7): "
         "read of 4 bytes at shared address 0x400 is not ordered with the write by "
         "block (1, 0, 0), thread (5, 0, 0), PTX line 10 (a.mlir:12:3)"

@@ -108,6 +108,7 @@ def test_parts_of_words(t):
     [
         ("add.cc.u32 %r10, %r10, %r12", "addc.u32 %r11, %r11, %r13", lambda a, b: a + b),
         ("sub.cc.u32 %r10, %r10, %r12", "subc.u32 %r11, %r11, %r13", lambda a, b: a - b),
+        ("sub.cc.u32 %r10, %r10, %r12", "addc.u32 %r11, 0, 0", lambda a, b: a % 2**32 - b % 2**32 + 2**32),
         (
             "mad.lo.cc.u32 %r10, %r12, %r13, %r10",
             "madc.hi.u32 %r11, %r12, %r13, %r11",

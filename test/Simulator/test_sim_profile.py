@@ -53,6 +53,15 @@ def test_warp_instructions(profile, body, count):
     assert profile(body)["warp_instructions"] - profile("")["warp_instructions"] == count
 
 
+def test_a_wait_loop_counts_once(profile):
+    body = """setp.ge.u32 %p0, %t, 32; @%p0 bra SET;
+    WAIT: ld.acquire.cta.global.b32 %r0, [%arg0]; setp.eq.u32 %p1, %r0, 0; @%p1 bra WAIT; ret;
+    SET: st.release.cta.global.b32 [%arg0], 1;"""
+    waiting, ready = profile(body, words(1), block=64), profile(body, words(1) + 1, block=64)
+    assert waiting == ready
+    assert waiting["global_sectors"] == 2
+
+
 def test_tensor_flops(profile):
     body = """
     mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%r0,%r1,%r2,%r3}, {%t,%t,%t,%t}, {%t,%t}, {%r0,%r1,%r2,%r3};

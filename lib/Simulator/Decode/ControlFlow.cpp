@@ -1,5 +1,7 @@
 #include "Decode/Draft.h"
 
+#include <set>
+
 namespace raddle::sim {
 
 static bool transfersControl(const Instruction &instruction) {
@@ -80,6 +82,31 @@ void rankSteps(Draft &draft, const std::vector<BasicBlock> &blocks) {
   for (uint32_t id = 0; id < blocks.size(); ++id)
     for (uint32_t pc = blocks[id].begin; pc < blocks[id].end; ++pc)
       draft.steps[pc].instruction.rank = place[id];
+}
+
+static bool onlyWaits(std::span<const Step> body) {
+  std::set<Slot> readFirst, written;
+  bool polls = false;
+  for (const Step &step : body) {
+    const Modes &modes = step.instruction.modes;
+    if (modes.bytes && step.outputs.empty())
+      return false;
+    polls |= modes.bytes && modes.order != Order::Weak;
+    for (Slot input : step.inputs)
+      if (!written.contains(input))
+        readFirst.insert(input);
+    written.insert(step.outputs.begin(), step.outputs.end());
+  }
+  return polls &&
+         std::ranges::find_first_of(readFirst, written) == readFirst.end();
+}
+
+void markWaitLoops(Draft &draft, const std::vector<BasicBlock> &blocks) {
+  for (const BasicBlock &block : blocks) {
+    std::span body(&draft.steps[block.begin], block.end - block.begin);
+    body.back().instruction.repeatsWait =
+        body.back().targets == std::vector{block.begin} && onlyWaits(body);
+  }
 }
 
 } // namespace raddle::sim

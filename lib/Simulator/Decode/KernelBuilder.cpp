@@ -212,6 +212,7 @@ void KernelBuilder::finish() {
   }
   std::vector<BasicBlock> blocks = findBasicBlocks(draft);
   rankSteps(draft, blocks);
+  markWaitLoops(draft, blocks);
   std::vector<Slot> rows = assignRows(draft, blocks, kernel);
 
   kernel.pool.reserve(poolSize);

@@ -47,6 +47,13 @@ void decodeReturn(Decoder &d) {
     decodeExit(d);
 }
 
+void trap(Warp &warp, const Instruction &instruction, Mask lanes) {
+  warp.fault("trap", instruction, firstLane(lanes),
+             "the thread trapped or failed an assertion");
+}
+
+void decodeTrap(Decoder &d) { d.emit(trap, {}, {}); }
+
 /// What a callee's `formal` stands for. The ABI keeps a `.param` of the caller
 /// for this call alone, so the callee uses it in place.
 Symbol bindArgument(Decoder &d, const syntax::Variable &formal,
@@ -65,6 +72,11 @@ Symbol bindArgument(Decoder &d, const syntax::Variable &formal,
 
 void decodeCall(Decoder &d) {
   unsigned name = d.operand(0).kind == Operand::List;
+  if (d.operand(name).name == "__assertfail") {
+    d.take("uni");
+    d.operand(name + 1);
+    return decodeTrap(d);
+  }
   auto found = d.builder.module.functions.find(d.operand(name).name);
   if (found == d.builder.module.functions.end() || found->second.isEntry)
     d.fail(concat("'", d.operand(name).name,
@@ -95,14 +107,6 @@ void decodeCall(Decoder &d) {
       d.emitMove(d.def(results[i], bound[i].type), bound[i].value,
                  bound[i].type);
   d.builder.placeLabel(skip, d.statement.line);
-}
-
-void decodeTrap(Decoder &d) {
-  d.emit(
-      [](Warp &warp, const Instruction &instruction, Mask lanes) {
-        warp.fault("trap", instruction, firstLane(lanes), "the thread trapped");
-      },
-      {}, {});
 }
 
 void decodeSleep(Decoder &d) {

@@ -47,6 +47,8 @@ int32_t saturate(int64_t value) {
 }
 
 /// Emits `result = a + b` or `a - b`, reading and writing the carry as asked.
+/// A subtraction adds the complement, so its flag is set when it does not
+/// borrow. nvcc reads that flag with `addc` in its 128-bit division.
 template <bool Subtract>
 void emitCarrying(Decoder &d, Slot a, Slot b, bool carriesIn, bool carriesOut) {
   Type type = d.modes.type;
@@ -54,14 +56,13 @@ void emitCarrying(Decoder &d, Slot a, Slot b, bool carriesIn, bool carriesOut) {
     d.unsupported();
   Handler handler = forWord(type, []<typename T>(T) {
     return lanewise([](T a, T b, uint32_t carry) {
-      __uint128_t addend = __uint128_t(b) + (carry & 1);
-      __uint128_t full = Subtract ? a - addend : a + addend;
+      __uint128_t full = __uint128_t(a) + (Subtract ? T(~b) : b) + (carry & 1);
       return std::array<T, 2>{T(full), T(full >> 8 * sizeof(T) & 1)};
     });
   });
   Slot carry = d.builder.carryFlag();
   d.emit(handler, {d.def(0, type), carriesOut ? carry : d.temporary(type)},
-         {a, b, carriesIn ? carry : d.literal(0)});
+         {a, b, carriesIn ? carry : d.literal(Subtract)});
 }
 
 template <bool Subtract, bool CarriesIn>

@@ -96,6 +96,8 @@ struct Instruction {
   uint8_t weight = 0;
   /// It touches a register that may be read before it is written.
   bool tracked = false;
+  /// A branch that closes a loop which only waits for another thread.
+  bool repeatsWait = false;
   Reads reads = Reads::All;
   Modes modes;
   /// The Nth address has the Nth input as its base.

@@ -211,6 +211,7 @@ void Warp::runPath(Path path) {
   const Instruction *code = kernel.code.data();
   do {
     const Instruction *instruction = code + path.pc;
+    const Counters before = block.counters;
     uint64_t count = 0;
     // A converged warp has no one to wait for.
     for (; instruction->flow == Flow::Next ||
@@ -230,6 +231,9 @@ void Warp::runPath(Path path) {
       ++path.pc;
       break;
     case Flow::Branch:
+      // How long a thread waits is up to the host, so one pass is counted.
+      if (instruction->repeatsWait && active)
+        block.counters = before;
       if (!branch(path, *instruction, active))
         return;
       break;

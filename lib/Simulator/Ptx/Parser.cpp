@@ -351,13 +351,9 @@ private:
   }
 
   void parseFile() {
-    std::string &path = module.files[parseCount()];
-    // LLVM may give a directory and then a name.
-    do {
-      std::string_view quoted = expect(Token::String, "a file name");
-      path = concat(path.empty() || quoted[1] == '/' ? "" : path + "/",
-                    quoted.substr(1, quoted.size() - 2));
-    } while (token.kind == Token::String);
+    uint32_t number = parseCount();
+    std::string_view quoted = expect(Token::String, "a file name");
+    module.files[number] = quoted.substr(1, quoted.size() - 2);
     while (accept(","))
       parseInteger();
   }
