@@ -1,9 +1,16 @@
 #include "raddle/InitAll.h"
 
 #include "raddle/Analysis/Flops.h"
+#include "raddle/Compiler/Pipeline.h"
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
+#include "raddle/Conversion/RaddleToPlan/Passes.h"
+#include "raddle/Conversion/RaddleToTile/Passes.h"
+#include "raddle/Conversion/TileToNVVM/Passes.h"
+#include "raddle/Dialect/Plan/Passes.h"
+#include "raddle/Dialect/Plan/PlanOps.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Dialect/Tile/TileOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -19,7 +26,7 @@
 using namespace mlir;
 
 void raddle::registerDialects(DialectRegistry &registry) {
-  registry.insert<RaddleDialect>();
+  registry.insert<plan::PlanDialect, RaddleDialect, tile::TileDialect>();
   registry.insert<arith::ArithDialect, cf::ControlFlowDialect,
                   func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
                   LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
@@ -31,4 +38,9 @@ void raddle::registerDialects(DialectRegistry &registry) {
 void raddle::registerPasses() {
   registerGraphPasses();
   registerRaddleToLinalgPasses();
+  registerRaddleToPlanPasses();
+  registerRaddleToTilePasses();
+  registerTileToNVVMPasses();
+  plan::registerPlanPasses();
+  registerPipelines();
 }

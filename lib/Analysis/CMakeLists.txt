@@ -1,5 +1,9 @@
 raddle_library(RaddleAnalysis
+  Contiguity.cpp
   Expr.cpp
+  ExprBuilder.cpp
   Flops.cpp
+  IndexMaps.cpp
+  KernelSpace.cpp
   Sizes.cpp
   LINK RaddleDialect)

@@ -4,6 +4,7 @@
 
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+#include "raddle/Target/ElementTypes.h"
 
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
@@ -25,16 +26,7 @@ using namespace raddle::reference;
 
 static std::optional<ElementType> elementTypeOf(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor)
-    return std::nullopt;
-  std::string name;
-  llvm::raw_string_ostream(name) << tensor.getElementType();
-  for (ElementType element :
-       llvm::enum_seq_inclusive(ElementType::I1, ElementType::F32,
-                                llvm::force_iteration_on_noniterable_enum))
-    if (name == spell(element))
-      return element;
-  return std::nullopt;
+  return tensor ? toElementType(tensor.getElementType()) : std::nullopt;
 }
 
 static uint64_t bytesOf(const HostTensor &tensor) {

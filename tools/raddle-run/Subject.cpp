@@ -4,21 +4,13 @@
 #include "raddle/Artifact/Format.h"
 #include "raddle/Artifact/Plan.h"
 #include "raddle/Target/Chip.h"
+#include "raddle/Target/ElementTypes.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace raddle;
-
-static std::optional<ElementType> toElementType(Type type) {
-  std::string name;
-  llvm::raw_string_ostream(name) << type;
-  for (int i = 0; i <= static_cast<int>(ElementType::F32); ++i)
-    if (name == spell(static_cast<ElementType>(i)))
-      return static_cast<ElementType>(i);
-  return std::nullopt;
-}
 
 static FailureOr<ArgumentType> describe(BlockArgument argument) {
   auto tensor = dyn_cast<RankedTensorType>(argument.getType());

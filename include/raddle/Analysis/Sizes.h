@@ -4,6 +4,7 @@
 #include "raddle/Analysis/Expr.h"
 
 #include "mlir/IR/Operation.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace raddle {
 
@@ -43,7 +44,8 @@ public:
     mlir::Value value;
     int64_t dim = 0;
   };
-  Origin originOf(const Atom &symbol) const { return origins.at(&symbol); }
+  Origin originOf(const Atom &symbol) const { return origins.lookup(&symbol); }
+  auto symbols() const { return llvm::make_first_range(origins); }
 
 private:
   class Rules;
@@ -59,7 +61,7 @@ private:
   /// The sizes of a tensor, or the one value of an `index`.
   llvm::DenseMap<mlir::Value, Exprs> known;
   llvm::DenseMap<const Atom *, Expr> bindings;
-  llvm::DenseMap<const Atom *, Origin> origins;
+  llvm::MapVector<const Atom *, Origin> origins;
   llvm::SmallVector<SizeCheck, 0> conditions;
 };
 

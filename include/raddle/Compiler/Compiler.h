@@ -17,6 +17,8 @@ struct CompileOptions {
   AttentionMode attention = AttentionMode::Fused;
   /// A folder that receives the IR after each stage; empty for none.
   std::string dumpDir;
+  /// Whether to run ptxas, if there is one. The simulator needs only PTX.
+  bool assemble = true;
 };
 
 /// Lowers `module`, in place, to a plan and NVVM kernels.

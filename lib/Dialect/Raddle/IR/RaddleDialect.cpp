@@ -58,18 +58,31 @@ LogicalResult RaddleDialect::verifyOperationAttribute(Operation *op,
   return success();
 }
 
+static LogicalResult verifyAlignment(Operation *op, const Twine &owner,
+                                     NamedAttribute attr) {
+  if (attr.getName() != RaddleDialect::kAlignAttr)
+    return op->emitOpError()
+           << owner << " has the unknown attribute " << attr.getName();
+  auto bytes = dyn_cast<IntegerAttr>(attr.getValue());
+  if (!bytes || !bytes.getType().isSignlessInteger() ||
+      !bytes.getValue().isPowerOf2() || bytes.getValue().ugt(256))
+    return op->emitOpError()
+           << attr.getName() << " of " << owner
+           << " must be a power of two up to 256, but is " << attr.getValue();
+  return success();
+}
+
 LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                       unsigned argument,
                                                       NamedAttribute attr) {
-  if (attr.getName() != kAlignAttr)
-    return op->emitOpError() << "argument " << argument
-                             << " has the unknown attribute " << attr.getName();
-  auto bytes = dyn_cast<IntegerAttr>(attr.getValue());
-  if (!bytes || !bytes.getValue().isPowerOf2() || bytes.getValue().ugt(256))
-    return op->emitOpError()
-           << attr.getName() << " of argument " << argument
-           << " must be a power of two up to 256, but is " << attr.getValue();
-  return success();
+  return verifyAlignment(op, "argument " + Twine(argument), attr);
+}
+
+LogicalResult RaddleDialect::verifyRegionResultAttribute(Operation *op,
+                                                         unsigned,
+                                                         unsigned result,
+                                                         NamedAttribute attr) {
+  return verifyAlignment(op, "result " + Twine(result), attr);
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,

@@ -3,6 +3,8 @@ raddle_library(RaddleTransforms
   DecomposeSdpa.cpp
   ExpandComposites.cpp
   FlattenFp8Batch.cpp
+  Fuse.cpp
+  FusionGroups.cpp
   SplitPlan.cpp
   SplitReductions.cpp
   LINK RaddleAnalysis RaddleChips RaddleDialect)

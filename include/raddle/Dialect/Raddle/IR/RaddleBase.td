@@ -26,12 +26,13 @@ def Raddle_Dialect : Dialect {
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let extraClassDeclaration = [{
     /// On an op: the `#raddle.schedule` of the kernel that computes it.
     static constexpr ::llvm::StringLiteral kScheduleAttr = "raddle.schedule";
     /// On a function: its FLOP count.
     static constexpr ::llvm::StringLiteral kFlopsAttr = "raddle.flops";
-    /// On an argument: its address is a multiple of this many bytes.
+    /// On an argument or a result: its address is a multiple of this many bytes.
     static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";
   }];
 }

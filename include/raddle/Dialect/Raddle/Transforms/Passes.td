@@ -41,6 +41,21 @@ def FlattenFp8Batch : GraphRewrite<"raddle-flatten-fp8-batch"> {
   }];
 }
 
+def Fuse : GraphRewrite<"raddle-fuse"> {
+  let summary = "Group the ops of each function into kernels";
+  let description = [{
+    Moves every op on tensors into a `raddle.kernel`, after expanding softmax
+    and quantisation. A product takes the pointwise ops and views after it, and
+    a sibling with the same left operand; reductions over the same rows share a
+    kernel with the pointwise ops around them. Views, and pointwise ops that
+    found no kernel, are repeated in each kernel that uses them.
+
+    A product streams its operands from memory, so pointwise ops before a large
+    one get a kernel of their own, with a remark. A function that already has
+    kernels is left alone.
+  }];
+}
+
 def SplitReductions : GraphRewrite<"raddle-split-reductions"> {
   let summary = "Split reductions that have too few outputs to fill the chip";
   let description = [{

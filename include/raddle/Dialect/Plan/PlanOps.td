@@ -1,0 +1,140 @@
+#ifndef RADDLE_DIALECT_PLAN_PLANOPS_TD
+#define RADDLE_DIALECT_PLAN_PLANOPS_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Plan_Dialect : Dialect {
+  let name = "plan";
+  let cppNamespace = "::raddle::plan";
+  let summary = "What the host does on a call";
+  let description = [{
+    A plan is straight-line code: size arithmetic in `arith` on `index`, checks,
+    buffers and guarded launches. An artifact stores it op for op. The module's
+    `plan.target` names the chip.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let useDefaultTypePrinterParser = 1;
+  let extraClassDeclaration = [{
+    static constexpr ::llvm::StringLiteral kTargetAttr = "plan.target";
+    /// The alignment of weights, temporaries and counters.
+    static constexpr int64_t kBufferAlignment = 256;
+  }];
+}
+
+def Plan_BufferType : TypeDef<Plan_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "An address in device memory";
+}
+
+class Plan_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Plan_Dialect, mnemonic, traits>;
+
+class Plan_BodyOp<string mnemonic, list<Trait> traits = []>
+    : Plan_Op<mnemonic, !listconcat([HasParent<"FuncOp">], traits)>;
+
+class Plan_BufferOp<string mnemonic> : Plan_BodyOp<mnemonic> {
+  let results = (outs Plan_BufferType:$buffer);
+}
+
+def Plan_FuncOp : Plan_Op<"func", [IsolatedFromAbove, NoRegionArguments,
+                                   NoTerminator, SingleBlock, Symbol]> {
+  let summary = "The plan of one function";
+  let description = [{
+    The body declares the arguments and the results, each in order.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$sym_name attr-dict-with-keyword $region";
+}
+
+def Plan_ArgumentOp : Plan_BufferOp<"argument"> {
+  let summary = "The next argument, with the alignment that its caller promises";
+  let arguments = (ins TypeAttrOf<AnyRankedTensor>:$tensor_type,
+                       DefaultValuedAttr<I64Attr, "0">:$align);
+  let assemblyFormat = "$tensor_type attr-dict";
+}
+
+def Plan_ResultOp : Plan_BufferOp<"result"> {
+  let summary = "The next result, with all its sizes";
+  let arguments = (ins Variadic<Index>:$sizes, TypeAttr:$element,
+                       DefaultValuedAttr<I64Attr, "0">:$align);
+  let assemblyFormat = "$element `[` $sizes `]` attr-dict";
+}
+
+def Plan_WeightOp : Plan_BufferOp<"weight"> {
+  let summary = "A constant that is loaded with the program";
+  let arguments = (ins ElementsAttr:$value);
+  let assemblyFormat = "attr-dict $value";
+}
+
+def Plan_TemporaryOp : Plan_BufferOp<"temporary"> {
+  let summary = "Memory that lives from its first launch to its last";
+  let arguments = (ins Index:$bytes);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+def Plan_WorkspaceOp : Plan_BufferOp<"workspace"> {
+  let summary = "The bytes from `offset` to `end` of the one workspace";
+  let arguments = (ins Index:$offset, Index:$end);
+  let assemblyFormat = "$offset `to` $end attr-dict";
+}
+
+def Plan_CountersOp : Plan_BufferOp<"counters"> {
+  let summary = "Memory that is zero before and after each launch";
+  let arguments = (ins Index:$bytes);
+  let assemblyFormat = "$bytes attr-dict";
+}
+
+def Plan_StatusOp : Plan_BufferOp<"status"> {
+  let summary = "The word in which kernels report bad data";
+  let assemblyFormat = "attr-dict";
+}
+
+def Plan_StatusCodeOp : Plan_BodyOp<"status_code", [Pure]> {
+  let summary = "The value of the status word that stands for `message`";
+  let arguments = (ins StrAttr:$message);
+  let results = (outs Index:$code);
+  let assemblyFormat = "$message attr-dict";
+}
+
+def Plan_SizeOp : Plan_BodyOp<"size", [Pure]> {
+  let summary = "A size of an argument";
+  let arguments = (ins Plan_BufferType:$argument, I64Attr:$dim);
+  let results = (outs Index:$size);
+  let assemblyFormat = "$argument `[` $dim `]` attr-dict";
+  let hasVerifier = 1;
+}
+
+def Plan_IsAlignedOp : Plan_BodyOp<"is_aligned", [Pure]> {
+  let summary = "Whether an address is a multiple of `bytes`";
+  let arguments = (ins Plan_BufferType:$buffer,
+                       ConfinedAttr<I64Attr, [IntPowerOf2]>:$bytes);
+  let results = (outs I1:$aligned);
+  let assemblyFormat = "$buffer `,` $bytes attr-dict";
+}
+
+def Plan_CheckOp : Plan_BodyOp<"check"> {
+  let summary = "Refuses the call, before any launch, unless `condition` holds";
+  let description = [{ `{0}`, `{1}`, ... in the message stand for `values`. }];
+  let arguments = (ins I1:$condition, StrAttr:$message, Variadic<Index>:$values);
+  let assemblyFormat = "$condition `,` $message `(` $values `)` attr-dict";
+}
+
+def Plan_LaunchOp : Plan_BodyOp<"launch",
+    [AttrSizedOperandSegments, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs the kernel of a `gpu.module`, if the guard holds";
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Optional<I1>:$guard, Index:$blocks,
+                       I64Attr:$shared_bytes,
+                       Variadic<AnyTypeOf<[Plan_BufferType, Index]>>:$arguments);
+  let assemblyFormat = [{
+    $kernel (`if` $guard^)? `blocks` $blocks `shared` $shared_bytes
+    `(` $arguments `)` attr-dict `:` type($arguments)
+  }];
+}
+
+#endif // RADDLE_DIALECT_PLAN_PLANOPS_TD

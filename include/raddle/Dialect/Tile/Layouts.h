@@ -1,0 +1,71 @@
+#ifndef RADDLE_DIALECT_TILE_LAYOUTS_H
+#define RADDLE_DIALECT_TILE_LAYOUTS_H
+
+#include "raddle/Dialect/Tile/TileOps.h"
+
+namespace raddle::tile {
+
+/// The layout with these digits, less those of extent 1.
+LayoutAttr makeLayout(mlir::MLIRContext *context,
+                      llvm::ArrayRef<Digit> registers,
+                      llvm::ArrayRef<Digit> threads);
+
+/// The layout for coalesced access: a thread holds runs of `width` along
+/// `axis`, and neighbouring threads hold neighbouring runs. `width` shrinks
+/// until it divides the tile.
+LayoutAttr blockedLayout(mlir::MLIRContext *context, Point shape, int64_t axis,
+                         int64_t width, int64_t threads);
+
+/// The layouts of one step of a product. The accumulator's sizes are multiples
+/// of a granule times the warps.
+struct ProductLayouts {
+  LayoutAttr lhs, rhs, accumulator;
+};
+
+/// The accumulator tile of one `mma.sync`.
+constexpr Point kMmaGranule = {16, 8};
+/// The accumulator tile of one warp in an FMA product, before repetition.
+constexpr Point kFmaGranule = {4, 32};
+constexpr int64_t kFmaDepth = 4;
+
+/// How many elements one `mma.sync` contracts.
+inline int64_t mmaDepth(mlir::Type element) { return 32 / bytesOf(element); }
+
+ProductLayouts mmaLayouts(mlir::Type element, Point shape, Point warps);
+ProductLayouts fmaLayouts(mlir::MLIRContext *context, Point shape, Point warps);
+
+/// A value's layout, once the axes of size 1 have collapsed. A scalar is one
+/// register that all threads share.
+class Distribution {
+public:
+  explicit Distribution(mlir::Type type);
+
+  /// Where each register lies, for thread 0.
+  llvm::ArrayRef<Point> registers() const { return points; }
+  llvm::ArrayRef<Digit> threads() const { return threadDigits; }
+  /// How far from thread 0's the registers of `thread` lie.
+  Point originOf(int64_t thread) const;
+  /// The register at `point`, ignoring collapsed axes.
+  std::optional<size_t> find(Point point) const;
+  /// Whether each thread has the same origin along `axis` in both.
+  bool sharesThreads(const Distribution &other, int64_t axis) const;
+  /// For each register of `part`, laid at `offset`, the one that holds its
+  /// element here. Fails if some thread lacks an element.
+  std::optional<llvm::SmallVector<size_t>> locate(const Distribution &part,
+                                                  Point offset) const;
+  /// The registers in runs of `width` along `axis`, one run after another.
+  llvm::SmallVector<size_t> inRuns(int64_t axis, int64_t width) const;
+
+private:
+  Point shape = {1, 1};
+  llvm::SmallVector<Point> points;
+  llvm::SmallVector<Digit> threadDigits;
+  llvm::DenseMap<std::pair<int64_t, int64_t>, size_t> numbers;
+};
+
+/// Null for a scalar.
+LayoutAttr layoutOf(mlir::Type type);
+
+} // namespace raddle::tile
+
+#endif // RADDLE_DIALECT_TILE_LAYOUTS_H

@@ -1,0 +1,298 @@
+#ifndef RADDLE_DIALECT_TILE_TILEOPS_TD
+#define RADDLE_DIALECT_TILE_TILEOPS_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::raddle::tile";
+  let summary = "What a block of threads does, a tile at a time";
+  let description = [{
+    A kernel is a `gpu.func` whose threads all follow one path through `scf`
+    loops and conditions. A scalar has the same value in every thread. A
+    *register tile* is a rank-2 tensor whose encoding, a `#tile.layout`, says
+    which thread holds which element; `arith` and `math` work on it. A tile that
+    is constant along an axis has size 1 there and keeps its layout.
+
+    Nothing is inferred: layouts, vector widths, stages and barriers are those
+    that the schedule wrote. Global memory is a flat `memref`, addressed by a
+    tile of element offsets.
+
+    The function's `tile.index_bits` is 32 where offsets are known to fit, and
+    its `gpu.module` names the chip in `tile.target`.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let extraClassDeclaration = [{
+    static constexpr ::llvm::StringLiteral kIndexBitsAttr = "tile.index_bits";
+    static constexpr ::llvm::StringLiteral kTargetAttr = "tile.target";
+  }];
+}
+
+def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "Which register of which thread holds an element";
+  let description = [{
+    A register's number and a thread's number are each read as mixed-radix
+    digits, lowest first. The digit `cols(4, 2)` takes 4 values and adds twice
+    its value to the column; `rows` does so for the row, and threads that differ
+    in a `same` digit hold copies. The accumulator of one `m16n8` mma is:
+
+    ```mlir
+    #tile.layout<registers = [cols(2, 1), rows(2, 8)], threads = [cols(4, 2), rows(8, 1)]>
+    ```
+
+    The digits of an axis cover it exactly once. Those of the threads are powers
+    of two, and make up whole warps.
+  }];
+  let parameters = (ins ArrayRefParameter<"Digit">:$registers,
+                        ArrayRefParameter<"Digit">:$threads);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    Point getShape() const;
+    /// How many neighbours along `axis` a thread holds in a row.
+    int64_t getRun(int64_t axis) const;
+  }];
+}
+
+def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
+  let mnemonic = "shared";
+  let summary = "A swizzled tile in shared memory";
+  let description = [{
+    Elements are contiguous along `axis`. The tile is stored as panels, each as
+    wide along that axis as the largest power of two, up to 128 bytes, that
+    divides it. Within a panel the `chunk`-byte pieces of each 128 bytes are
+    permuted by XOR with the number of those 128 bytes, so that the same piece
+    of neighbouring lines falls on different banks.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$cols, "::mlir::Type":$element,
+                        "int64_t":$axis, "int64_t":$chunk);
+  let assemblyFormat = [{
+    `<` $rows `,` $cols `,` $element `,` `axis` `=` $axis `,` `chunk` `=` $chunk `>`
+  }];
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    Point getShape() const { return {getRows(), getCols()}; }
+    int64_t getBytes() const;
+    int64_t getPanelBytes() const;
+  }];
+}
+
+def Tile_Registers : Type<CPred<"::raddle::tile::isTile($_self)">,
+                          "register tile", "::mlir::RankedTensorType">;
+def Tile_Value : AnyTypeOf<[Tile_Registers, AnySignlessIntegerOrIndex, AnyFloat]>;
+def Tile_Buffer : MemRefRankOf<[AnySignlessInteger, AnyFloat], [1]>;
+def Tile_Axis : ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<1>]>;
+def Tile_Width : ConfinedAttr<I64Attr, [IntPowerOf2]>;
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Tile_Dialect, mnemonic, traits>;
+
+//===----------------------------------------------------------------------===//
+// Registers
+//===----------------------------------------------------------------------===//
+
+def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
+  let summary = "Each element's coordinate along an axis";
+  let arguments = (ins Tile_Axis:$axis);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Repeats a scalar, or a tile along its axes of size 1";
+  let description = [{
+    The layouts may differ as long as each thread already holds what it needs.
+  }];
+  let arguments = (ins Tile_Value:$input);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A part of a tile, which each thread already holds";
+  let arguments = (ins Tile_Registers:$input, I64Attr:$row, I64Attr:$col);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $input `[` $row `,` $col `]` attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+class Tile_ProductOp<string mnemonic>
+    : Tile_Op<mnemonic, [Pure, AllTypesMatch<["accumulator", "result"]>]> {
+  let arguments = (ins Tile_Registers:$lhs, Tile_Registers:$rhs,
+                       Tile_Registers:$accumulator);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    operands attr-dict `:` type($lhs) `,` type($rhs) `,` type($accumulator)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MmaOp : Tile_ProductOp<"mma"> {
+  let summary = "`accumulator + lhs * rhs` on tensor cores";
+  let description = [{
+    The operands have the layouts of `mma.sync`, one instruction deep. f32
+    operands are rounded to TF32. Each fp8 instruction starts from zero and is
+    added in f32, because the tensor core's own fp8 sums are narrower.
+  }];
+}
+
+def Tile_FmaOp : Tile_ProductOp<"fma"> {
+  let summary = "`accumulator + lhs * rhs` in true f32";
+  let description = [{
+    Each thread holds the rows of `lhs` and the columns of `rhs` that its
+    accumulators need.
+  }];
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [SingleBlock]> {
+  let summary = "Reduces each row";
+  let description = [{
+    The region combines two states, each one scalar for each input, in a fixed
+    order. Rows that span warps meet in the shared memory at byte `scratch`,
+    after a barrier.
+  }];
+  let arguments = (ins Variadic<Tile_Registers>:$inputs, OptionalAttr<I64Attr>:$scratch);
+  let results = (outs Variadic<Tile_Registers>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $inputs (`scratch` $scratch^)? attr-dict-with-keyword $region
+    `:` type($inputs) `->` type($results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The bytes of scratch for each input of this type.
+    static int64_t scratchBytes(::mlir::RankedTensorType input);
+  }];
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"ReduceOp">]> {
+  let summary = "Gives the combined state of a reduction";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+//===----------------------------------------------------------------------===//
+// Global memory
+//===----------------------------------------------------------------------===//
+
+class Tile_AccessOp<string mnemonic> : Tile_Op<mnemonic> {
+  dag access = (ins Tile_Value:$offsets, Optional<Tile_Value>:$mask,
+                    DefaultValuedAttr<Tile_Axis, "1">:$axis,
+                    DefaultValuedAttr<Tile_Width, "1">:$width);
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_AccessOp<"load"> {
+  let summary = "Reads global memory; 0 where the mask is false";
+  let description = [{
+    Each run of `width` elements along `axis` is contiguous and aligned, or with
+    `repeat` is one element. It has one mask value unless it is `ragged`; then
+    the mask may turn false within it. Without `coherent`, nothing writes the
+    buffer during the launch.
+  }];
+  let arguments = !con((ins Arg<Tile_Buffer, "", [MemRead]>:$buffer), access,
+                       (ins UnitAttr:$ragged, UnitAttr:$repeat, UnitAttr:$coherent));
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = [{
+    $buffer `[` $offsets `]` (`if` $mask^)? attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Tile_StoreOp : Tile_AccessOp<"store"> {
+  let summary = "Writes global memory where the mask is true";
+  let description = [{
+    Runs are as for `tile.load`. One of the threads that hold an element writes.
+  }];
+  let arguments = !con((ins Tile_Registers:$value,
+                            Arg<Tile_Buffer, "", [MemWrite]>:$buffer),
+                       access, (ins UnitAttr:$ragged));
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $offsets `]` (`if` $mask^)? attr-dict `:` type(operands)
+  }];
+}
+
+def Tile_CopyAsyncOp : Tile_AccessOp<"copy_async"> {
+  let summary = "Starts a copy into shared memory; 0 where the mask is false";
+  let description = [{
+    Runs are as for `tile.load`, and have 4, 8 or 16 bytes. The data may be read
+    after a `tile.commit`, a `tile.wait` and a barrier.
+  }];
+  let arguments = !con((ins Arg<Tile_SharedType, "", [MemWrite]>:$destination,
+                            Arg<Tile_Buffer, "", [MemRead]>:$buffer), access);
+  let assemblyFormat = [{
+    $destination `,` $buffer `[` $offsets `]` (`if` $mask^)? attr-dict `:` type(operands)
+  }];
+}
+
+def Tile_CommitOp : Tile_Op<"commit"> {
+  let summary = "Closes a group of asynchronous copies";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_WaitOp : Tile_Op<"wait"> {
+  let summary = "Waits until at most `pending` groups of copies are under way";
+  let arguments = (ins ConfinedAttr<I32Attr, [IntNonNegative]>:$pending);
+  let assemblyFormat = "$pending attr-dict";
+}
+
+def Tile_ArriveOp : Tile_Op<"arrive"> {
+  let summary = "Tells whether this block is the last of `count` to get here";
+  let description = [{
+    The last block sees what the others wrote before they arrived, and leaves
+    the counter at 0. It uses 4 bytes of shared memory at `scratch`.
+  }];
+  let arguments = (ins MemRefRankOf<[I32], [1]>:$counters, Index:$offset,
+                       Index:$count, I64Attr:$scratch);
+  let results = (outs I1:$last);
+  let assemblyFormat = [{
+    $counters `[` $offset `]` `of` $count `scratch` $scratch attr-dict `:` type($counters)
+  }];
+}
+
+def Tile_ReportOp : Tile_Op<"report"> {
+  let summary = "Raises the status word to `code` if `condition` holds";
+  let arguments = (ins MemRefRankOf<[I32], [1]>:$status, Index:$code, I1:$condition);
+  let assemblyFormat = "$status `,` $code `if` $condition attr-dict `:` type($status)";
+}
+
+//===----------------------------------------------------------------------===//
+// Shared memory
+//===----------------------------------------------------------------------===//
+
+def Tile_SharedOp : Tile_Op<"shared", [Pure]> {
+  let summary = "The tile at a byte offset, a multiple of 128, of shared memory";
+  let arguments = (ins Index:$offset);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = "$offset attr-dict `:` type($result)";
+}
+
+def Tile_ReadOp : Tile_Op<"read"> {
+  let summary = "Reads a part of a shared tile, with `ldmatrix` where it fits";
+  let description = [{ `row` and `col` are multiples of the result's sizes. }];
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$shared, Index:$row,
+                       Index:$col);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $shared `[` $row `,` $col `]` attr-dict `:` type($shared) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write"> {
+  let summary = "Writes a whole shared tile";
+  let arguments = (ins Tile_Registers:$value,
+                       Arg<Tile_SharedType, "", [MemWrite]>:$shared);
+  let assemblyFormat = "$value `,` $shared attr-dict `:` type($value) `,` type($shared)";
+  let hasVerifier = 1;
+}
+
+#endif // RADDLE_DIALECT_TILE_TILEOPS_TD

@@ -1,0 +1,25 @@
+#ifndef RADDLE_TARGET_ELEMENTTYPES_H
+#define RADDLE_TARGET_ELEMENTTYPES_H
+
+#include "raddle/Artifact/ElementType.h"
+
+#include "mlir/IR/Types.h"
+#include "llvm/ADT/Sequence.h"
+
+namespace raddle {
+
+/// The runtime's name for an MLIR type, if it has one.
+inline std::optional<ElementType> toElementType(mlir::Type type) {
+  std::string name;
+  llvm::raw_string_ostream(name) << type;
+  for (ElementType element :
+       llvm::enum_seq_inclusive(ElementType::I1, ElementType::F32,
+                                llvm::force_iteration_on_noniterable_enum))
+    if (name == spell(element))
+      return element;
+  return std::nullopt;
+}
+
+} // namespace raddle
+
+#endif // RADDLE_TARGET_ELEMENTTYPES_H

@@ -1,0 +1,29 @@
+// From NVVM to PTX, and from PTX to cubins. Failures are diagnostics.
+
+#ifndef RADDLE_TARGET_PTX_H
+#define RADDLE_TARGET_PTX_H
+
+#include "raddle/Target/Chip.h"
+
+#include "mlir/IR/Operation.h"
+
+namespace raddle {
+
+/// Call this before `translateToPtx`, and before starting threads.
+void preparePtxTranslation(mlir::MLIRContext *context);
+
+/// The PTX of a module-like op that holds LLVM and NVVM ops.
+mlir::FailureOr<std::string> translateToPtx(mlir::Operation *module,
+                                            const Chip &chip);
+
+/// The path of ptxas: `RADDLE_PTXAS` if that is set, where an empty value means
+/// none; else the one in `CUDA_HOME` or on the `PATH`.
+std::optional<std::string> findPtxas();
+
+mlir::FailureOr<std::string> assemble(llvm::StringRef ptxas,
+                                      llvm::StringRef ptx, const Chip &chip,
+                                      mlir::Location loc);
+
+} // namespace raddle
+
+#endif // RADDLE_TARGET_PTX_H

@@ -1,0 +1,3 @@
+raddle_library(RaddlePipeline Pipeline.cpp LINK RaddleTileToNVVM RaddleToPlan)
+raddle_library(RaddleCompiler Compiler.cpp ExportPlan.cpp
+  LINK RaddleArtifact RaddlePipeline RaddlePtx)

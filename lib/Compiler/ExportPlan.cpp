@@ -1,0 +1,256 @@
+#include "ExportPlan.h"
+
+#include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/Dialect/Tile/TileOps.h"
+#include "raddle/Target/ElementTypes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::artifact;
+
+using ExprOp = artifact::Expr::Op;
+
+template <typename T>
+static uint32_t append(std::vector<T> &all, T item) {
+  all.push_back(std::move(item));
+  return all.size() - 1;
+}
+
+/// `message`, after the place that `loc` names.
+static std::string located(Location loc, StringRef message) {
+  auto place = loc->findInstanceOf<FileLineColLoc>();
+  if (!place)
+    return message.str();
+  return llvm::formatv("{0}:{1}:{2}: {3}", place.getFilename().getValue(),
+                       place.getLine(), place.getColumn(), message);
+}
+
+static FailureOr<Weight> exportWeight(plan::WeightOp op) {
+  ElementsAttr value = op.getValue();
+  Weight weight;
+  ArrayRef<char> data;
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
+    weight.name = resource.getRawHandle().getKey();
+    data = resource.getData();
+  } else if (auto dense = dyn_cast<DenseIntOrFPElementsAttr>(value)) {
+    data = dense.getRawData();
+    // MLIR packs booleans into bits, and a kernel reads bytes.
+    if (value.getElementType().isInteger(1)) {
+      auto flags = dense.getValues<bool>();
+      auto bytes =
+          std::make_shared<std::vector<char>>(flags.begin(), flags.end());
+      data = *bytes;
+      weight.owner = bytes;
+    }
+  }
+  int64_t expected =
+      value.getNumElements() * tile::bytesOf(value.getElementType());
+  if (std::ssize(data) != expected)
+    return emitError(op.getLoc())
+           << "a constant of " << value.getType() << " needs " << expected
+           << " bytes of dense data, but has " << data.size();
+  weight.data = std::as_bytes(std::span(data.data(), data.size()));
+  return weight;
+}
+
+namespace {
+
+/// What the functions of a program share.
+struct ProgramState {
+  Program program;
+  DenseMap<Attribute, uint32_t> weights;
+  llvm::StringMap<std::pair<uint32_t, LLVM::LLVMFuncOp>> kernels;
+};
+
+class FunctionExporter {
+public:
+  explicit FunctionExporter(ProgramState &state) : state(state) {
+    function.workspaceBytes = function.counterBytes = constant(0);
+  }
+
+  LogicalResult add(Operation *op) {
+    return TypeSwitch<Operation *, LogicalResult>(op)
+        .Case([&](plan::WeightOp weight) { return addWeight(weight); })
+        .Case<plan::ArgumentOp, plan::ResultOp, plan::WorkspaceOp,
+              plan::CountersOp, plan::StatusOp, plan::CheckOp, plan::LaunchOp>(
+            [&](auto typed) {
+              record(typed);
+              return success();
+            })
+        .Default([&](Operation *) { return addArithmetic(op); });
+  }
+
+  Function function;
+
+private:
+  ExprId expr(ExprOp op, int64_t lhs, int64_t rhs = 0) {
+    return append(function.exprs, {op, lhs, rhs});
+  }
+  ExprId constant(int64_t value) { return expr(ExprOp::Constant, value); }
+  uint32_t idOf(Value value) const { return ids.at(value); }
+  std::vector<ExprId> idsOf(ValueRange values) const {
+    std::vector<ExprId> all;
+    for (Value value : values)
+      all.push_back(idOf(value));
+    return all;
+  }
+  void addBuffer(Value buffer, Buffer::Kind kind, uint32_t index = 0) {
+    ids[buffer] = append(function.buffers, {kind, index});
+  }
+
+  LogicalResult addArithmetic(Operation *op) {
+    auto binary = [&](ExprOp kind) {
+      return expr(kind, idOf(op->getOperand(0)), idOf(op->getOperand(1)));
+    };
+    using namespace arith;
+    std::optional<ExprId> id =
+        TypeSwitch<Operation *, std::optional<ExprId>>(op)
+            .Case([&](ConstantOp number) {
+              return constant(cast<IntegerAttr>(number.getValue())
+                                  .getValue()
+                                  .getZExtValue());
+            })
+            .Case([&](AddIOp) { return binary(ExprOp::Add); })
+            .Case([&](MulIOp) { return binary(ExprOp::Mul); })
+            .Case([&](FloorDivSIOp) { return binary(ExprOp::FloorDiv); })
+            .Case([&](RemSIOp) { return binary(ExprOp::Mod); })
+            .Case([&](MinSIOp) { return binary(ExprOp::Min); })
+            .Case([&](MaxSIOp) { return binary(ExprOp::Max); })
+            .Case([&](AndIOp) { return binary(ExprOp::And); })
+            .Case([&](XOrIOp) {
+              return expr(ExprOp::Not, binary(ExprOp::Equal));
+            })
+            .Case([&](CmpIOp compare) {
+              return binary(compare.getPredicate() == CmpIPredicate::eq
+                                ? ExprOp::Equal
+                                : ExprOp::LessEqual);
+            })
+            .Case([&](plan::SizeOp size) {
+              return expr(ExprOp::ArgumentSize,
+                          function.buffers[idOf(size.getArgument())].index,
+                          size.getDimAttr().getInt());
+            })
+            .Case([&](plan::IsAlignedOp test) {
+              return expr(ExprOp::IsAligned, idOf(test.getBuffer()),
+                          test.getBytesAttr().getInt());
+            })
+            .Case([&](plan::StatusCodeOp code) {
+              return constant(
+                  1 + append(state.program.statusMessages,
+                             located(code.getLoc(), code.getMessage())));
+            })
+            .Default(std::nullopt);
+    if (!id)
+      return op->emitOpError() << "has no place in an artifact";
+    ids[op->getResult(0)] = *id;
+    return success();
+  }
+
+  LogicalResult addWeight(plan::WeightOp op) {
+    if (!state.weights.contains(op.getValue())) {
+      FailureOr<Weight> weight = exportWeight(op);
+      if (failed(weight))
+        return failure();
+      state.weights[op.getValue()] = append(state.program.weights, *weight);
+    }
+    addBuffer(op, Buffer::Kind::Weight, state.weights.at(op.getValue()));
+    return success();
+  }
+
+  void record(plan::ArgumentOp op) {
+    auto type = cast<RankedTensorType>(op.getTensorType());
+    Tensor tensor = {*toElementType(type.getElementType()),
+                     {},
+                     static_cast<uint32_t>(op.getAlign())};
+    for (auto [dim, size] : llvm::enumerate(type.getShape()))
+      tensor.shape.push_back(ShapedType::isStatic(size)
+                                 ? constant(size)
+                                 : expr(ExprOp::ArgumentSize,
+                                        std::ssize(function.arguments),
+                                        static_cast<int64_t>(dim)));
+    addBuffer(op, Buffer::Kind::Argument, append(function.arguments, tensor));
+  }
+
+  void record(plan::ResultOp op) {
+    Tensor tensor = {*toElementType(op.getElement()), idsOf(op.getSizes()),
+                     static_cast<uint32_t>(op.getAlign())};
+    addBuffer(op, Buffer::Kind::Result, append(function.results, tensor));
+  }
+
+  void record(plan::WorkspaceOp op) {
+    function.workspaceBytes =
+        expr(ExprOp::Max, function.workspaceBytes, idOf(op.getEnd()));
+    addBuffer(op, Buffer::Kind::Workspace, idOf(op.getOffset()));
+  }
+
+  void record(plan::CountersOp op) {
+    function.counterBytes =
+        expr(ExprOp::Max, function.counterBytes, idOf(op.getBytes()));
+    addBuffer(op, Buffer::Kind::Counters);
+  }
+
+  void record(plan::StatusOp op) { addBuffer(op, Buffer::Kind::Status); }
+
+  void record(plan::CheckOp op) {
+    function.checks.push_back({idOf(op.getCondition()),
+                               located(op.getLoc(), op.getMessage()),
+                               idsOf(op.getValues())});
+  }
+
+  void record(plan::LaunchOp op) {
+    auto [number, code] = state.kernels.at(op.getKernel());
+    state.program.kernels[number].sharedBytes = op.getSharedBytes();
+    ExprId one = constant(1);
+    Launch launch = {number,
+                     op.getGuard() ? idOf(op.getGuard()) : one,
+                     {idOf(op.getBlocks()), one, one}};
+    for (auto [argument, type] :
+         llvm::zip_equal(op.getArguments(), code.getArgumentTypes())) {
+      auto kind = KernelArgument::Kind::Buffer;
+      if (type.isInteger())
+        kind = type.isInteger(32) ? KernelArgument::Kind::Int32
+                                  : KernelArgument::Kind::Int64;
+      launch.arguments.push_back({kind, idOf(argument)});
+    }
+    function.launches.push_back(std::move(launch));
+  }
+
+  ProgramState &state;
+  /// The expression of a number, or the position of a buffer.
+  DenseMap<Value, uint32_t> ids;
+};
+
+} // namespace
+
+FailureOr<Program> raddle::exportPlan(ModuleOp lowered) {
+  ProgramState state;
+  state.program.target =
+      lowered->getAttrOfType<StringAttr>(plan::PlanDialect::kTargetAttr).str();
+  for (auto module : lowered.getOps<gpu::GPUModuleOp>()) {
+    auto code = module.lookupSymbol<LLVM::LLVMFuncOp>(module.getName());
+    auto threads = code ? code->getAttrOfType<DenseI32ArrayAttr>(
+                              NVVM::NVVMDialect::getReqntidAttrName())
+                        : nullptr;
+    if (!threads)
+      return module.emitOpError() << "is not one of Raddle's kernels";
+    Kernel kernel = {.name = code.getName().str(),
+                     .threads = static_cast<uint32_t>(threads[0])};
+    state.kernels[module.getName()] = {append(state.program.kernels, kernel),
+                                       code};
+  }
+  for (auto plan : lowered.getOps<plan::FuncOp>()) {
+    FunctionExporter exporter(state);
+    exporter.function.name = plan.getSymName();
+    for (Operation &op : *plan.getBody())
+      if (failed(exporter.add(&op)))
+        return failure();
+    state.program.functions.push_back(std::move(exporter.function));
+  }
+  return std::move(state.program);
+}

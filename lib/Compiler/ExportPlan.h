@@ -1,0 +1,16 @@
+#ifndef RADDLE_LIB_COMPILER_EXPORTPLAN_H
+#define RADDLE_LIB_COMPILER_EXPORTPLAN_H
+
+#include "raddle/Artifact/Artifact.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace raddle {
+
+/// The program of a module that the pipeline has lowered. It has one kernel,
+/// still without code, for each `gpu.module`, in order.
+mlir::FailureOr<artifact::Program> exportPlan(mlir::ModuleOp lowered);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_COMPILER_EXPORTPLAN_H

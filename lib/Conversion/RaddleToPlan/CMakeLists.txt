@@ -1,0 +1,1 @@
+raddle_library(RaddleToPlan KernelTable.cpp RaddleToPlan.cpp LINK RaddleToTile)

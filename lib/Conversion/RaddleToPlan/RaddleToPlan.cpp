@@ -1,0 +1,268 @@
+#include "KernelTable.h"
+
+#include "raddle/Analysis/ExprBuilder.h"
+#include "raddle/Conversion/RaddleToPlan/Passes.h"
+#include "raddle/Conversion/RaddleToTile/Kernels.h"
+#include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/Dialect/Tile/TileOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTRADDLETOPLAN
+#include "raddle/Conversion/RaddleToPlan/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+using arith::CmpIPredicate;
+
+namespace {
+
+/// Writes the plan of one function.
+class PlanBuilder {
+public:
+  PlanBuilder(func::FuncOp function, const Chip &chip, KernelTable &kernels)
+      : function(function), chip(chip), kernels(kernels), sizes(function),
+        header(function.getLoc(), function), body(header),
+        exprs(header,
+              [this](const Atom &symbol) { return buildSymbol(symbol); }) {}
+
+  LogicalResult build();
+
+private:
+  Value buildSymbol(const Atom &symbol);
+  Value compare(CmpIPredicate predicate, Expr lhs, Expr rhs);
+  LogicalResult addChecks();
+  LogicalResult addResults();
+  LogicalResult addKernel(KernelOp kernel);
+  Value bufferOf(Value tensor);
+  Value buildGuard(const Guard &guard);
+  Value buildArgument(const KernelParameter &parameter);
+  void launch(TileKernel kernel, const Twine &stem, Value guard);
+
+  func::FuncOp function;
+  const Chip &chip;
+  KernelTable &kernels;
+  SizeAnalysis sizes;
+  /// All size arithmetic comes before the buffers and launches.
+  ImplicitLocOpBuilder header, body;
+  ExprBuilder exprs;
+  DenseMap<Value, Value> buffers;
+  bool hasFailed = false;
+};
+
+} // namespace
+
+Value PlanBuilder::buildSymbol(const Atom &symbol) {
+  auto [origin, dim] = sizes.originOf(symbol);
+  if (isa<BlockArgument>(origin) && buffers.contains(origin))
+    return plan::SizeOp::create(header, buffers.at(origin), dim);
+  if (!std::exchange(hasFailed, true))
+    emitError(origin.getLoc())
+        << "this size does not follow from the arguments' sizes";
+  return arith::ConstantIndexOp::create(header, 0);
+}
+
+Value PlanBuilder::compare(CmpIPredicate predicate, Expr lhs, Expr rhs) {
+  Value left = exprs.build(lhs);
+  return arith::CmpIOp::create(header, predicate, left, exprs.build(rhs));
+}
+
+static std::string fillIn(const SizeCheck &check) {
+  std::string message = check.message;
+  for (auto [number, value] : llvm::enumerate(check.values)) {
+    std::string placeholder = "{" + std::to_string(number) + "}";
+    if (size_t at = message.find(placeholder); at != std::string::npos)
+      message.replace(at, placeholder.size(), value.str());
+  }
+  return message;
+}
+
+LogicalResult PlanBuilder::addChecks() {
+  for (const SizeCheck &check : sizes.checks()) {
+    bool wantsEqual = check.relation == SizeCheck::Relation::Equal;
+    // The analysis lists only checks that may fail.
+    if (check.lhs.asConstant() && check.rhs.asConstant())
+      return emitError(check.loc, fillIn(check));
+    Value holds = compare(wantsEqual ? CmpIPredicate::eq : CmpIPredicate::sle,
+                          check.lhs, check.rhs);
+    auto values = llvm::map_to_vector(check.values,
+                                      [&](Expr e) { return exprs.build(e); });
+    plan::CheckOp::create(header, check.loc, holds, check.message, values);
+  }
+  return success();
+}
+
+static int64_t alignmentIn(Attribute promise) {
+  auto bytes = dyn_cast_if_present<IntegerAttr>(promise);
+  return bytes ? bytes.getInt() : 0;
+}
+
+LogicalResult PlanBuilder::addResults() {
+  Operation *terminator = function.front().getTerminator();
+  for (auto [number, result] : llvm::enumerate(terminator->getOperands())) {
+    if (!result.getDefiningOp<KernelOp>() || buffers.contains(result))
+      return terminator->emitOpError()
+             << "operand " << number << " must be a kernel's result of its own";
+    auto shape = llvm::map_to_vector(
+        sizes.sizesOf(result), [&](Expr size) { return exprs.build(size); });
+    buffers[result] = plan::ResultOp::create(
+        header, shape, tensorType(result).getElementType(),
+        alignmentIn(function.getResultAttr(number, RaddleDialect::kAlignAttr)));
+  }
+  return success();
+}
+
+Value PlanBuilder::bufferOf(Value tensor) {
+  Value &buffer = buffers[tensor];
+  if (buffer)
+    return buffer;
+  if (ElementsAttr value; matchPattern(tensor, m_Constant(&value)))
+    return buffer = plan::WeightOp::create(body, tensor.getLoc(), value);
+  Expr bytes = sizes.elementsOf(tensor) *
+               tile::bytesOf(tensorType(tensor).getElementType());
+  return buffer = plan::TemporaryOp::create(body, exprs.build(bytes));
+}
+
+Value PlanBuilder::buildGuard(const Guard &guard) {
+  Value all;
+  auto require = [&](Value condition) {
+    all = all ? arith::AndIOp::create(header, all, condition) : condition;
+  };
+  ExprContext &context = sizes.context();
+  for (auto [tensor, bytes] : guard.aligned)
+    require(plan::IsAlignedOp::create(header, buffers.at(tensor), bytes));
+  for (auto [size, divisor] : guard.divisible)
+    require(
+        compare(CmpIPredicate::eq, mod(size, divisor), context.constant(0)));
+  for (Expr size : guard.small)
+    require(compare(CmpIPredicate::sle, size, context.constant(Guard::kSmall)));
+  return all;
+}
+
+Value PlanBuilder::buildArgument(const KernelParameter &parameter) {
+  switch (parameter.kind) {
+  case KernelParameter::Kind::Tensor:
+    return bufferOf(parameter.tensor);
+  case KernelParameter::Kind::Size:
+    return exprs.build(parameter.size);
+  case KernelParameter::Kind::Scratch:
+    return plan::TemporaryOp::create(body, exprs.build(parameter.size));
+  case KernelParameter::Kind::Counters:
+    return plan::CountersOp::create(body, exprs.build(parameter.size));
+  case KernelParameter::Kind::Status:
+    return plan::StatusOp::create(body);
+  case KernelParameter::Kind::StatusCode:
+    return plan::StatusCodeOp::create(body, parameter.message);
+  }
+  llvm_unreachable("unknown kind of parameter");
+}
+
+void PlanBuilder::launch(TileKernel kernel, const Twine &stem, Value guard) {
+  auto arguments =
+      llvm::map_to_vector(kernel.parameters, [&](const KernelParameter &p) {
+        return buildArgument(p);
+      });
+  StringAttr name = kernels.add(std::move(kernel.function), stem.str());
+  plan::LaunchOp::create(body, name, guard, exprs.build(kernel.blocks),
+                         kernel.sharedBytes, arguments);
+}
+
+LogicalResult PlanBuilder::addKernel(KernelOp kernel) {
+  body.setLoc(kernel.getLoc());
+  if (llvm::all_of(kernel.getResults(),
+                   [&](Value result) { return sizes.elementsOf(result) == 0; }))
+    return success();
+  FailureOr<TileKernel> tuned =
+      buildTileKernel(kernel, sizes, chip, Variant::Tuned);
+  if (failed(tuned))
+    return failure();
+  StringRef family = stringifyFamily(kernel.getFamily());
+  Value guard = buildGuard(tuned->guard);
+  launch(std::move(*tuned), family, guard);
+  if (!guard)
+    return success();
+  FailureOr<TileKernel> general =
+      buildTileKernel(kernel, sizes, chip, Variant::General);
+  if (failed(general))
+    return failure();
+  Value yes = arith::ConstantOp::create(header, header.getBoolAttr(true));
+  launch(std::move(*general), family + "_general",
+         arith::XOrIOp::create(header, guard, yes));
+  return success();
+}
+
+static LogicalResult checkFused(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock() ||
+      !llvm::all_of(function.getArgumentTypes(), [](Type type) {
+        auto tensor = dyn_cast<RankedTensorType>(type);
+        return tensor && isElementType(tensor.getElementType());
+      }))
+    return function.emitOpError()
+           << "must be one block that takes ranked tensors";
+  for (Operation &op : function.front())
+    if (!isa<KernelOp, arith::ConstantOp>(op) &&
+        (llvm::any_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) ||
+         !(isa<AssumeOp>(op) || isMemoryEffectFree(&op))))
+      return op.emitOpError()
+             << "is outside any kernel; run --raddle-fuse first";
+  return success();
+}
+
+LogicalResult PlanBuilder::build() {
+  if (failed(checkFused(function)))
+    return failure();
+  auto plan = plan::FuncOp::create(header, function.getName());
+  if (Attribute flops = function->getAttr(RaddleDialect::kFlopsAttr))
+    plan->setAttr(RaddleDialect::kFlopsAttr, flops);
+  Block &block = plan.getRegion().emplaceBlock();
+  Block launches;
+  header.setInsertionPointToEnd(&block);
+  body.setInsertionPointToEnd(&launches);
+
+  for (BlockArgument argument : function.getArguments())
+    buffers[argument] = plan::ArgumentOp::create(
+        header, argument.getLoc(), tensorType(argument),
+        alignmentIn(function.getArgAttr(argument.getArgNumber(),
+                                        RaddleDialect::kAlignAttr)));
+  bool built = succeeded(addChecks()) && succeeded(addResults()) &&
+               llvm::all_of(function.getOps<KernelOp>(), [&](KernelOp kernel) {
+                 return succeeded(addKernel(kernel));
+               });
+  block.getOperations().splice(block.end(), launches.getOperations());
+  if (built && sizes.context().overflowed())
+    return function.emitOpError() << "has sizes that do not fit in 64 bits";
+  return success(built && !hasFailed);
+}
+
+namespace {
+
+struct ConvertRaddleToPlan
+    : raddle::impl::ConvertRaddleToPlanBase<ConvertRaddleToPlan> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    const Chip *chip = lookupChip(target, module.getLoc());
+    if (!chip)
+      return signalPassFailure();
+    KernelTable kernels(module, *chip);
+    auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+    for (func::FuncOp function : functions)
+      if (!function.isExternal() &&
+          failed(PlanBuilder(function, *chip, kernels).build()))
+        return signalPassFailure();
+    for (func::FuncOp function : functions)
+      function.erase();
+    module->setAttr(plan::PlanDialect::kTargetAttr,
+                    StringAttr::get(&getContext(), chip->name));
+  }
+};
+
+} // namespace

@@ -1,0 +1,84 @@
+// Block-sparse products: the dense main loop, over the stored blocks of one
+// block row. An index out of range is reported, and its blocks are skipped.
+
+#include "Product.h"
+#include "Schedules.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// Indices are judged in 64 bits, before they become offsets.
+static Val widen(Val index) {
+  return index.b->convert(index, index.b->getI64Type());
+}
+
+/// The first entry of this block's row, and how many it has.
+static std::pair<Val, Val> findEntries(KernelBuilder &k, AddmmBsrOp addmm,
+                                       Expr stored) {
+  Frame point(k);
+  Expr blockRow = k.problem.space->batch.variable;
+  Val begin = widen(point.evaluate(addmm.getCrow(), blockRow));
+  Val end = widen(point.evaluate(addmm.getCrow(), blockRow + 1));
+  Val valid = begin.like(0) <= begin;
+  valid = valid & (begin <= end);
+  valid = valid & (end <= widen(k.size(stored)));
+  k.report(negate(valid), addmm,
+           "has an index in crow that is out of range or out of order");
+  Val count = end - begin;
+  count = k.select(valid, count, count.like(0));
+  return {k.convert(begin, k.getIndexType()),
+          k.convert(count, k.getIndexType())};
+}
+
+static Val addInput(Frame &frame, Operation *root, Val sums) {
+  KernelBuilder &k = frame.k;
+  auto addmm = cast<AddmmBsrOp>(root);
+  double alpha = addmm.getAlpha().convertToDouble();
+  double beta = addmm.getBeta().convertToDouble();
+  // A factor of 0 hides the NaNs of its term.
+  sums = alpha == 0 ? k.f32(0) : sums * k.f32(alpha);
+  if (beta == 0)
+    return sums;
+  Value input = addmm.getInput();
+  Val bias = k.convert(
+      frame.evaluate(
+          input, broadcastIndex(input, k.problem.space->find(addmm)->index)),
+      k.getF32Type());
+  return sums + bias * k.f32(beta);
+}
+
+static void emitBlockSparse(KernelBuilder &k) {
+  auto addmm = cast<AddmmBsrOp>(k.problem.root());
+  ArrayRef<int64_t> tile = k.schedule.getTile();
+  ArrayRef<int64_t> warps = k.schedule.getWarps();
+  Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
+  Operands operands(k.problem);
+  TileOrigin origin = assignTiles(k, {tile[0], tile[1]});
+
+  auto [first, entries] = findEntries(k, addmm, operands.entry.extent);
+  Val stepsPerEntry = k.size(ceilDiv(operands.depth.extent, tile[2]));
+  Steps steps = {entries * stepsPerEntry};
+  steps.lookUp = [&](Val step) {
+    Frame point(k);
+    point.restrictTo(step < steps.count);
+    point.bind(operands.entry.variable, first + step / stepsPerEntry);
+    return point.evaluate(addmm.getCol(), operands.entry.variable);
+  };
+  steps.locate = [&](Val step, Val blockCol) {
+    Val exists = step < steps.count;
+    Val limit = widen(k.size(operands.blockCol.extent));
+    Val inRange = k.compare(arith::CmpIPredicate::ult, widen(blockCol), limit);
+    k.report(exists & negate(inRange), addmm,
+             "has an index in col that is out of range");
+    StepSource source = {
+        exists & inRange,
+        {{operands.entry.variable, first + step / stepsPerEntry},
+         {operands.blockCol.variable, k.convert(blockCol, k.getIndexType())}}};
+    return std::pair(source, step % stepsPerEntry * tile[2]);
+  };
+  Vals sums = multiplyTiles(k, multiplier, operands, origin, steps);
+  emitEpilogue(k, multiplier, origin, sums, addInput);
+}
+
+const FamilySchedule raddle::kBlockSparse = {
+    chooseProductSchedule, checkProductSchedule, emitBlockSparse};

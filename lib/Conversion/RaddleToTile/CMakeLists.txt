@@ -1,0 +1,19 @@
+raddle_library(RaddleToTile
+  Attention.cpp
+  BlockSparse.cpp
+  ChooseSchedules.cpp
+  CostModel.cpp
+  Epilogue.cpp
+  FitToChip.cpp
+  Frame.cpp
+  KernelBuilder.cpp
+  Kernels.cpp
+  Matmul.cpp
+  Operands.cpp
+  Pointwise.cpp
+  Problem.cpp
+  Product.cpp
+  Reducer.cpp
+  Reduction.cpp
+  TileBuilder.cpp
+  LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

@@ -1,0 +1,66 @@
+#include "Schedules.h"
+
+#include "raddle/Conversion/RaddleToTile/Passes.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_FITTOCHIP
+#include "raddle/Conversion/RaddleToTile/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+LogicalResult raddle::checkRunsOn(Operation *op, const Chip &chip) {
+  if (chip.hasFp8 || !familyOfRoot(op) || streamedOperands(op).empty() ||
+      !isFp8(tensorType(streamedOperands(op).front()).getElementType()))
+    return success();
+  return op->emitOpError() << "needs fp8 tensor cores, which " << chip.name
+                           << " lacks; the targets that have them are "
+                           << listChips([](const Chip &c) { return c.hasFp8; });
+}
+
+static void decomposeOversized(FunctionOpInterface function, const Chip &chip) {
+  SmallVector<SdpaOp> candidates;
+  function.walk([&](SdpaOp sdpa) {
+    if (!sdpa->getParentOfType<KernelOp>())
+      candidates.push_back(sdpa);
+  });
+  if (candidates.empty())
+    return;
+  SizeAnalysis sizes(function);
+  llvm::erase_if(candidates, [&](SdpaOp sdpa) {
+    std::string why = whyNotFused(sdpa, sizes, chip);
+    if (!why.empty())
+      emitRemark(sdpa.getLoc()) << "attention is decomposed, because " << why;
+    return why.empty();
+  });
+  IRRewriter rewriter(function.getContext());
+  for (SdpaOp sdpa : candidates)
+    decomposeSdpa(rewriter, sdpa);
+}
+
+namespace {
+
+struct FitToChip : raddle::impl::FitToChipBase<FitToChip> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const Chip *chip = lookupChip(target, getOperation()->getLoc());
+    if (!chip || getOperation()
+                     ->walk([&](Operation *op) -> WalkResult {
+                       return checkRunsOn(op, *chip);
+                     })
+                     .wasInterrupted())
+      return signalPassFailure();
+    getOperation()->walk([&](FunctionOpInterface function) {
+      decomposeOversized(function, *chip);
+    });
+  }
+};
+
+} // namespace

@@ -1,0 +1,322 @@
+#include "Frame.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Frame::Frame(KernelBuilder &k, tile::LayoutAttr layout, Span rows, Span cols,
+             Problem::Assume assume)
+    : k(k), layout(layout), spans{rows, cols}, assume(assume) {}
+
+//===----------------------------------------------------------------------===//
+// Indices
+//===----------------------------------------------------------------------===//
+
+Val Frame::emitAtom(const Atom &atom) {
+  if (atom.isSymbol()) {
+    for (int64_t axis : {kRows, kCols})
+      if (spans[axis].dimension.variable == atom.self)
+        return spans[axis].start + k.iota(layout, axis);
+    return k.lookup(atom.self);
+  }
+  Val lhs = emit(atom.lhs);
+  return atom.kind == Atom::Kind::Div ? lhs / emit(atom.rhs)
+                                      : lhs % emit(atom.rhs);
+}
+
+Val Frame::emitTerm(const Term &term) {
+  Term stride = {term.coefficient, {}};
+  Val product;
+  for (const Atom *atom : term.factors) {
+    if (!atom->varies())
+      stride.factors.push_back(atom);
+    else
+      product = product ? product * emit(atom->self) : emit(atom->self);
+  }
+  Expr factor = k.problem.exprs().sum(stride);
+  if (!product)
+    return k.size(factor);
+  return factor == 1 ? product : product * k.size(factor);
+}
+
+/// Later variables belong to inner loops.
+static unsigned lastVariable(const Term &term) {
+  unsigned last = 0;
+  for (const Atom *atom : term.factors) {
+    if (atom->kind == Atom::Kind::Variable)
+      last = std::max(last, atom->id);
+    else if (atom->varies())
+      for (const Term &inner : atom->lhs.terms())
+        last = std::max(last, lastVariable(inner));
+  }
+  return last;
+}
+
+Val Frame::emit(Expr expr) {
+  if (!expr.varies())
+    return k.size(expr);
+  if (Val known = indices.lookup(expr.id()))
+    return known;
+  Val sum;
+  if (const Atom *atom = expr.asAtom()) {
+    sum = emitAtom(*atom);
+  } else {
+    // Adding the outer terms first lets their sum leave the inner loops.
+    std::multimap<unsigned, const Term *> terms;
+    for (const Term &term : expr.terms())
+      terms.emplace(lastVariable(term), &term);
+    for (const Term *term : llvm::make_second_range(terms))
+      sum = sum ? sum + emitTerm(*term) : emitTerm(*term);
+  }
+  return indices[expr.id()] = sum;
+}
+
+//===----------------------------------------------------------------------===//
+// Bounds and vectors
+//===----------------------------------------------------------------------===//
+
+static bool needsBound(const Span &span) {
+  return span.granule == 0 || mod(span.dimension.extent, span.granule) != 0;
+}
+
+Val Frame::inBounds(int64_t axis) {
+  const Span &span = spans[axis];
+  if (!needsBound(span))
+    return {};
+  // The variable of an extent of 1 is a constant, whatever the tile covers.
+  Expr variable = span.dimension.variable;
+  Val coordinate =
+      variable.varies() ? emit(variable) : span.start + k.iota(layout, axis);
+  return coordinate < k.size(span.dimension.extent);
+}
+
+Val Frame::holds(ArrayRef<Bound> bounds) {
+  Val all;
+  for (const Bound &bound : bounds)
+    all = all & (emit(bound.index) < emit(bound.limit));
+  return all;
+}
+
+SmallVector<Frame::Bound> Frame::boundsAlong(ArrayRef<int64_t> axes) const {
+  SmallVector<Bound> bounds;
+  for (int64_t axis : axes)
+    if (needsBound(spans[axis]))
+      bounds.push_back(
+          {spans[axis].dimension.variable, spans[axis].dimension.extent});
+  return bounds;
+}
+
+Frame::Vector Frame::chooseVector(const Access &access, ArrayRef<Bound> bounds,
+                                  bool mayRepeat) {
+  Vector repeated;
+  for (int64_t axis : {kCols, kRows}) {
+    Expr variable = spans[axis].dimension.variable;
+    if (!layout || !access.offset.dependsOn(variable))
+      continue;
+    int64_t run = std::min(layout.getRun(axis),
+                           kVectorBytes / elementBytes(access.tensor));
+    int64_t width = k.problem.widthOf(access, variable, run, assume);
+    RunAnalysis runs = k.problem.runsOf(variable, width > 1 ? width : run);
+    bool ragged = !llvm::all_of(bounds, [&](const Bound &bound) {
+      return runs.isUniform(bound.index, bound.limit);
+    });
+    // A ragged run must be valid from its start up to some element.
+    if (!llvm::all_of(bounds, [&](const Bound &bound) {
+          return runs.stepOf(bound.index).has_value();
+        }))
+      continue;
+    if (width > 1)
+      return {axis, width, ragged};
+    if (mayRepeat && run > 1 && runs.isConstant(access.offset))
+      repeated = {axis, run, /*ragged=*/false, /*repeat=*/true};
+  }
+  return repeated;
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+Val Frame::load(const Access &access) {
+  Type element = tensorType(access.tensor).getElementType();
+  if (k.problem.sizes.elementsOf(access.tensor) == 0)
+    return k.constant(k.getZeroAttr(element));
+  SmallVector<int64_t> axes;
+  Val mask = active & holds(padding);
+  for (int64_t axis : {kRows, kCols}) {
+    if (layout && access.offset.dependsOn(spans[axis].dimension.variable)) {
+      axes.push_back(axis);
+      mask = mask & inBounds(axis);
+    }
+  }
+  SmallVector<Bound> bounds = boundsAlong(axes);
+  bounds.append(padding);
+  Vector vector = chooseVector(access, bounds, /*mayRepeat=*/true);
+
+  Vals operands = {emit(access.offset)};
+  if (mask)
+    operands.push_back(mask);
+  k.unify(operands);
+  return k.wrap(
+      tile::LoadOp::create(k, withElement(operands[0].value.getType(), element),
+                           k.buffer(access.tensor), operands[0].value,
+                           mask ? operands[1].value : Value(), vector.axis,
+                           vector.width, vector.ragged, vector.repeat));
+}
+
+void Frame::storeResult(size_t number, ArrayRef<Expr> index, bool perRow) {
+  Access access = k.problem.storeOf(number, index);
+  Point shape = layout.getShape();
+  SmallVector<int64_t> axes = {kRows, kCols};
+  if (perRow)
+    shape[axes.pop_back_val()] = 1;
+  auto whole = [&](Val val) {
+    return val ? k.broadcast(val, layout, shape).value : Value();
+  };
+  Val value = evaluate(k.problem.results()[number], index);
+  Val mask = active;
+  for (int64_t axis : axes)
+    mask = mask & inBounds(axis);
+  Vector vector = chooseVector(access, boundsAlong(axes), /*mayRepeat=*/false);
+  std::array operands = {whole(value), whole(emit(access.offset)), whole(mask)};
+  tile::StoreOp::create(k, operands[0], k.buffer(access.tensor), operands[1],
+                        operands[2], vector.axis, vector.width, vector.ragged);
+}
+
+void Frame::storeResult(size_t number) {
+  const KernelSpace::Placement *placement =
+      k.problem.space->find(k.problem.results()[number]);
+  storeResult(number, placement->index, placement->perRow);
+}
+
+void Frame::fetch(Value tensor, ArrayRef<Expr> index, Val shared,
+                  int64_t asyncWidth) {
+  Val mask = active & inBounds(kRows);
+  mask = mask & inBounds(kCols);
+  if (asyncWidth == 0) {
+    Val value = evaluate(tensor, index);
+    return k.write(k.broadcast(k.select(mask, value, value.like(0)), layout),
+                   shared);
+  }
+  Access access = k.problem.loadsOf(tensor, index).front();
+  Val offsets = k.broadcast(emit(access.offset), layout);
+  if (mask)
+    mask = k.broadcast(mask, layout);
+  tile::CopyAsyncOp::create(
+      k, shared.value, k.buffer(access.tensor), offsets.value, mask.value,
+      cast<tile::SharedType>(shared.value.getType()).getAxis(), asyncWidth);
+}
+
+//===----------------------------------------------------------------------===//
+// Values
+//===----------------------------------------------------------------------===//
+
+Val raddle::additive(Val mask) {
+  TileBuilder &b = *mask.b;
+  if (mask.element().isFloat())
+    return b.convert(mask, b.getF32Type());
+  Val zero = b.f32(0);
+  return b.select(mask, zero, b.f32(-kInfinity));
+}
+
+void Frame::define(Value root, Val value) {
+  values[keyOf(root, k.problem.space->find(root)->index)] = value;
+}
+
+Val Frame::evaluate(Value tensor, ArrayRef<Expr> index) {
+  ElementKey key = keyOf(tensor, index);
+  for (const Bound &bound : padding)
+    key.second.append({bound.index.id(), bound.limit.id()});
+  if (auto known = values.find(key); known != values.end())
+    return known->second;
+  if (!k.problem.computes(tensor))
+    return values[key] = load(k.problem.loadsOf(tensor, index).front());
+  Location outer = k.getLoc();
+  k.setLoc(tensor.getLoc());
+  Val value = compute(tensor.getDefiningOp(), index);
+  k.setLoc(outer);
+  return values[key] = value;
+}
+
+Val Frame::compute(Operation *op, ArrayRef<Expr> index) {
+  SizeAnalysis &sizes = k.problem.sizes;
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  if (isView(op)) {
+    Value input = op->getOperand(0);
+    const auto *placed =
+        k.problem.space ? k.problem.space->find(input) : nullptr;
+    return evaluate(input, placed ? placed->index
+                                  : operandIndex(sizes, op, input, index));
+  }
+  if (isPointwise(op))
+    return computePointwise(op, index);
+  if (auto pad = dyn_cast<PadOp>(op))
+    return computePad(pad, index);
+  if (auto splat = dyn_cast<tensor::SplatOp>(op))
+    return computeScalar(splat.getInput());
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return k.convert(emit(index[iota.getDim()]), element);
+  if (auto additiveMask = dyn_cast<AdditiveMaskOp>(op)) {
+    Value mask = additiveMask.getMask();
+    Val bias =
+        mask ? additive(evaluate(mask, broadcastIndex(mask, index))) : k.f32(0);
+    if (!additiveMask.getCausal())
+      return bias;
+    Val query = emit(index.end()[-2]);
+    Val visible = emit(index.back()) <= query;
+    return k.select(visible, bias, k.f32(-kInfinity));
+  }
+  if (SplatElementsAttr splat; matchPattern(op, m_Constant(&splat)))
+    return k.constant(splat.getSplatValue<TypedAttr>());
+  k.refuse(op) << "cannot be computed inside this kernel";
+  return k.constant(k.getZeroAttr(element));
+}
+
+Val Frame::computePointwise(Operation *op, ArrayRef<Expr> index) {
+  Vals operands;
+  for (Value operand : op->getOperands())
+    operands.push_back(isa<TensorType>(operand.getType())
+                           ? evaluate(operand, index)
+                           : computeScalar(operand));
+  k.unify(operands);
+  Operation *copy = k.clone(*op);
+  for (auto [use, operand] : llvm::zip_equal(copy->getOpOperands(), operands))
+    use.set(operand.value);
+  Value result = copy->getResult(0);
+  result.setType(withElement(operands.front().value.getType(),
+                             getElementTypeOrSelf(result)));
+  return k.wrap(result);
+}
+
+Val Frame::computePad(PadOp pad, ArrayRef<Expr> index) {
+  SmallVector<Bound> own;
+  for (auto [coordinate, from, to] :
+       llvm::zip_equal(index, k.problem.sizes.sizesOf(pad.getInput()),
+                       k.problem.sizes.sizesOf(pad)))
+    if (from != to)
+      own.push_back({coordinate, from});
+  padding.append(own);
+  Val inside = evaluate(pad.getInput(), index);
+  padding.pop_back_n(own.size());
+  Val isInside = holds(own);
+  return k.select(isInside, inside, k.constant(pad.getFill()));
+}
+
+Val Frame::computeScalar(Value scalar) {
+  if (scalar.getType().isIndex())
+    return k.size(k.problem.sizes.valueOf(scalar));
+  ElementKey key = keyOf(scalar, {});
+  if (auto known = values.find(key); known != values.end())
+    return known->second;
+  Operation *op = scalar.getDefiningOp();
+  if (op && op->hasTrait<OpTrait::ConstantLike>())
+    return k.wrap(k.clone(*op)->getResult(0));
+  if (op && op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1)
+    return values[key] = computePointwise(op, {});
+  k.refuse(k.problem.op) << "uses a " << scalar.getType()
+                         << " that it cannot compute";
+  return k.constant(k.getZeroAttr(scalar.getType()));
+}

@@ -1,0 +1,92 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_FRAME_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_FRAME_H
+
+#include "KernelBuilder.h"
+
+namespace raddle {
+
+/// The stretch of a dimension that one axis of a tile covers.
+struct Span {
+  Dimension dimension;
+  /// A multiple of the tile's size along this axis.
+  Val start;
+  /// The tile needs no bound if this divides the extent; 0 if it always does.
+  int64_t granule = 0;
+};
+
+/// The elementwise emitter of all families: one tile of the kernel's space, at
+/// which it computes any value of the graph. Views become index arithmetic, and
+/// loads are as wide as the layout and the addresses allow.
+class Frame {
+public:
+  /// A single point, at which values are scalars.
+  explicit Frame(KernelBuilder &k) : k(k) {}
+  Frame(KernelBuilder &k, tile::LayoutAttr layout, Span rows, Span cols,
+        Problem::Assume assume = Problem::Assume::AlignmentAndSizes);
+
+  void bind(Expr variable, Val value) { indices[variable.id()] = value; }
+  /// Makes every access depend on the scalar `condition`.
+  void restrictTo(Val condition) { active = active & condition; }
+  /// Supplies the result of a root.
+  void define(mlir::Value root, Val value);
+
+  Val emit(Expr expr);
+  Val evaluate(mlir::Value tensor, llvm::ArrayRef<Expr> index);
+  /// Where the tile lies within its dimension along `axis`; null if it always
+  /// does.
+  Val inBounds(int64_t axis);
+
+  /// Computes the kernel's result `number` at `index` and writes it. A result
+  /// `perRow` has no columns.
+  void storeResult(size_t number, llvm::ArrayRef<Expr> index,
+                   bool perRow = false);
+  /// The same for a result that `KernelSpace` has placed.
+  void storeResult(size_t number);
+  /// Puts the tile of `tensor` into `shared`, with zeros where it is out of
+  /// bounds. `asyncWidth` is the length of an asynchronous copy, or 0 for none.
+  void fetch(mlir::Value tensor, llvm::ArrayRef<Expr> index, Val shared,
+             int64_t asyncWidth);
+
+  KernelBuilder &k;
+  const tile::LayoutAttr layout;
+
+private:
+  /// The condition `index < limit`.
+  struct Bound {
+    Expr index, limit;
+  };
+  struct Vector {
+    int64_t axis = kCols;
+    int64_t width = 1;
+    bool ragged = false;
+    bool repeat = false;
+  };
+
+  Val emitAtom(const Atom &atom);
+  Val emitTerm(const Term &term);
+  Val holds(llvm::ArrayRef<Bound> bounds);
+  llvm::SmallVector<Bound> boundsAlong(llvm::ArrayRef<int64_t> axes) const;
+  Vector chooseVector(const Access &access, llvm::ArrayRef<Bound> bounds,
+                      bool mayRepeat);
+
+  Val load(const Access &access);
+  Val compute(mlir::Operation *op, llvm::ArrayRef<Expr> index);
+  Val computePointwise(mlir::Operation *op, llvm::ArrayRef<Expr> index);
+  Val computePad(PadOp pad, llvm::ArrayRef<Expr> index);
+  Val computeScalar(mlir::Value scalar);
+
+  std::array<Span, 2> spans;
+  Problem::Assume assume = Problem::Assume::Alignment;
+  Val active;
+  /// The bounds of the pads that the value being computed lies under.
+  llvm::SmallVector<Bound> padding;
+  llvm::DenseMap<unsigned, Val> indices;
+  std::map<ElementKey, Val> values;
+};
+
+/// What attention adds to a score for an i1 or a float mask.
+Val additive(Val mask);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_FRAME_H

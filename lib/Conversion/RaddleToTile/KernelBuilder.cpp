@@ -1,0 +1,136 @@
+#include "KernelBuilder.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace raddle;
+
+using Kind = KernelParameter::Kind;
+
+static Type bufferOf(Type element) {
+  return MemRefType::get(ShapedType::kDynamic, element);
+}
+
+KernelBuilder::KernelBuilder(Problem &problem, ScheduleAttr schedule)
+    : TileBuilder(problem.op.getLoc(), problem.op.getContext()),
+      problem(problem), schedule(schedule),
+      threads(kWarpSize * computeProduct(schedule.getWarps())) {
+  kernel.function =
+      gpu::GPUFuncOp::create(*this, "kernel", getFunctionType({}, {}));
+  gpu::GPUFuncOp function = *kernel.function;
+  function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), getUnitAttr());
+  function.setKnownBlockSizeAttr(
+      getDenseI32ArrayAttr({static_cast<int32_t>(threads), 1, 1}));
+  setInsertionPointToStart(&function.front());
+}
+
+Val KernelBuilder::grid(Expr blocks) {
+  kernel.blocks = blocks;
+  return wrap(gpu::BlockIdOp::create(*this, gpu::Dimension::x));
+}
+
+Value KernelBuilder::addParameter(KernelParameter parameter, Type type) {
+  Block &entry = kernel.function->front();
+  for (auto [known, argument] :
+       llvm::zip_equal(kernel.parameters, entry.getArguments()))
+    if (parameter.kind != Kind::Scratch && known.kind == parameter.kind &&
+        known.tensor == parameter.tensor && known.size == parameter.size &&
+        known.message == parameter.message)
+      return argument;
+  kernel.parameters.push_back(std::move(parameter));
+  return entry.addArgument(type, getLoc());
+}
+
+Val KernelBuilder::size(Expr expr) {
+  held.append({expr, expr * -1});
+  if (std::optional<int64_t> constant = expr.asConstant())
+    return index(*constant);
+  return wrap(addParameter({.kind = Kind::Size, .size = expr}, getIndexType()));
+}
+
+Value KernelBuilder::buffer(Value tensor) {
+  held.push_back(problem.sizes.elementsOf(tensor));
+  return addParameter({.kind = Kind::Tensor, .tensor = tensor},
+                      bufferOf(tensorType(tensor).getElementType()));
+}
+
+Value KernelBuilder::scratch(Expr elements, Type element) {
+  return addParameter(
+      {.kind = Kind::Scratch, .size = elements * tile::bytesOf(element)},
+      bufferOf(element));
+}
+
+Value KernelBuilder::counters(Expr count) {
+  return addParameter({.kind = Kind::Counters, .size = count * 4},
+                      bufferOf(getI32Type()));
+}
+
+void KernelBuilder::report(Val condition, Operation *op, StringRef message) {
+  Value status = addParameter({.kind = Kind::Status}, bufferOf(getI32Type()));
+  std::string text =
+      ("'" + op->getName().getStringRef() + "' op " + message).str();
+  Value code =
+      addParameter({.kind = Kind::StatusCode, .message = text}, getIndexType());
+  tile::ReportOp::create(*this, status, code, condition.value);
+}
+
+int64_t KernelBuilder::allocateShared(int64_t bytes) {
+  int64_t offset = sharedInUse;
+  sharedInUse += roundUp(bytes, 128);
+  kernel.sharedBytes = std::max(kernel.sharedBytes, sharedInUse);
+  return offset;
+}
+
+int64_t KernelBuilder::releaseShared() {
+  barrier();
+  return std::exchange(sharedInUse, 0);
+}
+
+void KernelBuilder::bind(Expr variable, Val value) {
+  bindings[variable.id()] = value;
+}
+
+InFlightDiagnostic KernelBuilder::refuse(Operation *op) {
+  InFlightDiagnostic diagnostic = op->emitOpError();
+  if (std::exchange(hasFailed, true))
+    diagnostic.abandon();
+  return diagnostic;
+}
+
+int64_t KernelBuilder::chooseIndexBits() {
+  problem.op.getBody()->walk([&](Operation *op) {
+    for (Value result : op->getResults())
+      if (isa<RankedTensorType>(result.getType()))
+        held.push_back(problem.sizes.elementsOf(result));
+  });
+  Exprs doubtful;
+  for (Expr size : held) {
+    Interval range = size.range();
+    if (range.lower > Guard::kSmall)
+      return 64;
+    if (range.upper > Guard::kSmall && !llvm::is_contained(doubtful, size))
+      doubtful.push_back(size);
+  }
+  // A guard for this alone would cost a second kernel.
+  if (!doubtful.empty() && problem.guard.empty())
+    return 64;
+  problem.guard.small = doubtful;
+  return 32;
+}
+
+FailureOr<TileKernel> KernelBuilder::finish() {
+  if (kernel.sharedBytes > problem.chip.sharedBytesPerBlock)
+    refuse(problem.op) << "needs " << kernel.sharedBytes
+                       << " bytes of shared memory with " << schedule
+                       << ", but " << problem.chip.name << " has "
+                       << problem.chip.sharedBytesPerBlock;
+  if (hasFailed)
+    return failure();
+  gpu::ReturnOp::create(*this);
+  gpu::GPUFuncOp function = *kernel.function;
+  function.setType(getFunctionType(function.front().getArgumentTypes(), {}));
+  function->setAttr(tile::TileDialect::kIndexBitsAttr,
+                    getI64IntegerAttr(chooseIndexBits()));
+  kernel.guard = problem.guard;
+  return std::move(kernel);
+}

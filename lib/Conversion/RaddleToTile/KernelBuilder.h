@@ -1,0 +1,57 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_KERNELBUILDER_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_KERNELBUILDER_H
+
+#include "Problem.h"
+#include "TileBuilder.h"
+
+namespace raddle {
+
+/// Writes one `gpu.func`, and notes what the host must give it.
+class KernelBuilder : public TileBuilder {
+public:
+  KernelBuilder(Problem &problem, ScheduleAttr schedule);
+
+  Problem &problem;
+  const ScheduleAttr schedule;
+  const int64_t threads;
+
+  /// Launches `blocks` blocks, and gives this one's number.
+  Val grid(Expr blocks);
+  /// An expression over sizes alone, which the host evaluates.
+  Val size(Expr expr);
+  /// The memory of a tensor that the kernel reads, or of one of its results.
+  mlir::Value buffer(mlir::Value tensor);
+  mlir::Value scratch(Expr elements, mlir::Type element);
+  mlir::Value counters(Expr count);
+  /// Fails the call with `message`, about `op`, if `condition` holds.
+  void report(Val condition, mlir::Operation *op, llvm::StringRef message);
+
+  /// The offset of `bytes` more of shared memory.
+  int64_t allocateShared(int64_t bytes);
+  /// Gives all shared memory back, after every thread is done with it; returns
+  /// how much that was.
+  int64_t releaseShared();
+
+  /// Gives `variable` a value for the rest of the kernel.
+  void bind(Expr variable, Val value);
+  Val lookup(Expr variable) const { return bindings.lookup(variable.id()); }
+
+  /// Reports that `op` cannot be written, and makes `finish` fail.
+  mlir::InFlightDiagnostic refuse(mlir::Operation *op);
+  mlir::FailureOr<TileKernel> finish();
+
+private:
+  mlir::Value addParameter(KernelParameter parameter, mlir::Type type);
+  int64_t chooseIndexBits();
+
+  TileKernel kernel;
+  int64_t sharedInUse = 0;
+  llvm::DenseMap<unsigned, Val> bindings;
+  /// Sizes that the kernel's indices must be able to hold.
+  Exprs held;
+  bool hasFailed = false;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_KERNELBUILDER_H

@@ -1,0 +1,78 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_OPERANDS_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_OPERANDS_H
+
+#include "Frame.h"
+
+namespace raddle {
+
+/// A matrix that a product streams: the element of `tensor` for each value of
+/// the variables of two dimensions.
+struct Operand {
+  mlir::Value tensor;
+  Exprs index;
+  Dimension rows, cols;
+  /// The axis that the product contracts.
+  int64_t depthAxis = kRows;
+
+  const Dimension &along(int64_t axis) const {
+    return axis == kRows ? rows : cols;
+  }
+  mlir::Type element() const { return tensorType(tensor).getElementType(); }
+};
+
+/// The operands of a kernel's roots.
+struct Operands {
+  explicit Operands(Problem &problem);
+
+  /// For a product: lhs [row, depth], then each rhs [depth, col]. For
+  /// attention: query [row, depth], key [depth, keys] and value [keys, col].
+  llvm::SmallVector<Operand, 3> all;
+  Dimension depth;
+  /// Of attention.
+  Dimension keys;
+  /// Of a block-sparse product: a stored block, and its block column.
+  Dimension entry, blockCol;
+};
+
+/// How an operand gets from global to shared memory.
+struct Transfer {
+  Transfer(Problem &problem, const Operand &operand);
+
+  /// The axis that is contiguous in both memories.
+  int64_t axis;
+  /// The elements that a thread moves together.
+  int64_t width = 1;
+  /// Whether by `cp.async`, and not through registers.
+  bool isAsync = false;
+};
+
+/// Where one step of a pipeline finds its operands.
+struct StepSource {
+  /// Whether there is such a step; null for always.
+  Val active;
+  llvm::SmallVector<std::pair<Expr, Val>> variables;
+};
+
+/// Brings tiles of one operand into shared memory.
+class OperandLoader {
+public:
+  OperandLoader(KernelBuilder &k, Operand operand, Point shape);
+
+  tile::SharedType type() const { return sharedType; }
+  /// What the tile takes of a stage.
+  int64_t bytes() const { return roundUp(sharedType.getBytes(), 128); }
+  /// Starts to load the tile at [row, col], which `source` must keep from lying
+  /// wholly outside the operand.
+  void fetch(Val shared, Val row, Val col, const StepSource &source = {}) const;
+
+private:
+  KernelBuilder &k;
+  Operand operand;
+  Transfer transfer;
+  tile::SharedType sharedType;
+  tile::LayoutAttr layout;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_OPERANDS_H

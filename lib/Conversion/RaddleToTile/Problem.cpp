@@ -1,0 +1,119 @@
+#include "Problem.h"
+
+#include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/Dialect/Tile/TileOps.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace raddle;
+
+int64_t raddle::elementBytes(Value tensor) {
+  return tile::bytesOf(tensorType(tensor).getElementType());
+}
+
+Problem::Problem(KernelOp op, SizeAnalysis &sizes, const Chip &chip,
+                 Variant variant)
+    : op(op), sizes(sizes), chip(chip), variant(variant) {
+  for (Operation &member : op.getBody()->without_terminator()) {
+    if (!space) {
+      if (familyOfRoot(&member))
+        space.emplace(sizes, &member);
+      continue;
+    }
+    bool isNeeded = familyOfRoot(&member) ||
+                    llvm::any_of(member.getOperands(),
+                                 [&](Value v) { return space->find(v); });
+    if (isNeeded && !space->place(&member) && !misfit)
+      misfit = &member;
+  }
+}
+
+LogicalResult Problem::verify() {
+  Family family = space ? space->family : Family::Pointwise;
+  if (family != op.getFamily())
+    return op.emitOpError()
+           << "holds the ops of a " << stringifyFamily(family) << " kernel";
+  if (misfit)
+    return misfit->emitOpError() << "cannot share a kernel with the '"
+                                 << root()->getName() << "' before it";
+  for (Value result : results())
+    if (space ? !space->find(result)
+              : sizes.sizesOf(result) != sizes.sizesOf(results().front()))
+      return op.emitOpError() << "yields " << result.getType()
+                              << ", which its loops do not cover";
+  return success();
+}
+
+bool Problem::computes(Value value) const {
+  return value.getDefiningOp() && value.getDefiningOp()->getParentOp() == op;
+}
+
+Access Problem::storeOf(size_t number, ArrayRef<Expr> index) {
+  Value result = op.getResult(number);
+  return {result, linearize(exprs(), index, sizes.sizesOf(result))};
+}
+
+SmallVector<Access> Problem::largest(ArrayRef<Access> accesses) {
+  auto sizeOf = [&](const Access &access) {
+    return estimate(sizes.elementsOf(access.tensor));
+  };
+  int64_t most = 0;
+  for (const Access &access : accesses)
+    most = std::max(most, sizeOf(access));
+  return llvm::filter_to_vector(
+      accesses, [&](const Access &access) { return sizeOf(access) == most; });
+}
+
+/// Only the caller's buffers can be less aligned than the plan's own.
+static int64_t alignmentOf(Value tensor) {
+  auto function =
+      dyn_cast<FunctionOpInterface>(tensor.getParentBlock()->getParentOp());
+  auto promised = [](IntegerAttr bytes) { return bytes ? bytes.getInt() : 1; };
+  if (!function)
+    return 1;
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return promised(function.getArgAttrOfType<IntegerAttr>(
+        argument.getArgNumber(), RaddleDialect::kAlignAttr));
+  for (OpOperand &use : tensor.getUses())
+    if (use.getOwner()->hasTrait<OpTrait::ReturnLike>())
+      return promised(function.getResultAttrOfType<IntegerAttr>(
+          use.getOperandNumber(), RaddleDialect::kAlignAttr));
+  return plan::PlanDialect::kBufferAlignment;
+}
+
+int64_t Problem::widthOf(const Access &access, Expr variable, int64_t most,
+                         Assume assume, ArrayRef<Expr> uniform) {
+  int64_t bytes = elementBytes(access.tensor);
+  int64_t alignment = alignmentOf(access.tensor);
+  most = std::min(
+      most,
+      (isTuned() ? kVectorBytes : std::min(kVectorBytes, alignment)) / bytes);
+  for (int64_t width = most; width > 1; width /= 2) {
+    RunAnalysis runs(variable, width, guard.divisible,
+                     isTuned() && assume == Assume::AlignmentAndSizes);
+    if (!runs.isContiguous(access.offset) ||
+        !llvm::all_of(
+            uniform, [&](Expr size) { return runs.isUniform(variable, size); }))
+      continue;
+    llvm::append_range(guard.divisible, runs.assumed());
+    if (width * bytes > alignment) {
+      int64_t &needed = guard.aligned[access.tensor];
+      needed = std::max(needed, width * bytes);
+    }
+    return width;
+  }
+  return 1;
+}
+
+int64_t Problem::runFor(ArrayRef<Access> accesses, Expr variable,
+                        Assume assume) {
+  int64_t most = kVectorBytes;
+  for (const Access &access : accesses)
+    if (walksMemory(access.offset, variable))
+      most = std::min(most, kVectorBytes / elementBytes(access.tensor));
+  int64_t run = 1;
+  for (const Access &access : accesses)
+    run = std::max(run, widthOf(access, variable, most, assume));
+  return run;
+}

@@ -1,0 +1,76 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_PROBLEM_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_PROBLEM_H
+
+#include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Analysis/KernelSpace.h"
+#include "raddle/Conversion/RaddleToTile/Kernels.h"
+
+namespace raddle {
+
+/// One variant of one `raddle.kernel`, before any code: its space, its accesses
+/// and how wide they can be. Both choosing and writing a schedule start here.
+class Problem {
+public:
+  Problem(KernelOp op, SizeAnalysis &sizes, const Chip &chip, Variant variant);
+
+  /// Checks that the body is what fusion would have made.
+  mlir::LogicalResult verify();
+
+  ExprContext &exprs() const { return sizes.context(); }
+  mlir::OperandRange results() { return op.getBody()->back().getOperands(); }
+  mlir::Operation *root() const { return space->roots().front(); }
+  bool isTuned() const { return variant == Variant::Tuned; }
+  bool computes(mlir::Value value) const;
+
+  llvm::SmallVector<Access> loadsOf(mlir::Value tensor,
+                                    llvm::ArrayRef<Expr> index) {
+    return findLoads(sizes, op, tensor, index);
+  }
+  /// The write of the element at `index` of result `number`.
+  Access storeOf(size_t number, llvm::ArrayRef<Expr> index);
+  /// Those of `accesses` that are to the largest tensors.
+  llvm::SmallVector<Access> largest(llvm::ArrayRef<Access> accesses);
+
+  /// Whether a tuned kernel may add to its guard.
+  enum class Assume : uint8_t { Alignment, AlignmentAndSizes };
+
+  /// The widest vector, up to `most` elements, in which `access` can follow
+  /// `variable`, with `uniform` sizes a multiple of it. Adds to the guard what
+  /// that takes.
+  int64_t widthOf(const Access &access, Expr variable, int64_t most,
+                  Assume assume = Assume::AlignmentAndSizes,
+                  llvm::ArrayRef<Expr> uniform = {});
+  /// The run of elements that a thread should take along `variable`: 16 bytes
+  /// of the widest of `accesses`, if some access can use it.
+  int64_t runFor(llvm::ArrayRef<Access> accesses, Expr variable,
+                 Assume assume = Assume::AlignmentAndSizes);
+  /// Reasons about runs with what the guard holds so far.
+  RunAnalysis runsOf(Expr variable, int64_t width) const {
+    return {variable, width, guard.divisible, /*mayAssume=*/false};
+  }
+
+  KernelOp op;
+  SizeAnalysis &sizes;
+  const Chip &chip;
+  /// Empty for a pointwise kernel.
+  std::optional<KernelSpace> space;
+  Guard guard;
+
+private:
+  Variant variant;
+  mlir::Operation *misfit = nullptr;
+};
+
+int64_t elementBytes(mlir::Value tensor);
+
+inline int64_t roundUp(int64_t size, int64_t multiple) {
+  return llvm::divideCeilSigned(size, multiple) * multiple;
+}
+
+inline int64_t roundUpToPowerOfTwo(int64_t size) {
+  return static_cast<int64_t>(llvm::PowerOf2Ceil(size));
+}
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_PROBLEM_H

@@ -1,0 +1,68 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_PRODUCT_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_PRODUCT_H
+
+#include "Operands.h"
+
+namespace raddle {
+
+/// How the warps of a block multiply: on tensor cores, or by FMA in true f32.
+struct Multiplier {
+  /// The one for the kernel's root, with all warps in `warps`.
+  static Multiplier of(Problem &problem, Point warps);
+
+  /// The accumulator's sizes are multiples of this.
+  Point granule() const;
+  /// How many elements one step contracts.
+  int64_t depth() const;
+  tile::ProductLayouts layouts(Point shape) const;
+
+  Val zeros(TileBuilder &b, Point shape) const;
+  /// The fragments of the step that starts at `from` in a shared tile.
+  Val readLhs(Val shared, Point shape, Val from) const;
+  Val readRhs(Val shared, Point shape, Val from) const;
+  Val multiply(Val lhs, Val rhs, Val accumulator) const;
+  /// `accumulator` plus the product of two whole shared tiles.
+  Val multiplyShared(Val lhs, Val rhs, Val accumulator) const;
+
+  /// The type of the fragments.
+  mlir::Type element;
+  bool usesTensorCores;
+  Point warps;
+};
+
+/// The position of a block's tile in the [batch, row, col] space.
+struct TileOrigin {
+  Val row, col;
+};
+
+/// Launches a block for each tile and binds the batch. Blocks that run together
+/// take a compact patch of tiles, so that they share their operands in L2.
+TileOrigin assignTiles(KernelBuilder &k, Point tile);
+
+/// The steps of a product's main loop. Replacing this replaces the operand
+/// loader: a step may take its tiles from anywhere.
+struct Steps {
+  Val count;
+  /// Optional: starts a load whose result `locate` needs. It runs a step early,
+  /// so that the copies never wait for it.
+  std::function<Val(Val step)> lookUp;
+  /// Where the step's tiles are, and where they start along the depth.
+  std::function<std::pair<StepSource, Val>(Val step, Val lookedUp)> locate;
+};
+
+/// The pipelined main loop; gives one accumulator for each right operand.
+Vals multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
+                   const Operands &operands, TileOrigin origin,
+                   const Steps &steps);
+
+/// Computes and stores the kernel's results from the accumulators of its roots.
+/// `finish` completes a root's value before it is rounded to its type.
+void emitEpilogue(
+    KernelBuilder &k, const Multiplier &multiplier, TileOrigin origin,
+    const Vals &accumulators,
+    llvm::function_ref<Val(Frame &, mlir::Operation *root, Val sums)> finish =
+        nullptr);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_PRODUCT_H

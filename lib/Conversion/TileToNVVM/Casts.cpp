@@ -1,0 +1,108 @@
+// Conversions between f32 and the narrower floats, two elements at a time where
+// the hardware has that.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+using namespace mlir::LLVM;
+
+using Values = ScalarBuilder::Values;
+
+/// An fp8 code is a sign and the top of an f16, with another bias for e4m3.
+static Value decodeFp8(Lowering &l, Value code, Type element) {
+  Value half = l.with<ShlOp>(l.resize(code, l.getI16Type(), false), 8);
+  if (isa<Float8E5M2Type>(element))
+    return l.pure<FPExtOp>(l.getF32Type(), l.bitcast(half, l.getF16Type()));
+  Value magnitude = l.with<AndOp>(half, 0x7f00);
+  half =
+      l.pure<OrOp>(l.with<AndOp>(half, 0x8000), l.with<LShrOp>(magnitude, 1));
+  Value value = l.pure<FMulOp>(
+      l.pure<FPExtOp>(l.getF32Type(), l.bitcast(half, l.getF16Type())),
+      l.f32(256));
+  return l.select(l.compare(ICmpPredicate::eq, magnitude, 0x7f00), l.f32(NAN),
+                  value);
+}
+
+/// Rounds to nearest even. e4m3 saturates and e5m2 overflows to infinity.
+static Value encodeFp8(Lowering &l, Value value, Type element) {
+  bool isE4M3 = isa<Float8E4M3FNType>(element);
+  int mantissa = isE4M3 ? 3 : 2;
+  int bias = isE4M3 ? 7 : 15;
+  int dropped = 23 - mantissa;
+  Type i32 = l.getI32Type();
+  Value magnitude = l.pure<FAbsOp>(value);
+  Value bits = l.bitcast(magnitude, i32);
+
+  Value rounding = l.with<AddOp>(l.bits(bits, dropped, 2),
+                                 (int64_t{1} << (dropped - 1)) - 1);
+  Value normal = l.with<SubOp>(l.with<LShrOp>(l.add(bits, rounding), dropped),
+                               (127 - bias) << mantissa);
+  // Next to this number, an f32's last place is that of a subnormal fp8.
+  Value anchor = l.f32(std::ldexp(1.0F, dropped + 1 - bias));
+  Value subnormal =
+      l.bits(l.bitcast(l.pure<FAddOp>(magnitude, anchor), i32), 0, 128);
+  Value code =
+      l.select(l.compare(ICmpPredicate::ult, bits, (128 - bias) << 23),
+               subnormal, l.with<UMinOp>(normal, isE4M3 ? 0x7e : 0x7c));
+  code = l.select(l.pure<FCmpOp>(FCmpPredicate::uno, value, value), l.i32(0x7f),
+                  code);
+  Value sign = l.with<AndOp>(l.with<LShrOp>(l.bitcast(value, i32), 24), 0x80);
+  return l.resize(l.pure<OrOp>(code, sign), l.getI8Type(), false);
+}
+
+static bool convertsInHardware(const Lowering &l, Type element) {
+  // The hardware's cast to e5m2 saturates, and ours must not.
+  return l.chip.hasFp8 && isa<Float8E4M3FNType>(element);
+}
+
+Values raddle::tile::widen(Lowering &l, ArrayRef<Register> registers,
+                           Type element) {
+  Values values;
+  Type f32 = l.getF32Type();
+  for (; convertsInHardware(l, element) && registers.size() >= 2;
+       registers = registers.drop_front(2)) {
+    Value halves = l.intrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn",
+                               VectorType::get(2, l.getF16Type()),
+                               l.pack(registers.take_front(2), l.getI8Type()));
+    for (int part : {0, 1})
+      values.push_back(l.pure<FPExtOp>(f32, l.read({halves, 0, part})));
+  }
+  for (Register reg : registers) {
+    Value value = l.read(reg);
+    if (element.isFloat(8))
+      value = decodeFp8(l, value, element);
+    else if (!element.isF32())
+      value = l.pure<FPExtOp>(f32, value);
+    values.push_back(value);
+  }
+  return values;
+}
+
+Registers raddle::tile::narrow(Lowering &l, ValueRange values, Type element) {
+  Registers registers;
+  bool isHalf = element.isFloat(16);
+  for (; (isHalf || convertsInHardware(l, element)) && values.size() >= 2;
+       values = values.drop_front(2)) {
+    StringRef name = "llvm.nvvm.ff.to.e4m3x2.rn";
+    if (isHalf)
+      name =
+          element.isF16() ? "llvm.nvvm.ff2f16x2.rn" : "llvm.nvvm.ff2bf16x2.rn";
+    auto pairType = VectorType::get(2, l.scalarType(element));
+    // These instructions take the upper half first.
+    Value pair = l.intrinsic(name, isHalf ? Type(pairType) : l.getI16Type(),
+                             {values[1], values[0]});
+    pair = l.bitcast(pair, pairType);
+    registers.append({{pair, 0, 0}, {pair, 0, 1}});
+  }
+  for (Value value : values) {
+    if (element.isFloat(8))
+      value = encodeFp8(l, value, element);
+    else if (isHalf)
+      value = l.pure<FPTruncOp>(element, value);
+    registers.push_back({value});
+  }
+  return registers;
+}

@@ -1,0 +1,239 @@
+// Products and reductions of register tiles.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+/// The words of an mma operand, with the type that the instruction takes.
+static Values fragmentsOf(Lowering &l, Value operand) {
+  Type element = getElementTypeOrSelf(operand);
+  Values words = l.pack(l.registersOf(operand), l.scalarType(element));
+  for (Value &word : words) {
+    if (element.isF16())
+      word = l.bitcast(word, VectorType::get(2, element));
+    // The tensor core would truncate, which biases every sum.
+    if (element.isF32())
+      word = l.intrinsic("llvm.nvvm.f2tf32.rna", word.getType(),
+                         l.bitcast(word, element));
+  }
+  return words;
+}
+
+static Values emitMma(Lowering &l, MmaOp op, ValueRange a, ValueRange b,
+                      ValueRange c) {
+  Type element = getElementTypeOrSelf(op.getLhs());
+  auto sums = LLVM::LLVMStructType::getLiteral(l.getContext(),
+                                               llvm::to_vector(c.getTypes()));
+  if (!element.isFloat(8)) {
+    using NVVM::MMATypes;
+    MMATypes type = element.isF16() ? MMATypes::f16 : MMATypes::bf16;
+    if (element.isF32())
+      type = MMATypes::tf32;
+    return l.fields(NVVM::MmaOp::create(
+        l, sums, a, b, c, {kMmaGranule[0], kMmaGranule[1], mmaDepth(element)},
+        std::nullopt, std::nullopt, std::array{type, type},
+        std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+  }
+  // MLIR 22 cannot translate `nvvm.mma.sync` on fp8.
+  auto nameOf = [](Value operand) {
+    return isa<Float8E5M2Type>(getElementTypeOrSelf(operand)) ? "e5m2" : "e4m3";
+  };
+  Values operands(a);
+  llvm::append_range(operands, b);
+  operands.append(c.size(), l.f32(0));
+  Values results =
+      l.fields(LLVM::CallIntrinsicOp::create(
+                   l, sums,
+                   l.getStringAttr(llvm::formatv(
+                       "llvm.nvvm.mma.m16n8k32.row.col.f32.{0}.{1}.f32",
+                       nameOf(op.getLhs()), nameOf(op.getRhs()))),
+                   operands)
+                   .getResult(0));
+  for (auto [result, sum] : llvm::zip_equal(results, c))
+    result = LLVM::FAddOp::create(l, sum, result);
+  return results;
+}
+
+void raddle::tile::lower(Lowering &l, MmaOp op) {
+  Values a = fragmentsOf(l, op.getLhs());
+  Values b = fragmentsOf(l, op.getRhs());
+  Values c = l.valuesOf(op.getAccumulator());
+  Values results;
+  for (size_t row = 0; row < a.size(); row += 4)
+    for (size_t col = 0; col < b.size(); col += 2)
+      results.append(emitMma(l, op, ArrayRef(a).slice(row, 4),
+                             ArrayRef(b).slice(col, 2),
+                             ArrayRef(c).slice(results.size(), 4)));
+  l.define(op, results);
+}
+
+void raddle::tile::lower(Lowering &l, FmaOp op) {
+  Distribution lhs(op.getLhs().getType());
+  Distribution rhs(op.getRhs().getType());
+  Distribution result(op.getType());
+  Values a = l.valuesOf(op.getLhs());
+  Values b = l.valuesOf(op.getRhs());
+  Values sums = l.valuesOf(op.getAccumulator());
+  for (int64_t k : llvm::seq(kFmaDepth))
+    for (auto [sum, point] : llvm::zip_equal(sums, result.registers()))
+      sum = LLVM::FMAOp::create(l, a[lhs.find({point[kRows], k}).value()],
+                                b[rhs.find({k, point[kCols]}).value()], sum);
+  l.define(op, sums);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+static Value shuffleXor(Lowering &l, Value value, int64_t lanes) {
+  Type i32 = l.getI32Type();
+  auto shuffle = [&](Value word) -> Value {
+    return NVVM::ShflOp::create(l, i32, l.i32(-1), l.resize(word, i32, false),
+                                l.i32(lanes), l.i32(kWarpSize - 1),
+                                NVVM::ShflKind::bfly, nullptr);
+  };
+  Type bits = l.getIntegerType(value.getType().getIntOrFloatBitWidth());
+  Value word = l.bitcast(value, bits);
+  Value result = l.resize(shuffle(word), bits, false);
+  if (bits.isInteger(64)) {
+    Value high = l.resize(shuffle(l.with<LLVM::LShrOp>(word, 32)), bits, false);
+    result = l.pure<LLVM::OrOp>(result, l.with<LLVM::ShlOp>(high, 32));
+  }
+  return l.bitcast(result, value.getType());
+}
+
+namespace {
+
+/// Reduces within each thread, then each warp, then the block.
+class RowReduction {
+public:
+  RowReduction(Lowering &l, ReduceOp op)
+      : l(l), op(op),
+        type(cast<RankedTensorType>(op.getInputs().front().getType())),
+        input(type), output(op.getResult(0).getType()) {}
+
+  LogicalResult run() {
+    reduceRegisters();
+    for (int64_t lanes = 1; lanes < kWarpSize; lanes *= 2)
+      if (input.originOf(lanes)[kCols] != 0)
+        for (Values &state : rows)
+          state = combine(state, Values(llvm::map_range(state, [&](Value v) {
+                            return shuffleXor(l, v, lanes);
+                          })));
+    if (ReduceOp::scratchBytes(type) != 0)
+      reduceWarps();
+    for (OpResult result : op.getResults())
+      l.define(result, Values(llvm::map_range(rows, [&](const Values &state) {
+                 return state[result.getResultNumber()];
+               })));
+    return success(!hasFailed);
+  }
+
+private:
+  Values combine(ValueRange a, ValueRange b) {
+    Block &body = *op.getBody();
+    for (auto [argument, value] :
+         llvm::zip_equal(body.getArguments(), llvm::concat<Value>(a, b)))
+      l.define(argument, value);
+    hasFailed = hasFailed || failed(l.lowerBlock(body));
+    if (hasFailed)
+      return a;
+    return Values(llvm::map_range(body.back().getOperands(),
+                                  [&](Value v) { return l.valueOf(v); }));
+  }
+
+  /// Pairwise, for accuracy and short dependency chains.
+  Values combineAll(ArrayRef<Values> states) {
+    if (states.size() == 1)
+      return states.front();
+    Values first = combineAll(states.take_front(states.size() / 2));
+    return combine(first, combineAll(states.drop_front(states.size() / 2)));
+  }
+
+  void reduceRegisters() {
+    SmallVector<SmallVector<Values>> states(output.registers().size());
+    for (auto [number, point] : llvm::enumerate(input.registers())) {
+      Values &state = states[output.find(point).value()].emplace_back();
+      for (Value operand : op.getInputs())
+        state.push_back(l.read(l.registersOf(operand)[number]));
+    }
+    for (ArrayRef<Values> row : states)
+      rows.push_back(combineAll(row));
+  }
+
+  void reduceWarps() {
+    Value warp;
+    int64_t warps = 1;
+    int64_t silentBits = 0;
+    for (int64_t thread = 1; thread < 1024; thread *= 2) {
+      Point origin = input.originOf(thread);
+      if (thread >= kWarpSize && origin[kCols] != 0) {
+        Value bit = l.bits(l.threadId(), llvm::Log2_64(thread), 2);
+        warp = l.add(warp, l.scale(bit, warps));
+        warps *= 2;
+      } else if (origin[kRows] == 0) {
+        silentBits |= thread;
+      }
+    }
+    // Each input has a [warps, rows] table.
+    auto address = [&](size_t number, Value entry, int64_t constantEntry) {
+      int64_t bytes = bytesOf(l.scalarType(op.getResult(number).getType()));
+      int64_t table =
+          op.getScratchAttr().getInt() +
+          static_cast<int64_t>(number) * ReduceOp::scratchBytes(type);
+      return l.sharedAddress(l.scale(entry, bytes),
+                             table + constantEntry * bytes);
+    };
+    int64_t height = type.getDimSize(kRows);
+    Value firstRow = l.originOf(output, kRows);
+    auto publish = [&] {
+      Value entry = l.add(l.scale(warp, height), firstRow);
+      for (auto [state, point] : llvm::zip_equal(rows, output.registers()))
+        for (auto [number, value] : llvm::enumerate(state))
+          l.storeWords(address(number, entry, point[kRows]),
+                       l.pack(Register{value}, value.getType()));
+      return Values();
+    };
+    l.branch(l.compare(LLVM::ICmpPredicate::eq,
+                       l.with<LLVM::AndOp>(l.threadId(), silentBits), 0),
+             publish, nullptr);
+    NVVM::Barrier0Op::create(l);
+    for (auto [state, point] : llvm::zip_equal(rows, output.registers())) {
+      SmallVector<Values> states(warps);
+      for (int64_t other : llvm::seq(warps)) {
+        for (auto [number, value] : llvm::enumerate(state)) {
+          Values word = l.loadWords(
+              address(number, firstRow, other * height + point[kRows]),
+              value.getType(), 1, /*invariant=*/false);
+          states[other].push_back(l.read(l.unpack(word, value.getType())[0]));
+        }
+      }
+      state = combineAll(states);
+    }
+  }
+
+  Lowering &l;
+  ReduceOp op;
+  RankedTensorType type;
+  Distribution input, output;
+  /// The state of each row that this thread holds.
+  SmallVector<Values> rows;
+  bool hasFailed = false;
+};
+
+} // namespace
+
+LogicalResult raddle::tile::lowerReduce(Lowering &l, ReduceOp op) {
+  return RowReduction(l, op).run();
+}

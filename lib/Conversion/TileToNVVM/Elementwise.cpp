@@ -1,0 +1,236 @@
+// `arith` and `math` ops, register by register. Floats compute in f32 and round
+// after each op; a product and a sum never contract into an FMA.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+using LLVM::ICmpPredicate;
+
+/// Index arithmetic that keeps the constant apart, where it can.
+static std::optional<Register> foldIndex(Lowering &l, Operation *op, Register a,
+                                         Register b) {
+  if (isa<arith::AddIOp>(op))
+    return Register{l.add(a.value, b.value), a.offset + b.offset};
+  if (isa<arith::MulIOp>(op) && !a.value)
+    std::swap(a, b);
+  int64_t offset = 0;
+  if (isa<arith::MulIOp>(op) && !b.value &&
+      !llvm::MulOverflow(a.offset, b.offset, offset))
+    return Register{l.scale(a.value, b.offset), offset};
+  return std::nullopt;
+}
+
+/// Signed division that rounds towards `direction` times infinity.
+static Value divideRounding(Lowering &l, Value a, Value b, int64_t direction) {
+  Value quotient = l.pure<LLVM::SDivOp>(a, b);
+  Value inexact = l.compare(ICmpPredicate::ne, l.pure<LLVM::SRemOp>(a, b), 0);
+  Value wentBack =
+      l.compare(direction > 0 ? ICmpPredicate::sge : ICmpPredicate::slt,
+                l.pure<LLVM::XOrOp>(a, b), 0);
+  return l.select(l.both(inexact, wentBack),
+                  l.with<LLVM::AddOp>(quotient, direction), quotient);
+}
+
+static Value divideUp(Lowering &l, Value a, Value b) {
+  Value inexact = l.compare(ICmpPredicate::ne, l.pure<LLVM::URemOp>(a, b), 0);
+  return l.add(l.pure<LLVM::UDivOp>(a, b),
+               l.resize(inexact, a.getType(), false));
+}
+
+namespace {
+
+/// Finds the rule for an op among those listed one after another.
+struct Rules {
+  Lowering &l;
+  Operation *op;
+  ValueRange x;
+  Type type;
+  Value result;
+
+  template <typename From, typename To>
+  Rules &binary() {
+    return when<From>([&](From) { return l.pure<To>(x[0], x[1]); });
+  }
+  template <typename From, typename To>
+  Rules &unary() {
+    return when<From>([&](From) { return l.pure<To>(type, x[0]); });
+  }
+  template <typename From, typename Build>
+  Rules &when(Build build) {
+    if (auto typed = dyn_cast<From>(op))
+      result = build(typed);
+    return *this;
+  }
+};
+
+} // namespace
+
+/// `op` on one register of each operand, with floats as f32.
+static Value lowerScalar(Lowering &l, Operation *op, ValueRange x, Type type) {
+  using namespace arith;
+  auto extend = [&](auto) { return l.resize(x[0], type, /*isSigned=*/true); };
+  auto fill = [&](auto) { return l.resize(x[0], type, /*isSigned=*/false); };
+  auto keep = [&](auto) { return x[0]; };
+  auto compareIntegers = [&](CmpIOp compare) {
+    return l.pure<LLVM::ICmpOp>(
+        static_cast<ICmpPredicate>(compare.getPredicate()), x[0], x[1]);
+  };
+  auto compareFloats = [&](CmpFOp compare) {
+    return l.pure<LLVM::FCmpOp>(
+        static_cast<LLVM::FCmpPredicate>(compare.getPredicate()), x[0], x[1]);
+  };
+  auto divide = [&](DivFOp division) {
+    if (bitEnumContainsAny(division.getFastmath(),
+                           FastMathFlags::arcp | FastMathFlags::afn))
+      return l.intrinsic("llvm.nvvm.div.full", type, x);
+    return l.pure<LLVM::FDivOp>(x[0], x[1]);
+  };
+  Value result =
+      Rules{l, op, x, type}
+          .binary<AddIOp, LLVM::AddOp>()
+          .binary<SubIOp, LLVM::SubOp>()
+          .binary<MulIOp, LLVM::MulOp>()
+          .binary<DivSIOp, LLVM::SDivOp>()
+          .binary<DivUIOp, LLVM::UDivOp>()
+          .binary<RemSIOp, LLVM::SRemOp>()
+          .binary<RemUIOp, LLVM::URemOp>()
+          .binary<AndIOp, LLVM::AndOp>()
+          .binary<OrIOp, LLVM::OrOp>()
+          .binary<XOrIOp, LLVM::XOrOp>()
+          .binary<ShLIOp, LLVM::ShlOp>()
+          .binary<ShRSIOp, LLVM::AShrOp>()
+          .binary<ShRUIOp, LLVM::LShrOp>()
+          .binary<MaxSIOp, LLVM::SMaxOp>()
+          .binary<MaxUIOp, LLVM::UMaxOp>()
+          .binary<MinSIOp, LLVM::SMinOp>()
+          .binary<MinUIOp, LLVM::UMinOp>()
+          .binary<AddFOp, LLVM::FAddOp>()
+          .binary<SubFOp, LLVM::FSubOp>()
+          .binary<MulFOp, LLVM::FMulOp>()
+          .binary<MaximumFOp, LLVM::MaximumOp>()
+          .binary<MinimumFOp, LLVM::MinimumOp>()
+          .binary<MaxNumFOp, LLVM::MaxNumOp>()
+          .binary<MinNumFOp, LLVM::MinNumOp>()
+          .unary<NegFOp, LLVM::FNegOp>()
+          .unary<SIToFPOp, LLVM::SIToFPOp>()
+          .unary<UIToFPOp, LLVM::UIToFPOp>()
+          .unary<FPToSIOp, LLVM::FPToSIOp>()
+          .unary<FPToUIOp, LLVM::FPToUIOp>()
+          .when<DivFOp>(divide)
+          .when<CmpIOp>(compareIntegers)
+          .when<CmpFOp>(compareFloats)
+          .when<ExtSIOp>(extend)
+          .when<IndexCastOp>(extend)
+          .when<ExtUIOp>(fill)
+          .when<TruncIOp>(fill)
+          .when<IndexCastUIOp>(fill)
+          .when<ExtFOp>(keep)
+          .when<TruncFOp>(keep)
+          .when<BitcastOp>([&](auto) { return l.bitcast(x[0], type); })
+          .when<SelectOp>([&](auto) { return l.select(x[0], x[1], x[2]); })
+          .when<CeilDivUIOp>([&](auto) { return divideUp(l, x[0], x[1]); })
+          .when<CeilDivSIOp>(
+              [&](auto) { return divideRounding(l, x[0], x[1], 1); })
+          .when<FloorDivSIOp>(
+              [&](auto) { return divideRounding(l, x[0], x[1], -1); })
+          .result;
+  return result ? result : lowerMath(l, op, x);
+}
+
+static LogicalResult lowerConstant(Lowering &l, arith::ConstantOp op) {
+  Register reg;
+  Type type = l.scalarType(op.getType());
+  if (auto number = dyn_cast<FloatAttr>(op.getValue())) {
+    reg.value = l.constant(
+        type == op.getType()
+            ? op.getValue()
+            : l.getIntegerAttr(type, number.getValue().bitcastToAPInt()));
+  } else if (auto number = dyn_cast<IntegerAttr>(op.getValue())) {
+    if (op.getType().isIndex())
+      reg.offset = number.getInt();
+    else
+      reg.value = l.constant(number);
+  } else {
+    return op.emitOpError() << "must be a scalar in a kernel";
+  }
+  l.define(op, Registers{reg});
+  return success();
+}
+
+static LogicalResult checkSupported(Operation *op) {
+  if (!op->hasTrait<OpTrait::Elementwise>() || op->getNumResults() != 1)
+    return op->emitOpError() << "is not supported in a kernel";
+  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults())) {
+    Type type = value.getType();
+    Type element = getElementTypeOrSelf(type);
+    if ((type != element && !isTile(type)) ||
+        !isa<IntegerType, IndexType, Float32Type, Float16Type, BFloat16Type,
+             Float8E4M3FNType, Float8E5M2Type>(element))
+      return op->emitOpError()
+             << "on " << type << " is not supported in a kernel";
+  }
+  auto rounding = dyn_cast<arith::ArithRoundingModeInterface>(op);
+  if (rounding && rounding.getRoundingModeAttr() &&
+      rounding.getRoundingModeAttr().getValue() !=
+          arith::RoundingMode::to_nearest_even)
+    return op->emitOpError() << "supports only rounding to nearest even";
+  return success();
+}
+
+LogicalResult raddle::tile::lowerElementwise(Lowering &l, Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return lowerConstant(l, constant);
+  if (failed(checkSupported(op)))
+    return failure();
+  Value result = op->getResult(0);
+  Type element = getElementTypeOrSelf(result);
+
+  if (element.isIndex() && op->getNumOperands() == 2) {
+    Registers registers;
+    for (auto [a, b] : llvm::zip_equal(l.registersOf(op->getOperand(0)),
+                                       l.registersOf(op->getOperand(1)))) {
+      std::optional<Register> folded = foldIndex(l, op, a, b);
+      registers.push_back(
+          folded ? *folded
+                 : Register{lowerScalar(l, op, {l.read(a), l.read(b)},
+                                        l.indexType)});
+    }
+    l.define(result, registers);
+    return success();
+  }
+
+  bool movesBits = isa<arith::SelectOp, arith::BitcastOp>(op);
+  size_t count = 1;
+  SmallVector<Values> operands;
+  for (Value operand : op->getOperands()) {
+    Type from = getElementTypeOrSelf(operand);
+    operands.push_back(from.isFloat() && !movesBits
+                           ? widen(l, l.registersOf(operand), from)
+                           : l.valuesOf(operand));
+    count = std::max(count, operands.back().size());
+  }
+  bool rounds = element.isFloat() && !movesBits;
+  Values values;
+  for (size_t reg : llvm::seq(count)) {
+    // The condition of a select may be a scalar.
+    auto scalars = llvm::map_to_vector(
+        operands, [&](const Values &all) { return all[reg % all.size()]; });
+    values.push_back(lowerScalar(
+        l, op, scalars, rounds ? l.getF32Type() : l.scalarType(element)));
+    if (!values.back())
+      return op->emitOpError() << "is not supported in a kernel";
+  }
+  if (rounds)
+    l.define(result, narrow(l, values, element));
+  else
+    l.define(result, values);
+  return success();
+}

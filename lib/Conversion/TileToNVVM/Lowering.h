@@ -1,0 +1,112 @@
+// The state of lowering one kernel, and the rules for each group of ops.
+
+#ifndef RADDLE_LIB_CONVERSION_TILETONVVM_LOWERING_H
+#define RADDLE_LIB_CONVERSION_TILETONVVM_LOWERING_H
+
+#include "ScalarBuilder.h"
+
+#include "raddle/Dialect/Tile/Layouts.h"
+#include "raddle/Target/Chip.h"
+
+namespace raddle::tile {
+
+/// One element of a tile in one thread. The last step of computing it is put
+/// off, because its user can often do without: a constant `offset` joins an
+/// address, and the `part`s of a vector go on as one word.
+struct Register {
+  /// Null for a constant index.
+  mlir::Value value;
+  int64_t offset = 0;
+  std::optional<uint8_t> part;
+};
+using Registers = llvm::SmallVector<Register, 1>;
+
+class Lowering : public ScalarBuilder {
+public:
+  Lowering(mlir::Location loc, mlir::Block *entry, const Chip &chip,
+           mlir::Type indexType, Value sharedMemory);
+
+  const Chip &chip;
+  const mlir::Type indexType;
+
+  /// The LLVM type of one element of `type`; fp8 is held as i8.
+  mlir::Type scalarType(mlir::Type type);
+
+  const Registers &registersOf(Value source) const {
+    return lowered.at(source);
+  }
+  Values valuesOf(Value source);
+  Value valueOf(Value scalar) { return read(registersOf(scalar).front()); }
+  Value read(Register reg);
+  void define(Value source, Registers registers);
+  void define(Value source, mlir::ValueRange values);
+
+  /// Joins elements of the LLVM type `element` into 32-bit words, or into one
+  /// narrower word. 64-bit elements are words of their own.
+  Values pack(llvm::ArrayRef<Register> registers, mlir::Type element);
+  Registers unpack(mlir::ValueRange words, mlir::Type element);
+  /// The type of the words that `count` elements make, and how many they are.
+  std::pair<mlir::Type, int64_t> wordsFor(mlir::Type element, int64_t count);
+  /// A plain vector access of `count` elements.
+  Values loadWords(Value address, mlir::Type element, int64_t count,
+                   bool invariant);
+  void storeWords(Value address, mlir::ValueRange words);
+
+  Value threadId() { return thread; }
+  /// Where along `axis` the registers of this thread start, as an i32 or null
+  /// for 0. Thread digits that start below `fromThread` are left out.
+  Value originOf(const Distribution &distribution, int64_t axis,
+                 int64_t fromThread = 1);
+  /// Whether this is the first of the threads that hold the same elements; null
+  /// if there are no copies.
+  Value isFirstCopy(const Distribution &distribution);
+  /// `bytes`, an i32 or null, plus `constantBytes` into shared memory.
+  Value sharedAddress(Value bytes, int64_t constantBytes);
+  Value advance(Value address, Value bytes, int64_t constantBytes);
+
+  mlir::LogicalResult lowerBlock(mlir::Block &block);
+
+private:
+  Value sharedMemory;
+  Value thread;
+  llvm::DenseMap<Value, Registers> lowered;
+};
+
+/// Some of `all`, in the order of `numbers`.
+inline Registers pick(llvm::ArrayRef<Register> all,
+                      llvm::ArrayRef<size_t> numbers) {
+  return llvm::map_to_vector<1>(numbers, [&](size_t n) { return all[n]; });
+}
+
+// Elementwise.cpp
+mlir::LogicalResult lowerElementwise(Lowering &l, mlir::Operation *op);
+
+// Casts.cpp: between f32 and the float type `element` of the tile dialect.
+ScalarBuilder::Values widen(Lowering &l, llvm::ArrayRef<Register> registers,
+                            mlir::Type element);
+Registers narrow(Lowering &l, mlir::ValueRange values, mlir::Type element);
+
+// Math.cpp: a `math` op on f32 operands; null if there is no rule for it.
+mlir::Value lowerMath(ScalarBuilder &b, mlir::Operation *op,
+                      mlir::ValueRange operands);
+
+// GlobalMemory.cpp
+mlir::Value globalAddress(Lowering &l, mlir::Value buffer, Register offset);
+void lower(Lowering &l, LoadOp op);
+void lower(Lowering &l, StoreOp op);
+void lower(Lowering &l, ArriveOp op);
+void lower(Lowering &l, ReportOp op);
+
+// SharedMemory.cpp
+void lower(Lowering &l, CopyAsyncOp op);
+void lower(Lowering &l, ReadOp op);
+void lower(Lowering &l, WriteOp op);
+
+// Collectives.cpp
+void lower(Lowering &l, MmaOp op);
+void lower(Lowering &l, FmaOp op);
+mlir::LogicalResult lowerReduce(Lowering &l, ReduceOp op);
+
+} // namespace raddle::tile
+
+#endif // RADDLE_LIB_CONVERSION_TILETONVVM_LOWERING_H

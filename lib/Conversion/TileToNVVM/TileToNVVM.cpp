@@ -1,0 +1,262 @@
+// The pass, control flow, and the ops that need no more than a line.
+
+#include "Lowering.h"
+
+#include "raddle/Conversion/TileToNVVM/Passes.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_CONVERTTILETONVVM
+#include "raddle/Conversion/TileToNVVM/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+
+static constexpr unsigned kGlobalSpace = 1;
+static constexpr unsigned kSharedSpace = 3;
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+/// Whether a value of `type` crosses blocks as whole words.
+static bool travelsPacked(Lowering &l, Type type) {
+  Type element = l.scalarType(type);
+  return !element.isInteger(1) && bytesOf(element) < 4 &&
+         Distribution(type).registers().size() * bytesOf(element) % 4 == 0;
+}
+
+static Values flatten(Lowering &l, ValueRange sources) {
+  Values values;
+  for (Value source : sources)
+    values.append(
+        travelsPacked(l, source.getType())
+            ? l.pack(l.registersOf(source), l.scalarType(source.getType()))
+            : l.valuesOf(source));
+  return values;
+}
+
+static void defineFlattened(Lowering &l, ValueRange sources,
+                            ValueRange values) {
+  for (Value source : sources) {
+    Type element = l.scalarType(source.getType());
+    size_t count = Distribution(source.getType()).registers().size();
+    if (travelsPacked(l, source.getType())) {
+      count = count * bytesOf(element) / 4;
+      l.define(source, l.unpack(values.take_front(count), element));
+    } else {
+      l.define(source, values.take_front(count));
+    }
+    values = values.drop_front(count);
+  }
+}
+
+/// What `block` yields. Its failure is noted in `result`.
+static Values lowerRegion(Lowering &l, Block *block, LogicalResult &result) {
+  if (block && succeeded(result))
+    result = l.lowerBlock(*block);
+  return block && succeeded(result) ? flatten(l, block->back().getOperands())
+                                    : Values();
+}
+
+static LogicalResult lowerFor(Lowering &l, scf::ForOp op) {
+  if (op.getUnsignedCmp())
+    return op.emitOpError() << "must compare signed numbers in a kernel";
+  LogicalResult result = success();
+  Values results =
+      l.loop(l.valueOf(op.getLowerBound()), l.valueOf(op.getUpperBound()),
+             l.valueOf(op.getStep()), flatten(l, op.getInitArgs()),
+             [&](Value counter, ValueRange carried) {
+               l.define(op.getInductionVar(), counter);
+               defineFlattened(l, op.getRegionIterArgs(), carried);
+               return lowerRegion(l, op.getBody(), result);
+             });
+  defineFlattened(l, op.getResults(), results);
+  return result;
+}
+
+static LogicalResult lowerIf(Lowering &l, scf::IfOp op) {
+  LogicalResult result = success();
+  Values results = l.branch(
+      l.valueOf(op.getCondition()),
+      [&] { return lowerRegion(l, op.thenBlock(), result); },
+      [&] { return lowerRegion(l, op.elseBlock(), result); });
+  if (succeeded(result))
+    defineFlattened(l, op.getResults(), results);
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Small ops
+//===----------------------------------------------------------------------===//
+
+namespace raddle::tile {
+
+static void lower(Lowering &l, IotaOp op) {
+  Distribution distribution(op.getType());
+  int64_t axis = op.getAxisAttr().getInt();
+  Value origin = l.originOf(distribution, axis);
+  if (origin)
+    origin = l.resize(origin, l.indexType, /*isSigned=*/false);
+  Registers registers;
+  for (Point point : distribution.registers())
+    registers.push_back({origin, point[axis]});
+  l.define(op, registers);
+}
+
+static void rename(Lowering &l, Value from, Value to, Point offset) {
+  auto numbers =
+      Distribution(from.getType()).locate(Distribution(to.getType()), offset);
+  l.define(to, pick(l.registersOf(from), numbers.value()));
+}
+
+static void lower(Lowering &l, BroadcastOp op) {
+  rename(l, op.getInput(), op, {0, 0});
+}
+
+static void lower(Lowering &l, SliceOp op) {
+  rename(l, op.getInput(), op,
+         {op.getRowAttr().getInt(), op.getColAttr().getInt()});
+}
+
+static void lower(Lowering &l, SharedOp op) {
+  l.define(op, l.registersOf(op.getOffset()));
+}
+
+static void lower(Lowering &l, CommitOp) {
+  NVVM::CpAsyncCommitGroupOp::create(l);
+}
+
+static void lower(Lowering &l, WaitOp op) {
+  NVVM::CpAsyncWaitGroupOp::create(l, op.getPending());
+}
+
+static void lower(Lowering &l, gpu::BarrierOp) { NVVM::Barrier0Op::create(l); }
+
+static void lower(Lowering &l, gpu::BlockIdOp op) {
+  Type i32 = l.getI32Type();
+  Value id;
+  if (op.getDimension() == gpu::Dimension::x)
+    id = NVVM::BlockIdXOp::create(l, i32);
+  // Plans launch grids of one dimension.
+  l.define(op, Registers{{id ? l.resize(id, l.indexType, false) : id}});
+}
+
+} // namespace raddle::tile
+
+LogicalResult Lowering::lowerBlock(Block &block) {
+  Location outer = getLoc();
+  for (Operation &op : block.without_terminator()) {
+    setLoc(op.getLoc());
+    LogicalResult result =
+        TypeSwitch<Operation *, LogicalResult>(&op)
+            .Case<IotaOp, BroadcastOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
+                  CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp, SharedOp,
+                  ReadOp, WriteOp, gpu::BarrierOp, gpu::BlockIdOp>(
+                [&](auto typed) {
+                  lower(*this, typed);
+                  return success();
+                })
+            .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
+            .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
+            .Case([&](scf::IfOp choice) { return lowerIf(*this, choice); })
+            .Default([&](Operation *other) {
+              return lowerElementwise(*this, other);
+            });
+    if (failed(result))
+      return failure();
+  }
+  setLoc(outer);
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+/// Unrolling makes every register of a tile, and a vector access uses the
+/// address of only its first.
+static void eraseDeadOps(LLVM::LLVMFuncOp function) {
+  for (Block &block : llvm::reverse(function.getBody()))
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+      if (op.use_empty() && isOpTriviallyDead(&op))
+        op.erase();
+}
+
+static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
+                                 LLVM::GlobalOp sharedMemory) {
+  std::optional<ArrayRef<int32_t>> threads = kernel.getKnownBlockSize();
+  if (!kernel.isKernel() || !threads || !kernel.getBody().hasOneBlock() ||
+      kernel.getNumArguments() != kernel.front().getNumArguments())
+    return kernel.emitOpError() << "must be a kernel of one block, with a "
+                                   "known_block_size and no attributions";
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel);
+  auto bits = kernel->getAttrOfType<IntegerAttr>(TileDialect::kIndexBitsAttr);
+  Type indexType = b.getIntegerType(bits && bits.getValue() == 32 ? 32 : 64);
+  SmallVector<Type> parameters;
+  for (Type type : kernel.getArgumentTypes()) {
+    if (!isa<MemRefType, IndexType>(type))
+      return kernel.emitOpError()
+             << "takes buffers and indices, but has a " << type;
+    parameters.push_back(type.isIndex() ? indexType
+                                        : LLVM::LLVMPointerType::get(
+                                              b.getContext(), kGlobalSpace));
+  }
+  auto function = LLVM::LLVMFuncOp::create(
+      b, kernel.getName(),
+      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), parameters));
+  function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
+                    b.getUnitAttr());
+  function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
+                    kernel.getKnownBlockSizeAttr());
+  Block *entry = function.addEntryBlock(b);
+  b.setInsertionPointToStart(entry);
+
+  Lowering l(kernel.getLoc(), entry, chip, indexType,
+             LLVM::AddressOfOp::create(b, sharedMemory));
+  for (auto [source, parameter] :
+       llvm::zip_equal(kernel.getArguments(), entry->getArguments()))
+    l.define(source, parameter);
+  if (failed(l.lowerBlock(kernel.front()))) {
+    function.erase();
+    return failure();
+  }
+  LLVM::ReturnOp::create(l, ValueRange());
+  eraseDeadOps(function);
+  kernel.erase();
+  return success();
+}
+
+namespace {
+
+struct ConvertTileToNVVM
+    : raddle::impl::ConvertTileToNVVMBase<ConvertTileToNVVM> {
+  void runOnOperation() override {
+    gpu::GPUModuleOp module = getOperation();
+    auto target = module->getAttrOfType<StringAttr>(TileDialect::kTargetAttr);
+    auto kernels = llvm::to_vector(module.getOps<gpu::GPUFuncOp>());
+    if (!target || kernels.empty())
+      return;
+    const Chip *chip = lookupChip(target, module.getLoc());
+    if (!chip)
+      return signalPassFailure();
+    auto b = OpBuilder::atBlockBegin(module.getBody());
+    auto sharedMemory = LLVM::GlobalOp::create(
+        b, module.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+        /*isConstant=*/false, LLVM::Linkage::External, "shared_memory",
+        /*value=*/nullptr, /*alignment=*/128, kSharedSpace);
+    for (gpu::GPUFuncOp kernel : kernels)
+      if (failed(lowerKernel(kernel, *chip, sharedMemory)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,110 @@
+#include "raddle/Dialect/Plan/Passes.h"
+#include "raddle/Dialect/Plan/PlanOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace raddle::plan {
+#define GEN_PASS_DEF_PACKWORKSPACE
+#include "raddle/Dialect/Plan/Passes.h.inc"
+} // namespace raddle::plan
+
+using namespace mlir;
+using namespace raddle::plan;
+
+namespace {
+
+/// A part of the workspace, which its tenants use one after another.
+struct Slot {
+  SmallVector<TemporaryOp> tenants;
+  llvm::SetVector<Value> sizes;
+  int64_t largestConstant = 0;
+  Operation *lastUse = nullptr;
+
+  /// How badly `bytes` suits this slot.
+  int64_t misfit(Value bytes) const {
+    if (std::optional<int64_t> constant = getConstantIntValue(bytes))
+      return std::abs(*constant - largestConstant);
+    return sizes.contains(bytes) ? 0 : 1;
+  }
+};
+
+struct PackWorkspace : raddle::plan::impl::PackWorkspaceBase<PackWorkspace> {
+  void runOnOperation() override;
+};
+
+} // namespace
+
+static bool precedes(Operation *a, Operation *b) {
+  return a->isBeforeInBlock(b);
+}
+
+static SmallVector<Slot, 0> assignSlots(FuncOp function) {
+  SmallVector<Slot, 0> slots;
+  for (TemporaryOp temporary : function.getOps<TemporaryOp>()) {
+    Operation *first = temporary;
+    Operation *last = temporary;
+    if (!temporary->use_empty()) {
+      first = *llvm::min_element(temporary->getUsers(), precedes);
+      last = *llvm::max_element(temporary->getUsers(), precedes);
+    }
+    Value bytes = temporary.getBytes();
+    Slot *best = nullptr;
+    for (Slot &slot : slots)
+      if (precedes(slot.lastUse, first) &&
+          (!best || slot.misfit(bytes) < best->misfit(bytes)))
+        best = &slot;
+    if (!best)
+      best = &slots.emplace_back();
+    best->tenants.push_back(temporary);
+    best->sizes.insert(bytes);
+    best->largestConstant =
+        std::max(best->largestConstant, getConstantIntValue(bytes).value_or(0));
+    best->lastUse = last;
+  }
+  return slots;
+}
+
+void PackWorkspace::runOnOperation() {
+  FuncOp function = getOperation();
+  auto temporaries = function.getOps<TemporaryOp>();
+  if (temporaries.empty())
+    return;
+  if (!function.getOps<WorkspaceOp>().empty()) {
+    function.emitOpError() << "has both temporaries and a packed workspace";
+    return signalPassFailure();
+  }
+  // Every offset depends on sizes of later temporaries.
+  Operation *firstTemporary = *temporaries.begin();
+  for (TemporaryOp temporary : temporaries) {
+    if (!precedes(temporary.getBytes().getDefiningOp(), firstTemporary)) {
+      temporary.emitOpError() << "needs a size computed before all temporaries";
+      return signalPassFailure();
+    }
+  }
+
+  SmallVector<Slot, 0> slots = assignSlots(function);
+  ImplicitLocOpBuilder b(function.getLoc(), firstTemporary);
+  Value offset = arith::ConstantIndexOp::create(b, 0);
+  Value alignment =
+      arith::ConstantIndexOp::create(b, PlanDialect::kBufferAlignment);
+  Value slack =
+      arith::ConstantIndexOp::create(b, PlanDialect::kBufferAlignment - 1);
+  for (Slot &slot : slots) {
+    Value bytes = slot.sizes.front();
+    for (Value other : llvm::drop_begin(slot.sizes))
+      bytes = b.createOrFold<arith::MaxSIOp>(bytes, other);
+    bytes = b.createOrFold<arith::AddIOp>(bytes, slack);
+    bytes = b.createOrFold<arith::MulIOp>(
+        b.createOrFold<arith::FloorDivSIOp>(bytes, alignment), alignment);
+    Value end = b.createOrFold<arith::AddIOp>(offset, bytes);
+    for (TemporaryOp tenant : slot.tenants)
+      tenant.replaceAllUsesWith(
+          WorkspaceOp::create(b, tenant.getLoc(), offset, end).getBuffer());
+    offset = end;
+  }
+  for (Slot &slot : slots)
+    for (TemporaryOp tenant : slot.tenants)
+      tenant.erase();
+}

@@ -1,0 +1,42 @@
+#include "raddle/Dialect/Plan/PlanOps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace raddle::plan;
+
+#include "raddle/Dialect/Plan/PlanDialect.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "raddle/Dialect/Plan/PlanTypes.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "raddle/Dialect/Plan/PlanOps.cpp.inc"
+
+void PlanDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "raddle/Dialect/Plan/PlanOps.cpp.inc"
+      >();
+  addTypes<BufferType>();
+}
+
+LogicalResult SizeOp::verify() {
+  auto argument = getArgument().getDefiningOp<ArgumentOp>();
+  if (!argument)
+    return emitOpError() << "needs a plan.argument";
+  if (getDim() >= argument.getTensorType().getShape().size())
+    return emitOpError() << "dimension " << getDimAttr().getInt()
+                         << " is out of range for " << argument.getTensorType();
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<gpu::GPUModuleOp>(*this,
+                                                         getKernelAttr()))
+    return emitOpError() << getKernelAttr() << " is not a gpu.module";
+  return success();
+}

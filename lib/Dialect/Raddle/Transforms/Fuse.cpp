@@ -1,0 +1,176 @@
+#include "FusionGroups.h"
+#include "PassDetail.h"
+
+#include "raddle/Analysis/ExprBuilder.h"
+#include "raddle/Analysis/IndexMaps.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_FUSE
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+static bool makesTensor(Operation *op) {
+  return llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
+}
+
+static bool isGraphTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && !tensor.getEncoding() &&
+         isElementType(tensor.getElementType());
+}
+
+static LogicalResult checkOp(Operation *op) {
+  bool isScalarMath = isa_and_present<arith::ArithDialect, math::MathDialect>(
+                          op->getDialect()) &&
+                      op->getNumResults() == 1 && !makesTensor(op);
+  if (!isScalarMath && !familyOfRoot(op) && !isView(op) && !isPointwise(op) &&
+      !isa<PadOp, IotaOp, AdditiveMaskOp, AssumeOp, arith::ConstantOp,
+           tensor::SplatOp, tensor::DimOp>(op))
+    return op->emitOpError() << "cannot be compiled into a kernel";
+  for (Type type : op->getResultTypes())
+    if (isa<ShapedType>(type) && !isGraphTensor(type))
+      return op->emitOpError()
+             << "gives " << type << ", but kernels take ranked "
+             << "tensors of f32, f16, bf16, f8E4M3FN, f8E5M2, "
+                "i1, i8, i16, i32 or i64";
+  return success();
+}
+
+static LogicalResult checkSupported(FunctionOpInterface function) {
+  if (!function.getFunctionBody().hasOneBlock())
+    return function.emitOpError() << "must have a single block";
+  for (auto [kind, types] : {std::pair("argument", function.getArgumentTypes()),
+                             std::pair("result", function.getResultTypes())})
+    for (auto [number, type] : llvm::enumerate(types))
+      if (!isGraphTensor(type))
+        return function.emitOpError()
+               << kind << " " << number << " is " << type
+               << ", but must be a ranked tensor of f32, f16, bf16, f8E4M3FN, "
+                  "f8E5M2, i1, i8, i16, i32 or i64";
+  for (Operation &op : function.front().without_terminator())
+    if (failed(checkOp(&op)))
+      return failure();
+  return success();
+}
+
+/// Writes each `tensor.dim` of a computed tensor in terms of the arguments'
+/// sizes, so that it does not keep the tensor in memory.
+static LogicalResult resolveDims(FunctionOpInterface function) {
+  Block &body = function.front();
+  SizeAnalysis sizes(function);
+  for (const Atom *symbol : sizes.symbols())
+    if (Value origin = sizes.originOf(*symbol).value; origin.getDefiningOp())
+      return origin.getDefiningOp()->emitOpError()
+             << "gives a size that is not known before the call; sizes come "
+                "from "
+                "tensor.dim, constants, +, -, *, division, min and max";
+  auto b = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
+  ExprBuilder exprs(b, [&](const Atom &symbol) -> Value {
+    auto [tensor, dim] = sizes.originOf(symbol);
+    return tensor::DimOp::create(b, tensor, dim);
+  });
+  for (tensor::DimOp dim : llvm::to_vector(body.getOps<tensor::DimOp>()))
+    if (dim.getSource().getDefiningOp())
+      dim.replaceAllUsesWith(exprs.build(sizes.valueOf(dim.getResult())));
+  return success();
+}
+
+static void eraseDeadOps(Block &body) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+/// Gives each result an op of its own, since each has a buffer of its own.
+static void separateResults(Operation *terminator) {
+  ImplicitLocOpBuilder b(terminator->getLoc(), terminator);
+  DenseSet<Value> seen;
+  for (OpOperand &result : terminator->getOpOperands()) {
+    Value value = result.get();
+    if (!seen.insert(value).second || !value.getDefiningOp() ||
+        isWeight(value.getDefiningOp()))
+      result.set(tensor::CastOp::create(b, value.getType(), value));
+  }
+}
+
+/// Builds one kernel. `stored` maps values to the kernel results that hold
+/// them.
+static void buildKernel(OpBuilder &b, const FusionGroups::Group &group,
+                        ArrayRef<Operation *> ops,
+                        DenseMap<Value, Value> &stored) {
+  ArrayRef<Value> results = group.stored.getArrayRef();
+  ArrayRef<Operation *> deciding = group.space ? group.space->roots() : ops;
+  ScheduleAttr schedule;
+  for (Operation *op : deciding)
+    if (auto pin =
+            op->getAttrOfType<ScheduleAttr>(RaddleDialect::kScheduleAttr))
+      schedule = pin;
+  Location loc = (group.space ? deciding.front() : ops.back())->getLoc();
+  auto kernel = KernelOp::create(
+      b, loc, ValueRange(results).getTypes(),
+      group.space ? group.space->family : Family::Pointwise, schedule);
+
+  OpBuilder inside = OpBuilder::atBlockEnd(&kernel.getRegion().emplaceBlock());
+  IRMapping mapping;
+  for (Operation *op : ops) {
+    for (Value operand : op->getOperands())
+      if (!mapping.contains(operand) && stored.contains(operand))
+        mapping.map(operand, stored.at(operand));
+    inside.clone(*op, mapping)->removeAttr(RaddleDialect::kScheduleAttr);
+  }
+  YieldOp::create(inside, loc, llvm::map_to_vector(results, [&](Value value) {
+                    return mapping.lookup(value);
+                  }));
+  for (auto [value, result] : llvm::zip_equal(results, kernel.getResults()))
+    stored[value] = result;
+}
+
+static LogicalResult fuse(FunctionOpInterface function) {
+  Block &body = function.front();
+  rewriteOnce(function, populateExpandCompositesPatterns);
+  eraseDeadOps(body);
+  if (failed(checkSupported(function)) || failed(resolveDims(function)))
+    return failure();
+  eraseDeadOps(body);
+  Operation *terminator = body.getTerminator();
+  separateResults(terminator);
+
+  SizeAnalysis sizes(function);
+  FusionGroups fusion(sizes, body);
+  // Inserting a kernel would renumber the block for each `opsOf`.
+  auto ops =
+      llvm::map_to_vector(llvm::seq(static_cast<int>(fusion.groups().size())),
+                          [&](int number) { return fusion.opsOf(number); });
+  OpBuilder b(terminator);
+  DenseMap<Value, Value> stored;
+  for (auto [group, members] : llvm::zip_equal(fusion.groups(), ops))
+    if (!members.empty())
+      buildKernel(b, group, members, stored);
+  for (OpOperand &result : terminator->getOpOperands())
+    result.set(stored.at(result.get()));
+  eraseDeadOps(body);
+  return success();
+}
+
+namespace {
+
+struct FusePass : raddle::impl::FuseBase<FusePass> {
+  void runOnOperation() override {
+    getOperation()->walk<WalkOrder::PreOrder>(
+        [&](FunctionOpInterface function) {
+          if (!function.isExternal() &&
+              function.front().getOps<KernelOp>().empty() &&
+              failed(fuse(function)))
+            signalPassFailure();
+          return WalkResult::skip();
+        });
+  }
+};
+
+} // namespace

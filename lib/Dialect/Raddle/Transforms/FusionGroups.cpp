@@ -1,0 +1,267 @@
+#include "FusionGroups.h"
+
+#include "raddle/Analysis/IndexMaps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// Limits on a kernel, which keep compile time linear and its parameters few.
+static constexpr int64_t kMaxLooseCost = 192;
+static constexpr int64_t kMaxGroupSize = 192;
+static constexpr size_t kMaxPointwiseResults = 4;
+static constexpr size_t kMaxReductions = 6;
+
+static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
+
+static auto tensorOperands(Operation *op) {
+  return llvm::make_filter_range(op->getOperands(), isTensor);
+}
+
+bool raddle::isWeight(Operation *op) {
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  return constant && isTensor(constant) &&
+         !isa<SplatElementsAttr>(constant.getValue());
+}
+
+static bool isInMemory(Value value) {
+  return !value.getDefiningOp() || isWeight(value.getDefiningOp());
+}
+
+/// Whether a reduction's rows are so few and long that blocks must share them.
+/// Its result then exists in one block, and cannot return to the elements.
+static bool needsManyBlocksPerRow(const KernelSpace &space) {
+  auto reduce = cast<ReduceOp>(space.roots().front());
+  bool isOuter = !reduce.reduces(tensorType(reduce.getInput()).getRank() - 1);
+  // A block takes this many rows of an outer reduction, for whole sectors.
+  int64_t rowsPerBlock = isOuter ? 16 : 1;
+  int64_t rows = estimate(space.row.extent);
+  rowsPerBlock = std::min(rows, rowsPerBlock);
+  constexpr int64_t kLongRow = 1 << 15;
+  return rows / rowsPerBlock < 64 &&
+         estimate(space.col.extent, 2 * kLongRow) > kLongRow / rowsPerBlock;
+}
+
+FusionGroups::FusionGroups(SizeAnalysis &sizes, Block &block) : sizes(sizes) {
+  for (Operation &op : block.without_terminator())
+    if (op.getNumResults() == 1 && isTensor(op.getResult(0)) && !isWeight(&op))
+      add(&op);
+  for (Value result : block.getTerminator()->getOperands())
+    store(result);
+  for (int number : llvm::reverse(llvm::seq(static_cast<int>(all.size()))))
+    chooseStored(number);
+}
+
+//===----------------------------------------------------------------------===//
+// Forming groups
+//===----------------------------------------------------------------------===//
+
+int FusionGroups::latestGroup(Operation *op) const {
+  int latest = kNone;
+  for (Value operand : op->getOperands())
+    latest = std::max(latest, facts.lookup(operand).after);
+  return latest;
+}
+
+bool FusionGroups::join(int number, Operation *op) {
+  if (number == kNone || !all[number].space || latestGroup(op) > number)
+    return false;
+  Group &group = all[number];
+  KernelSpace &space = *group.space;
+  int64_t size = group.size + 1;
+  for (Value operand : op->getOperands()) {
+    Facts known = facts.lookup(operand);
+    // Such an operand needs elements that other threads compute.
+    if (known.after == number && !known.inGroup)
+      return false;
+    size += known.cost;
+  }
+  if (isa<BroadcastOp>(op) && space.family == Family::Reduction &&
+      needsManyBlocksPerRow(space))
+    return false;
+  if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions)
+    return false;
+  if (size > kMaxGroupSize || !space.place(op))
+    return false;
+  group.size = size;
+  facts[op->getResult(0)] = {number, /*inGroup=*/true};
+  return true;
+}
+
+void FusionGroups::add(Operation *op) {
+  if (familyOfRoot(op))
+    return addRoot(op);
+  int latest = latestGroup(op);
+  if (join(latest, op))
+    return;
+  int64_t cost = isView(op) ? 0 : 1;
+  for (Value operand : op->getOperands())
+    cost += facts.lookup(operand).cost;
+  facts[op->getResult(0)] = {latest, /*inGroup=*/false, cost};
+  if (cost > kMaxLooseCost)
+    store(op->getResult(0));
+}
+
+/// The first tensor in memory or in a group that `value` comes from.
+static Value mainSource(Value value, function_ref<bool(Value)> isLoose) {
+  while (isLoose(value) && !tensorOperands(value.getDefiningOp()).empty())
+    value = *tensorOperands(value.getDefiningOp()).begin();
+  return value;
+}
+
+bool FusionGroups::joinSibling(Operation *root) {
+  Value source = mainSource(root->getOperand(0), [&](Value value) {
+    return !isInMemory(value) && !facts.lookup(value).inGroup;
+  });
+  int next = static_cast<int>(all.size());
+  int number =
+      std::exchange(readers.try_emplace(source, kNone).first->second, next);
+  if (number == kNone || number == next)
+    return false;
+  std::optional<KernelSpace> &space = all[number].space;
+  auto first = space ? dyn_cast<ReduceOp>(space->roots().front()) : nullptr;
+  auto reduce = dyn_cast<ReduceOp>(root);
+  // Rows that run another way through memory would not coalesce.
+  if ((first && reduce && first.getDims() != reduce.getDims()) ||
+      !join(number, root))
+    return false;
+  readers[source] = number;
+  return true;
+}
+
+void FusionGroups::addRoot(Operation *op) {
+  for (Value operand : streamedOperands(op))
+    prepareOperand(op, operand);
+  if (isa<ReduceOp>(op) && facts.lookup(op->getOperand(0)).inGroup &&
+      join(latestGroup(op), op))
+    return;
+  if (joinSibling(op))
+    return;
+  facts[op->getResult(0)] = {static_cast<int>(all.size()), /*inGroup=*/true};
+  all.emplace_back().space.emplace(sizes, op);
+}
+
+/// Whether computing `operand` inside `product`, which cannot overlap that with
+/// its other work, costs less than a launch and a trip through memory.
+static bool isCheapPrologue(SizeAnalysis &sizes, Operation *product,
+                            Value operand) {
+  if (auto sdpa = dyn_cast<SdpaOp>(product);
+      sdpa && operand != sdpa.getKey() && operand != sdpa.getValue())
+    return true;
+  KernelSpace space(sizes, product);
+  bool isLhs = !isa<SdpaOp>(product) && operand == streamedOperands(product)[0];
+  double uses = estimate(isLhs ? space.col.extent : space.row.extent);
+  if (isa<AddmmBsrOp>(product) && !isLhs)
+    uses *= estimate(space.batch.extent);
+  constexpr double kOneTile = 64;
+  constexpr double kSmallProduct = 1 << 22;
+  return uses <= kOneTile ||
+         uses * estimate(sizes.elementsOf(operand)) <= kSmallProduct;
+}
+
+void FusionGroups::prepareOperand(Operation *product, Value operand) {
+  Value base = operand;
+  // A view inside a group is free to store; prefer that to sharing its input.
+  auto isOwnView = [&](Operation *view) {
+    return facts.lookup(view->getResult(0)).inGroup &&
+           view->getOperand(0).hasOneUse() && !isa<BroadcastOp>(view);
+  };
+  while (isView(base.getDefiningOp()) && !isOwnView(base.getDefiningOp()))
+    base = base.getDefiningOp()->getOperand(0);
+  if (isInMemory(base))
+    return;
+  if (!facts.lookup(base).inGroup) {
+    if (isCheapPrologue(sizes, product, operand))
+      return;
+    emitRemark(base.getLoc()) << "not fused into '" << product->getName()
+                              << "', which would compute it for each tile";
+  }
+  store(base);
+  for (Value view = operand; view != base;
+       view = view.getDefiningOp()->getOperand(0))
+    facts[view].after = facts.lookup(base).after;
+}
+
+void FusionGroups::store(Value value) {
+  Facts &known = facts[value];
+  if (!known.inGroup) {
+    bool sharesLast =
+        known.after + 1 < std::ssize(all) && !all.back().space &&
+        all.back().stored.size() < kMaxPointwiseResults &&
+        sizes.sizesOf(all.back().stored.front()) == sizes.sizesOf(value);
+    if (!sharesLast)
+      all.emplace_back();
+    known = {static_cast<int>(all.size()) - 1, /*inGroup=*/true};
+  }
+  all[known.after].stored.insert(value);
+}
+
+//===----------------------------------------------------------------------===//
+// Choosing what to store
+//===----------------------------------------------------------------------===//
+
+bool FusionGroups::isStoredBefore(Value value, int number) const {
+  Facts known = facts.lookup(value);
+  return isInMemory(value) || (known.inGroup && known.after < number &&
+                               all[known.after].stored.contains(value));
+}
+
+/// Whether a reader is better off with `op`'s operand than with its result.
+static bool isCheaperToRepeat(Operation *op) {
+  return isa<BroadcastOp, arith::ExtFOp, arith::ExtSIOp, arith::ExtUIOp>(op) ||
+         (isView(op) && !op->getOperand(0).hasOneUse());
+}
+
+void FusionGroups::collectWanted(int number, Value value,
+                                 DenseSet<Value> &seen) {
+  if (isStoredBefore(value, number) || !seen.insert(value).second)
+    return;
+  Facts known = facts.lookup(value);
+  if (known.inGroup && known.after < number &&
+      !isCheaperToRepeat(value.getDefiningOp())) {
+    all[known.after].wanted.insert(value);
+    return;
+  }
+  for (Value operand : tensorOperands(value.getDefiningOp()))
+    collectWanted(number, operand, seen);
+}
+
+bool FusionGroups::followsFromStored(int number, Value value,
+                                     int64_t &budget) const {
+  if (all[number].stored.contains(value) || facts.lookup(value).after != number)
+    return true;
+  Operation *op = value.getDefiningOp();
+  return !familyOfRoot(op) && --budget >= 0 &&
+         llvm::all_of(tensorOperands(op), [&](Value operand) {
+           return followsFromStored(number, operand, budget);
+         });
+}
+
+void FusionGroups::chooseStored(int number) {
+  Group &group = all[number];
+  SmallVector<Value> wanted = group.wanted.takeVector();
+  llvm::sort(wanted, [](Value a, Value b) {
+    return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+  });
+  for (Value value : wanted)
+    if (int64_t budget = 8; !followsFromStored(number, value, budget))
+      group.stored.insert(value);
+  DenseSet<Value> seen;
+  for (Value value : llvm::concat<const Value>(group.stored, wanted))
+    collectWanted(number, value, seen);
+}
+
+SmallVector<Operation *> FusionGroups::opsOf(int number) const {
+  llvm::SetVector<Operation *> ops;
+  for (Value value : all[number].stored)
+    ops.insert(value.getDefiningOp());
+  for (size_t next = 0; next < ops.size(); ++next)
+    for (Value operand : tensorOperands(ops[next]))
+      if (!isStoredBefore(operand, number))
+        ops.insert(operand.getDefiningOp());
+  auto ordered = llvm::to_vector(ops);
+  llvm::sort(ordered,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  return ordered;
+}

@@ -1,0 +1,70 @@
+#ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSIONGROUPS_H
+#define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSIONGROUPS_H
+
+#include "raddle/Analysis/KernelSpace.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace raddle {
+
+/// Whether `op` is a constant that kernels read from memory.
+bool isWeight(mlir::Operation *op);
+
+/// Decides which kernels a block becomes, and what each stores.
+///
+/// Ops are taken in order. A root opens a group, and an op joins the latest
+/// group that it depends on if that group's `KernelSpace` can place it, so the
+/// groups can run in the order in which they opened. Any other op is *loose*:
+/// each kernel that needs it computes it again.
+class FusionGroups {
+public:
+  struct Group {
+    /// Empty for a pointwise group.
+    std::optional<KernelSpace> space;
+    llvm::SetVector<mlir::Value> stored;
+    /// What later groups read, which they could also compute from `stored`.
+    llvm::SetVector<mlir::Value> wanted;
+    int64_t size = 0;
+  };
+
+  FusionGroups(SizeAnalysis &sizes, mlir::Block &block);
+
+  const std::deque<Group> &groups() const { return all; }
+  /// The ops that the kernel of group `number` computes, in order.
+  llvm::SmallVector<mlir::Operation *> opsOf(int number) const;
+
+private:
+  static constexpr int kNone = -1;
+
+  struct Facts {
+    /// The latest group that must run before this value can be had.
+    int after = kNone;
+    /// Whether that group computes the value itself.
+    bool inGroup = false;
+    /// How many loose ops computing it takes, counting each path.
+    int64_t cost = 0;
+  };
+
+  void add(mlir::Operation *op);
+  void addRoot(mlir::Operation *op);
+  bool join(int number, mlir::Operation *op);
+  bool joinSibling(mlir::Operation *root);
+  void prepareOperand(mlir::Operation *product, mlir::Value operand);
+  void store(mlir::Value value);
+  int latestGroup(mlir::Operation *op) const;
+  bool isStoredBefore(mlir::Value value, int number) const;
+  void collectWanted(int number, mlir::Value value,
+                     llvm::DenseSet<mlir::Value> &seen);
+  bool followsFromStored(int number, mlir::Value value, int64_t &budget) const;
+  void chooseStored(int number);
+
+  SizeAnalysis &sizes;
+  std::deque<Group> all;
+  llvm::DenseMap<mlir::Value, Facts> facts;
+  /// The last group with a root that reads a tensor.
+  llvm::DenseMap<mlir::Value, int> readers;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSIONGROUPS_H

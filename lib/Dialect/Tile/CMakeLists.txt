@@ -1,0 +1,1 @@
+raddle_library(RaddleTileDialect Layouts.cpp TileDialect.cpp TileOps.cpp)
