@@ -213,6 +213,18 @@ def test_blocks_race_in_global_memory_only_when_strict(fault, monkeypatch):
     assert fault(body, words(1), grid=4, block=1) == ""
 
 
+@pytest.mark.parametrize("first", ["ld.global.b32 %r0, [%own0];", "st.global.b32 [%own0], 1;"])
+def test_a_coalesced_access_keeps_its_lanes_apart(fault, first):
+    again = "st.global.b32 [%own0], 2;"
+    byte_of_lane_5 = "setp.eq.u32 %p0, %t, {}; @%p0 st.global.b8 [%arg0+22], 2;"
+    assert fault(first + again + byte_of_lane_5.format(5), words(64), block=64) == ""
+    report = fault(first + byte_of_lane_5.format(0), words(64), block=64)
+    assert re.match(r"global_race: .* thread \(0, 0, 0\).* thread \(5, 0, 0\)", report)
+    swapped = "xor.b64 %own0, %own0, 128;" + again
+    assert kind(fault(first + swapped, words(64), block=64)) == "global_race"
+    assert fault(first + "bar.sync 0;" + swapped, words(64), block=64) == ""
+
+
 def count_in(order):
     return f"@%p0 atom.{order}.global.inc.u32 %r0, [%arg1], 5;"
 

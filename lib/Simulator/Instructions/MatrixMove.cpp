@@ -12,15 +12,15 @@ namespace {
 constexpr unsigned rowBytes = 16, matrixRows = 8;
 
 void transpose(Row &matrix) {
-  auto *rows = reinterpret_cast<__m128i *>(matrix.data());
   // Interleaving the two halves rotates the bits of an element's index by one.
   for (unsigned round = 0; round < 3; ++round) {
-    Row before = matrix;
-    const auto *old = reinterpret_cast<const __m128i *>(before.data());
+    Row woven;
     for (size_t i = 0; i < matrixRows / 2; ++i) {
-      rows[2 * i] = _mm_unpacklo_epi16(old[i], old[i + 4]);
-      rows[2 * i + 1] = _mm_unpackhi_epi16(old[i], old[i + 4]);
+      __m128i upper = matrix.quad(i), lower = matrix.quad(i + 4);
+      woven.setQuad(2 * i, _mm_unpacklo_epi16(upper, lower));
+      woven.setQuad(2 * i + 1, _mm_unpackhi_epi16(upper, lower));
     }
+    matrix = woven;
   }
 }
 

@@ -35,6 +35,16 @@ std::string_view nameOfAccess(unsigned flags) {
   return "read";
 }
 
+/// Whether all 32 lanes access whole elements, one after the other.
+bool isCoalesced(const Request &request) {
+  uint64_t strays = 0;
+  for (uint64_t lane = 0; lane < warpSize; ++lane)
+    strays |= (request.offsets[lane] - request.offsets[0] -
+               lane * request.alignment) |
+              (request.sizes[lane] - request.alignment);
+  return request.lanes == allLanes && !strays;
+}
+
 template <bool Global>
 class Checker {
 public:
@@ -47,9 +57,11 @@ public:
   void run() {
     Shadow &shadow = Global ? warp.block.historyOf(*request.allocation).shadow
                             : warp.block.shadow;
-    uint64_t origin =
-        Global ? request.start % ShadowPage::bytes : request.start;
+    uint64_t origin = Global ? request.start % maxAccessBytes : request.start;
     PageLock lock;
+    if (Global &&
+        settleAsWarp<Writes>(shadow, origin + request.offsets[0], lock))
+      return;
     for (unsigned lane : LanesOf{request.lanes}) {
       Event event = now;
       event.thread += lane;
@@ -70,6 +82,24 @@ public:
 
 private:
   static unsigned laneOf(const Event &event) { return event.thread % warpSize; }
+
+  /// Handles a coalesced access with one check, if that finds nothing amiss.
+  template <bool Writes>
+  bool settleAsWarp(Shadow &shadow, uint64_t position, PageLock &lock) const {
+    unsigned bytes = request.alignment * warpSize;
+    if (bytes > ShadowPage::bytes || position % bytes || !isCoalesced(request))
+      return false;
+    ShadowPage &page = shadow[position / ShadowPage::bytes];
+    lock.moveTo(page);
+    Cell *cell = page.cellOfWarp(position, bytes);
+    if (!cell || !(Writes ? isPlainWrite(*cell, now) : isPlainRead(*cell, now)))
+      return false;
+    if (Writes)
+      *cell = {now};
+    else
+      read(*cell, now);
+    return true;
+  }
 
   /// The cheap part of `ordered`, which settles nearly every case.
   bool plainlyOrdered(const Event &earlier, const Event &event) const {
@@ -137,14 +167,17 @@ private:
     return Global && a.block != b.block ? 2 : a.warp() != b.warp();
   }
 
+  SIM_INLINE bool isPlainRead(const Cell &cell, const Event &event) const {
+    if (!cell.write.flags)
+      return Global;
+    return !(cell.write.flags & Event::Pending) &&
+           !(event.flags & Event::ReadOnlyCache) &&
+           plainlyOrdered(cell.write, event);
+  }
+
   SIM_INLINE void read(Cell &cell, const Event &event) const {
-    const Event &write = cell.write;
-    bool harmless = write.flags ? !(write.flags & Event::Pending) &&
-                                      !(event.flags & Event::ReadOnlyCache) &&
-                                      plainlyOrdered(write, event)
-                                : Global;
-    if (!harmless)
-      checkRead(write, event);
+    if (!isPlainRead(cell, event))
+      checkRead(cell.write, event);
     auto &[first, second] = cell.reads;
     if (!first.flags || plainlyOrdered(first, event))
       first = event;
@@ -190,15 +223,19 @@ private:
     return false;
   }
 
-  SIM_INLINE void write(Cell &cell, const Event &event, unsigned offset,
-                        unsigned bytes) const {
+  SIM_INLINE bool isPlainWrite(const Cell &cell, const Event &event) const {
     auto harmless = [&](const Event &earlier) {
       return !earlier.flags || plainlyOrdered(earlier, event);
     };
-    bool plain = !(event.flags & Event::Read) &&
-                 !(cell.write.flags & Event::Pending) && harmless(cell.write) &&
-                 harmless(cell.reads[0]) && harmless(cell.reads[1]);
-    bool repeated = !plain && checkWrite(cell, event, offset, bytes);
+    return !(event.flags & Event::Read) &&
+           !(cell.write.flags & Event::Pending) && harmless(cell.write) &&
+           harmless(cell.reads[0]) && harmless(cell.reads[1]);
+  }
+
+  SIM_INLINE void write(Cell &cell, const Event &event, unsigned offset,
+                        unsigned bytes) const {
+    bool repeated =
+        !isPlainWrite(cell, event) && checkWrite(cell, event, offset, bytes);
     cell.write = event;
     if (repeated)
       cell.write.flags |= Event::Repeated;
@@ -224,18 +261,13 @@ void checkCells(const Request &request, const LaneBytes *stored) {
 }
 
 void checkInitialized(const Request &request, ByteSet &written) {
-  // The lanes of a coalesced access are settled in one go.
-  uint64_t begin = request.offsets[firstLane(request.lanes)], end = begin;
-  bool contiguous = true;
-  for (unsigned lane : LanesOf{request.lanes}) {
-    contiguous &= request.offsets[lane] == end;
-    end += request.sizes[lane];
+  if (isCoalesced(request)) {
+    unsigned bytes = request.alignment * warpSize;
+    if (!(request.flags & Event::Read))
+      return written.insert(request.offsets[0], bytes);
+    if (written.contains(request.offsets[0], bytes))
+      return;
   }
-  if (contiguous && !(request.flags & Event::Read))
-    return written.insert(begin, end - begin);
-  if (contiguous && written.contains(begin, end - begin))
-    return;
-
   for (unsigned lane : LanesOf{request.lanes}) {
     uint64_t offset = request.offsets[lane];
     unsigned size = request.sizes[lane];

@@ -25,15 +25,31 @@ public:
   /// The cells of an access, which must not leave the page.
   std::span<Cell> cellsOf(uint64_t position, unsigned size) {
     unsigned offset = position % bytes;
+    if (byWarp) [[unlikely]]
+      splitByLane();
     if ((offset | size) & ((1U << shift) - 1)) [[unlikely]]
       refine(std::countr_zero(offset | size));
     return {cells.data() + (offset >> shift), size >> shift};
   }
+
+  /// One cell for all 32 lanes of an aligned, contiguous access of `size` bytes
+  /// in total. Its events are those of lane 0. Null if the page has seen
+  /// another kind of access.
+  Cell *cellOfWarp(uint64_t position, unsigned size) {
+    if (cells.empty()) {
+      refine(std::countr_zero(size));
+      byWarp = true;
+    }
+    return byWarp && size == cellBytes() ? &cells[position % bytes >> shift]
+                                         : nullptr;
+  }
+
   unsigned cellBytes() const { return 1U << shift; }
 
   void clear() {
     cells.clear();
     shift = untouched;
+    byWarp = false;
   }
 
   /// Held while a page of global memory is checked.
@@ -50,6 +66,16 @@ private:
     shift = finer;
   }
 
+  void splitByLane() {
+    refine(shift - std::countr_zero(warpSize));
+    for (size_t i = 0; i < cells.size(); ++i)
+      for (Event *event :
+           {&cells[i].write, &cells[i].reads[0], &cells[i].reads[1]})
+        event->thread += i % warpSize;
+    byWarp = false;
+  }
+
+  bool byWarp = false;
   unsigned shift = untouched;
   std::vector<Cell> cells;
 };

@@ -35,7 +35,15 @@ struct LanesOf {
 /// One word for each lane. A 64-bit register is two rows, the low words first.
 /// A predicate is all ones or all zeros. Values narrower than a word leave its
 /// upper bits unspecified.
-struct alignas(64) Row : std::array<uint32_t, warpSize> {};
+struct alignas(64) Row : std::array<uint32_t, warpSize> {
+  /// The words of four lanes.
+  __m128i quad(size_t index) const {
+    return _mm_load_si128(reinterpret_cast<const __m128i *>(data()) + index);
+  }
+  void setQuad(size_t index, __m128i words) {
+    _mm_store_si128(reinterpret_cast<__m128i *>(data()) + index, words);
+  }
+};
 
 template <typename T>
 constexpr unsigned rowsOf = sizeof(T) == 8 ? 2 : 1;
@@ -66,12 +74,12 @@ SIM_INLINE void writeLane(Row *rows, unsigned lane, T value) {
 
 /// The lanes in which a predicate is true.
 SIM_INLINE Mask trueLanes(const Row &predicate) {
-  const auto *quads = reinterpret_cast<const __m128i *>(predicate.data());
   Mask lanes = 0;
-  for (unsigned half = 0; half < 2; ++half, quads += 4) {
-    __m128i bytes = _mm_packs_epi16(_mm_packs_epi32(quads[0], quads[1]),
-                                    _mm_packs_epi32(quads[2], quads[3]));
-    lanes |= Mask(_mm_movemask_epi8(bytes)) << (16 * half);
+  for (size_t i = 0; i < warpSize / 4; i += 4) {
+    __m128i low = _mm_packs_epi32(predicate.quad(i), predicate.quad(i + 1));
+    __m128i high =
+        _mm_packs_epi32(predicate.quad(i + 2), predicate.quad(i + 3));
+    lanes |= Mask(_mm_movemask_epi8(_mm_packs_epi16(low, high))) << 4 * i;
   }
   return lanes;
 }
