@@ -88,14 +88,10 @@ func::FuncOp Subject::getGraph() {
   return function;
 }
 
-std::shared_ptr<const artifact::Program> Subject::getProgram() {
-#ifdef NO_COMPILER
-  if (!program)
-    throw Error("this build has no compiler; use --device=reference");
-#else
+std::shared_ptr<const artifact::Program> Subject::getProgram(bool assemble) {
+  options.assemble = assemble;
   if (!program)
     program = std::make_shared<artifact::Program>(
         orThrow(compile(source->getModule(), options)));
-#endif
   return program;
 }

@@ -19,7 +19,8 @@ public:
   size_t getNumResults() const { return numResults; }
 
   mlir::func::FuncOp getGraph();
-  std::shared_ptr<const artifact::Program> getProgram();
+  /// `assemble` says whether cubins are of use, should it have to compile.
+  std::shared_ptr<const artifact::Program> getProgram(bool assemble);
 
 private:
   void selectFromArtifact(const CommonFlags &flags);

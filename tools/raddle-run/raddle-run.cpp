@@ -203,14 +203,14 @@ std::vector<HostTensor> runKernels(const Flags &flags, Subject &subject,
                                    llvm::ArrayRef<HostTensor> inputs,
                                    llvm::raw_ostream &report) {
   using namespace runtime;
-  std::shared_ptr<const artifact::Program> program = subject.getProgram();
-  std::optional<Profile> profile;
-  if (flags.profile)
-    profile.emplace();
   DeviceKind kind = flags.device == Where::Cuda ? DeviceKind::Cuda
                     : flags.device == Where::Simulator || flags.profile
                         ? DeviceKind::Simulator
                         : DeviceKind::Auto;
+  auto program = subject.getProgram(kind != DeviceKind::Simulator);
+  std::optional<Profile> profile;
+  if (flags.profile)
+    profile.emplace();
   auto device = Device::open(kind, *program);
   report << "device: " << device->getDescription() << "\n";
 
