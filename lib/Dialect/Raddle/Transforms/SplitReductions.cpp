@@ -325,7 +325,8 @@ private:
   Moments merge(Level &level, Moments parts) {
     for (Value *part : {&parts.count, &parts.mean, &parts.squares})
       *part = level.chunk(*part, ReduceKind::Sum);
-    Value count = level.reduce(ReduceKind::Sum, parts.count);
+    Value count = level.isLast() ? totalLength(level, f32)
+                                 : level.reduce(ReduceKind::Sum, parts.count);
     Value sum = level.reduce(ReduceKind::Sum,
                              arith::MulFOp::create(b, parts.count, parts.mean));
     Value mean = divideByCount(level, sum, count);
@@ -342,9 +343,8 @@ private:
     auto constant = [&](double number) {
       return levels.back().perChunk(b.getFloatAttr(f32, number));
     };
-    Value divisor = totalLength(levels.back(), f32);
-    divisor =
-        arith::SubFOp::create(b, divisor, constant(op.getCorrectionValue()));
+    Value divisor = arith::SubFOp::create(b, moments.count,
+                                          constant(op.getCorrectionValue()));
     divisor = arith::MaximumFOp::create(b, divisor, constant(0));
     return arith::DivFOp::create(b, moments.squares, divisor);
   }
