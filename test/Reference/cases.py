@@ -1,5 +1,7 @@
 """Gathers many ops in one function, since a run costs more than an op."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 from harness import DTYPES, run, tensor, type_of
@@ -7,6 +9,42 @@ from harness import DTYPES, run, tensor, type_of
 FLOATS = ["f32", "f16", "bf16"]
 FP8 = ["f8E4M3FN", "f8E5M2"]
 INTEGERS = ["i8", "i16", "i32", "i64"]
+PLAIN = "{op} {operands} : {results}"
+CAST = "{op} {operands} : {types} to {results}"
+NARROW = ["f16", "bf16", *FP8]
+
+SAME_NAME = ["cbrt", "ceil", "cos", "cosh", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2"]
+SAME_NAME += ["sin", "sinh", "sqrt", "tan", "tanh", "trunc"]
+UNARY = {
+    "arith.negf": np.negative,
+    "math.absf": np.abs,
+    "math.acos": np.arccos,
+    "math.acosh": np.arccosh,
+    "math.asin": np.arcsin,
+    "math.asinh": np.arcsinh,
+    "math.atan": np.arctan,
+    "math.atanh": np.arctanh,
+    "math.erf": np.vectorize(math.erf),
+    "math.erfc": np.vectorize(math.erfc),
+    "math.round": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "math.roundeven": np.rint,
+    "math.rsqrt": lambda x: 1 / np.sqrt(x),
+}
+UNARY |= {f"math.{name}": getattr(np, name) for name in SAME_NAME}
+BINARY = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "arith.remf": np.fmod,
+    "arith.maximumf": np.maximum,
+    "arith.minimumf": np.minimum,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "math.atan2": np.arctan2,
+    "math.copysign": np.copysign,
+    "math.powf": np.power,
+}
 
 
 def wide(array):
@@ -24,6 +62,11 @@ def rounded(values, element):
     if element == "f8E4M3FN":
         values = np.clip(values, -448, 448)
     return np.asarray(values).astype(DTYPES[element])
+
+
+def all_numbers(element):
+    bits = 8 * np.dtype(DTYPES[element]).itemsize
+    return np.arange(2**bits).astype(f"uint{bits}").view(DTYPES[element])
 
 
 class Cases:

@@ -1,57 +1,13 @@
-import math
-
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import FLOATS, FP8, INTEGERS, Cases, rounded, wide
+from cases import BINARY, CAST, FLOATS, FP8, INTEGERS, NARROW, PLAIN, UNARY, Cases, all_numbers, rounded, wide
 from harness import DTYPES, random, run
-
-PLAIN = "{op} {operands} : {results}"
-CAST = "{op} {operands} : {types} to {results}"
-NARROW = ["f16", "bf16", *FP8]
-
-SAME_NAME = ["cbrt", "ceil", "cos", "cosh", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2"]
-SAME_NAME += ["sin", "sinh", "sqrt", "tan", "tanh", "trunc"]
-UNARY = {
-    "arith.negf": np.negative,
-    "math.absf": np.abs,
-    "math.acos": np.arccos,
-    "math.acosh": np.arccosh,
-    "math.asin": np.arcsin,
-    "math.asinh": np.arcsinh,
-    "math.atan": np.arctan,
-    "math.atanh": np.arctanh,
-    "math.erf": np.vectorize(math.erf),
-    "math.erfc": np.vectorize(math.erfc),
-    "math.round": lambda x: np.trunc(x + np.copysign(0.5, x)),
-    "math.roundeven": np.rint,
-    "math.rsqrt": lambda x: 1 / np.sqrt(x),
-}
-UNARY |= {f"math.{name}": getattr(np, name) for name in SAME_NAME}
-BINARY = {
-    "arith.addf": np.add,
-    "arith.subf": np.subtract,
-    "arith.mulf": np.multiply,
-    "arith.divf": np.divide,
-    "arith.remf": np.fmod,
-    "arith.maximumf": np.maximum,
-    "arith.minimumf": np.minimum,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
-    "math.atan2": np.arctan2,
-    "math.copysign": np.copysign,
-    "math.powf": np.power,
-}
 
 
 def samples(element, seed=0):
     special = np.roll([0, -0.0, np.inf, -np.inf, np.nan, 0.5, 2.5, -1, 2e-5], seed)
     return rounded(np.concatenate([special, 2 * random((60,), seed=seed)]), element)
-
-
-def all_numbers(element):
-    bits = 8 * np.dtype(DTYPES[element]).itemsize
-    return np.arange(2**bits).astype(f"uint{bits}").view(DTYPES[element])
 
 
 @pytest.mark.parametrize("element", FLOATS + FP8)

@@ -83,12 +83,20 @@ static void inlineKernel(KernelOp kernel) {
   rewriter.eraseOp(yield);
 }
 
+static void separateSincos(math::SincosOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.getSin().replaceAllUsesWith(math::SinOp::create(b, op.getOperand()));
+  op.getCos().replaceAllUsesWith(math::CosOp::create(b, op.getOperand()));
+  op.erase();
+}
+
 LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
   root->getContext()
       ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
                     math::MathDialect, scf::SCFDialect,
                     tensor::TensorDialect>();
   root->walk(inlineKernel);
+  root->walk(separateSincos);
 
   // Casts and splats stay, but their sizes are checked like the rest.
   SmallVector<Operation *> graph;

@@ -2,10 +2,13 @@ raddle_library(RaddleTileToNVVM
   Casts.cpp
   Collectives.cpp
   Elementwise.cpp
+  Exponentials.cpp
   GlobalMemory.cpp
   Lowering.cpp
   Math.cpp
+  Real.cpp
   ScalarBuilder.cpp
   SharedMemory.cpp
   TileToNVVM.cpp
+  Trigonometry.cpp
   LINK RaddleChips RaddleTileDialect)

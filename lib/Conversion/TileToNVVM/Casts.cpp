@@ -106,3 +106,24 @@ Registers raddle::tile::narrow(Lowering &l, ValueRange values, Type element) {
   }
   return registers;
 }
+
+Value raddle::tile::approach(Lowering &l, Value number, bool isSigned,
+                             Type element) {
+  Type f32 = l.getF32Type();
+  Type from = number.getType();
+  if (from.isF64() && element.isF32())
+    return l.pure<FPTruncOp>(f32, number);
+  // Every integer that f32 must round is beyond the range of f16 and fp8.
+  if (from.isInteger() &&
+      (from.getIntOrFloatBitWidth() < 32 || !element.isBF16()))
+    return isSigned ? l.pure<SIToFPOp>(f32, number)
+                    : l.pure<UIToFPOp>(f32, number);
+  // Of the two neighbours, the odd one cannot be a tie of the next rounding.
+  std::string name = from.isF64() ? "d" : isSigned ? "" : "u";
+  if (from.isInteger())
+    name += from.isInteger(64) ? "ll" : "i";
+  Value down = l.intrinsic("llvm.nvvm." + name + "2f.rm", f32, number);
+  Value up = l.intrinsic("llvm.nvvm." + name + "2f.rp", f32, number);
+  Value last = l.bits(l.bitcast(down, l.getI32Type()), 0, 2);
+  return l.select(l.compare(ICmpPredicate::ne, last, 0), down, up);
+}

@@ -52,16 +52,11 @@ struct Rules {
   Lowering &l;
   Operation *op;
   ValueRange x;
-  Type type;
   Value result;
 
   template <typename From, typename To>
   Rules &binary() {
     return when<From>([&](From) { return l.pure<To>(x[0], x[1]); });
-  }
-  template <typename From, typename To>
-  Rules &unary() {
-    return when<From>([&](From) { return l.pure<To>(type, x[0]); });
   }
   template <typename From, typename Build>
   Rules &when(Build build) {
@@ -73,12 +68,28 @@ struct Rules {
 
 } // namespace
 
-/// `op` on one register of each operand, with floats as f32.
+/// `op` on one register of each operand, with narrower floats as f32.
 static Value lowerScalar(Lowering &l, Operation *op, ValueRange x, Type type) {
   using namespace arith;
   auto extend = [&](auto) { return l.resize(x[0], type, /*isSigned=*/true); };
   auto fill = [&](auto) { return l.resize(x[0], type, /*isSigned=*/false); };
-  auto keep = [&](auto) { return x[0]; };
+  auto toFloat = [&](Operation *cast) {
+    if (type.isF64())
+      return x[0].getType().isF32() ? l.pure<LLVM::FPExtOp>(type, x[0])
+             : isa<SIToFPOp>(cast)  ? l.pure<LLVM::SIToFPOp>(type, x[0])
+                                    : l.pure<LLVM::UIToFPOp>(type, x[0]);
+    if (x[0].getType().isF32())
+      return x[0];
+    return approach(l, x[0], isa<SIToFPOp>(cast),
+                    getElementTypeOrSelf(cast->getResult(0)));
+  };
+  auto toInteger = [&](Operation *cast) {
+    // LLVM 22 converts to i1 by comparing the bits with zero.
+    Type word = type.isInteger(64) ? type : l.getI32Type();
+    return l.resize(isa<FPToSIOp>(cast) ? l.pure<LLVM::FPToSIOp>(word, x[0])
+                                        : l.pure<LLVM::FPToUIOp>(word, x[0]),
+                    type, /*isSigned=*/false);
+  };
   auto compareIntegers = [&](CmpIOp compare) {
     return l.pure<LLVM::ICmpOp>(
         static_cast<ICmpPredicate>(compare.getPredicate()), x[0], x[1]);
@@ -88,13 +99,14 @@ static Value lowerScalar(Lowering &l, Operation *op, ValueRange x, Type type) {
         static_cast<LLVM::FCmpPredicate>(compare.getPredicate()), x[0], x[1]);
   };
   auto divide = [&](DivFOp division) {
-    if (bitEnumContainsAny(division.getFastmath(),
+    if (type.isF32() &&
+        bitEnumContainsAny(division.getFastmath(),
                            FastMathFlags::arcp | FastMathFlags::afn))
       return l.intrinsic("llvm.nvvm.div.full", type, x);
     return l.pure<LLVM::FDivOp>(x[0], x[1]);
   };
   Value result =
-      Rules{l, op, x, type}
+      Rules{l, op, x}
           .binary<AddIOp, LLVM::AddOp>()
           .binary<SubIOp, LLVM::SubOp>()
           .binary<MulIOp, LLVM::MulOp>()
@@ -119,11 +131,11 @@ static Value lowerScalar(Lowering &l, Operation *op, ValueRange x, Type type) {
           .binary<MinimumFOp, LLVM::MinimumOp>()
           .binary<MaxNumFOp, LLVM::MaxNumOp>()
           .binary<MinNumFOp, LLVM::MinNumOp>()
-          .unary<NegFOp, LLVM::FNegOp>()
-          .unary<SIToFPOp, LLVM::SIToFPOp>()
-          .unary<UIToFPOp, LLVM::UIToFPOp>()
-          .unary<FPToSIOp, LLVM::FPToSIOp>()
-          .unary<FPToUIOp, LLVM::FPToUIOp>()
+          .when<NegFOp>([&](auto) { return l.pure<LLVM::FNegOp>(x[0]); })
+          .when<SIToFPOp>(toFloat)
+          .when<UIToFPOp>(toFloat)
+          .when<FPToSIOp>(toInteger)
+          .when<FPToUIOp>(toInteger)
           .when<DivFOp>(divide)
           .when<CmpIOp>(compareIntegers)
           .when<CmpFOp>(compareFloats)
@@ -132,8 +144,8 @@ static Value lowerScalar(Lowering &l, Operation *op, ValueRange x, Type type) {
           .when<ExtUIOp>(fill)
           .when<TruncIOp>(fill)
           .when<IndexCastUIOp>(fill)
-          .when<ExtFOp>(keep)
-          .when<TruncFOp>(keep)
+          .when<ExtFOp>(toFloat)
+          .when<TruncFOp>(toFloat)
           .when<BitcastOp>([&](auto) { return l.bitcast(x[0], type); })
           .when<SelectOp>([&](auto) { return l.select(x[0], x[1], x[2]); })
           .when<CeilDivUIOp>([&](auto) { return divideUp(l, x[0], x[1]); })
@@ -165,17 +177,25 @@ static LogicalResult lowerConstant(Lowering &l, arith::ConstantOp op) {
   return success();
 }
 
+static bool fitsRegister(Type type) {
+  if (type.isSignlessInteger())
+    return llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                              type.getIntOrFloatBitWidth());
+  return isa<IndexType, Float64Type, Float32Type, Float16Type, BFloat16Type,
+             Float8E4M3FNType, Float8E5M2Type>(type);
+}
+
+static LogicalResult refuse(Operation *op, Type type) {
+  return op->emitOpError() << "on " << type << " is not supported in a kernel";
+}
+
 static LogicalResult checkSupported(Operation *op) {
   if (!op->hasTrait<OpTrait::Elementwise>() || op->getNumResults() != 1)
     return op->emitOpError() << "is not supported in a kernel";
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults())) {
     Type type = value.getType();
-    Type element = getElementTypeOrSelf(type);
-    if ((type != element && !isTile(type)) ||
-        !isa<IntegerType, IndexType, Float32Type, Float16Type, BFloat16Type,
-             Float8E4M3FNType, Float8E5M2Type>(element))
-      return op->emitOpError()
-             << "on " << type << " is not supported in a kernel";
+    if (!fitsRegister(isTile(type) ? getElementTypeOrSelf(type) : type))
+      return refuse(op, type);
   }
   auto rounding = dyn_cast<arith::ArithRoundingModeInterface>(op);
   if (rounding && rounding.getRoundingModeAttr() &&
@@ -207,17 +227,20 @@ LogicalResult raddle::tile::lowerElementwise(Lowering &l, Operation *op) {
     return success();
   }
 
-  bool movesBits = isa<arith::SelectOp, arith::BitcastOp>(op);
+  auto computesInF32 = [&](Type type) {
+    return type.isFloat() && !type.isF64() &&
+           !isa<arith::SelectOp, arith::BitcastOp>(op);
+  };
   size_t count = 1;
   SmallVector<Values> operands;
   for (Value operand : op->getOperands()) {
     Type from = getElementTypeOrSelf(operand);
-    operands.push_back(from.isFloat() && !movesBits
+    operands.push_back(computesInF32(from)
                            ? widen(l, l.registersOf(operand), from)
                            : l.valuesOf(operand));
     count = std::max(count, operands.back().size());
   }
-  bool rounds = element.isFloat() && !movesBits;
+  bool rounds = computesInF32(element);
   Values values;
   for (size_t reg : llvm::seq(count)) {
     // The condition of a select may be a scalar.
@@ -226,7 +249,7 @@ LogicalResult raddle::tile::lowerElementwise(Lowering &l, Operation *op) {
     values.push_back(lowerScalar(
         l, op, scalars, rounds ? l.getF32Type() : l.scalarType(element)));
     if (!values.back())
-      return op->emitOpError() << "is not supported in a kernel";
+      return refuse(op, getElementTypeOrSelf(op->getOperand(0)));
   }
   if (rounds)
     l.define(result, narrow(l, values, element));

@@ -85,8 +85,11 @@ mlir::LogicalResult lowerElementwise(Lowering &l, mlir::Operation *op);
 ScalarBuilder::Values widen(Lowering &l, llvm::ArrayRef<Register> registers,
                             mlir::Type element);
 Registers narrow(Lowering &l, mlir::ValueRange values, mlir::Type element);
+/// An integer or f64 as the f32 that `narrow` rounds to the nearest `element`.
+mlir::Value approach(Lowering &l, mlir::Value number, bool isSigned,
+                     mlir::Type element);
 
-// Math.cpp: a `math` op on f32 operands; null if there is no rule for it.
+// Math.cpp: a `math` op or `arith.remf`; null if there is no rule for it.
 mlir::Value lowerMath(ScalarBuilder &b, mlir::Operation *op,
                       mlir::ValueRange operands);
 

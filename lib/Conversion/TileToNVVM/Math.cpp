@@ -1,49 +1,198 @@
-// `math` ops on f32, from the hardware's instructions and without libdevice.
+// The `math` ops and `arith.remf`, without libdevice.
 
 #include "Lowering.h"
+#include "Real.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <numbers>
-
 using namespace mlir;
+using namespace raddle;
 using namespace raddle::tile;
 
-static Value emitExp2(ScalarBuilder &b, Value x) {
-  return b.intrinsic("llvm.nvvm.ex2.approx.ftz", x.getType(), x);
+using Values = ScalarBuilder::Values;
+using LLVM::ICmpPredicate;
+
+/// C's `fmod`, which is exact: a long division of the mantissas.
+static Real lowerRemainder(Real x, Real y) {
+  // An approximate reciprocal gives this many bits of a quotient for sure.
+  constexpr int64_t kBitsPerStep = 20;
+  ScalarBuilder &b = *x.b;
+  Scaled dividend = split(abs(x), 1);
+  Scaled divisor = split(abs(y), 1);
+  Real inverse = reciprocal(divisor.mantissa);
+  Value gap = b.pure<LLVM::SubOp>(dividend.exponent, divisor.exponent);
+  auto step = [&](Value done, ValueRange carried) {
+    Value bits =
+        b.with<LLVM::SMinOp>(b.pure<LLVM::SubOp>(gap, done), kBitsPerStep);
+    Real rest = join({x.wrap(carried[0]), bits});
+    Real digit = (rest * inverse).map<LLVM::RoundEvenOp>();
+    return Values{fma(-digit, divisor.mantissa, rest).value};
+  };
+  Real rest = x.wrap(b.loop(b.i32(0), b.with<LLVM::AddOp>(gap, 1),
+                            b.i32(kBitsPerStep), dividend.mantissa.value, step)
+                         .front());
+  rest = choose(rest < 0, rest + divisor.mantissa, rest);
+  rest = copySign(join({rest, divisor.exponent}), x);
+  return choose(b.both(abs(x) < INFINITY, abs(y) > 0),
+                choose(abs(x) < abs(y), x, rest), x.like(NAN));
 }
 
-static Value emitExp(ScalarBuilder &b, Value x) {
-  return emitExp2(b,
-                  b.pure<LLVM::FMulOp>(x, b.f32(std::numbers::log2e_v<float>)));
+static Value isOdd(ScalarBuilder &b, Value integer) {
+  return b.compare(ICmpPredicate::ne, b.with<LLVM::AndOp>(integer, 1), 0);
 }
 
-static Value emitTanh(ScalarBuilder &b, Value x) {
-  Value square = b.pure<LLVM::FMulOp>(x, x);
-  Value series = b.f32(62.0F / 2835);
-  for (float coefficient : {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F})
-    series = b.pure<LLVM::FMAOp>(series, square, b.f32(coefficient));
-  Value growth = emitExp(b, b.pure<LLVM::FAddOp>(x, x));
-  Value inverse = b.intrinsic("llvm.nvvm.rcp.approx.ftz.f", x.getType(),
-                              b.pure<LLVM::FAddOp>(growth, b.f32(1)));
-  // The closed form cancels near 0.
-  return b.select(
-      b.pure<LLVM::FCmpOp>(LLVM::FCmpPredicate::olt, square, b.f32(0.09F)),
-      b.pure<LLVM::FMulOp>(series, x),
-      b.pure<LLVM::FMAOp>(inverse, b.f32(-2), b.f32(1)));
+static Value isOdd(Real x) {
+  return equal(fma((abs(x) * 0.5F).map<LLVM::FFloorOp>(), -2, abs(x)), 1);
+}
+
+static std::optional<double> constantOf(Value value) {
+  while (isa_and_present<LLVM::FPExtOp, LLVM::SIToFPOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  if (FloatAttr real; matchPattern(value, m_Constant(&real)))
+    return real.getValueAsDouble();
+  if (IntegerAttr whole; matchPattern(value, m_Constant(&whole)))
+    return static_cast<double>(whole.getValue().getSExtValue());
+  return std::nullopt;
+}
+
+/// Squares and cubes are common, in norms and activations, and take products.
+static Real lowerPower(Real x, Real y, Value isOdd) {
+  std::optional<double> exponent = constantOf(y.value);
+  if (exponent == 2)
+    return x * x;
+  return exponent == 3 ? x * x * x : pow(x, y, isOdd);
+}
+
+/// Squares and multiplies. A negative exponent rounds towards zero.
+static Value lowerIntegerPower(ScalarBuilder &b, Value base, Value exponent) {
+  Type type = base.getType();
+  Value zero = b.integer(type, 0);
+  Value one = b.integer(type, 1);
+  Value zeros = b.pure<LLVM::CountLeadingZerosOp>(type, exponent, false);
+  auto step = [&](Value, ValueRange carried) {
+    Value product = carried[0], square = carried[1], bits = carried[2];
+    return Values{
+        b.select(isOdd(b, bits), b.pure<LLVM::MulOp>(product, square), product),
+        b.pure<LLVM::MulOp>(square, square), b.with<LLVM::LShrOp>(bits, 1)};
+  };
+  Value power = b.loop(b.resize(zeros, b.getI32Type(), /*isSigned=*/false),
+                       b.i32(type.getIntOrFloatBitWidth()), b.i32(1),
+                       {one, base, exponent}, step)
+                    .front();
+  Value isFraction = b.both(
+      b.compare(ICmpPredicate::slt, exponent, 0),
+      b.compare(ICmpPredicate::ne, b.pure<LLVM::AbsOp>(type, base, false), 1));
+  return b.select(isFraction, zero, power);
+}
+
+static Value lowerOnIntegers(ScalarBuilder &b, Operation *op, ValueRange x) {
+  Type type = x[0].getType();
+  return TypeSwitch<Operation *, Value>(op)
+      .Case(
+          [&](math::AbsIOp) { return b.pure<LLVM::AbsOp>(type, x[0], false); })
+      .Case([&](math::CtPopOp) { return b.pure<LLVM::CtPopOp>(x[0]); })
+      .Case([&](math::CountLeadingZerosOp) {
+        return b.pure<LLVM::CountLeadingZerosOp>(type, x[0], false);
+      })
+      .Case([&](math::CountTrailingZerosOp) {
+        return b.pure<LLVM::CountTrailingZerosOp>(type, x[0], false);
+      })
+      .Case([&](math::IPowIOp) { return lowerIntegerPower(b, x[0], x[1]); })
+      .Default(Value());
+}
+
+/// The ops that round at most once, and so serve f64 as well.
+static Value lowerExact(ScalarBuilder &b, Operation *op, ValueRange x) {
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](math::AbsFOp) { return b.pure<LLVM::FAbsOp>(x[0]); })
+      .Case([&](math::CeilOp) { return b.pure<LLVM::FCeilOp>(x[0]); })
+      .Case([&](math::FloorOp) { return b.pure<LLVM::FFloorOp>(x[0]); })
+      .Case([&](math::TruncOp) { return b.pure<LLVM::FTruncOp>(x[0]); })
+      .Case([&](math::RoundEvenOp) { return b.pure<LLVM::RoundEvenOp>(x[0]); })
+      .Case([&](math::SqrtOp) { return b.pure<LLVM::SqrtOp>(x[0]); })
+      .Case([&](math::FmaOp) { return b.pure<LLVM::FMAOp>(x[0], x[1], x[2]); })
+      .Case([&](math::CopySignOp) {
+        return b.pure<LLVM::CopySignOp>(x[0], x[1]);
+      })
+      .Case([&](math::ClampFOp) {
+        return b.pure<LLVM::MinimumOp>(b.pure<LLVM::MaximumOp>(x[0], x[1]),
+                                       x[2]);
+      })
+      .Default(Value());
+}
+
+static Value lowerTest(Operation *op, Real x) {
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](math::IsNaNOp) { return isNan(x); })
+      .Case([&](math::IsInfOp) { return equal(abs(x), INFINITY); })
+      .Case([&](math::IsFiniteOp) { return abs(x) < INFINITY; })
+      .Case([&](math::IsNormalOp test) {
+        auto type = cast<FloatType>(getElementTypeOrSelf(test.getOperand()));
+        float least = APFloat::getSmallestNormalized(type.getFloatSemantics())
+                          .convertToFloat();
+        return x.b->both(abs(x) > std::nextafter(least, 0.0F),
+                         abs(x) < INFINITY);
+      })
+      .Default(Value());
+}
+
+static Real lowerFunction(Operation *op, Real x, Real y) {
+  return TypeSwitch<Operation *, Real>(op)
+      .Case([&](math::AcosOp) { return acos(x); })
+      .Case([&](math::AcoshOp) { return acosh(x); })
+      .Case([&](math::AsinOp) { return asin(x); })
+      .Case([&](math::AsinhOp) { return asinh(x); })
+      .Case([&](math::AtanOp) { return atan(x); })
+      .Case([&](math::Atan2Op) { return atan2(x, y); })
+      .Case([&](math::AtanhOp) { return atanh(x); })
+      .Case([&](math::CbrtOp) { return cbrt(x); })
+      .Case([&](math::CosOp) { return cos(x); })
+      .Case([&](math::CoshOp) { return cosh(x); })
+      .Case([&](math::ErfOp) { return erf(x); })
+      .Case([&](math::ErfcOp) { return erfc(x); })
+      .Case([&](math::ExpOp) { return exp(x); })
+      .Case([&](math::Exp2Op) { return exp2(x); })
+      .Case([&](math::ExpM1Op) { return expm1(x); })
+      .Case([&](math::LogOp) { return log(x); })
+      .Case([&](math::Log10Op) { return log10(x); })
+      .Case([&](math::Log1pOp) { return log1p(x); })
+      .Case([&](math::Log2Op) { return log2(x); })
+      .Case([&](math::SinOp) { return sin(x); })
+      .Case([&](math::SinhOp) { return sinh(x); })
+      .Case([&](math::TanOp) { return tan(x); })
+      .Case([&](math::TanhOp) { return tanh(x); })
+      .Case([&](arith::RemFOp) { return lowerRemainder(x, y); })
+      .Case([&](math::PowFOp) { return lowerPower(x, y, isOdd(y)); })
+      .Case([&](math::FPowIOp) {
+        return lowerPower(x, x.fromInteger(y.value), isOdd(*x.b, y.value));
+      })
+      .Case([&](math::RsqrtOp) {
+        return x.intrinsic("llvm.nvvm.rsqrt.approx.f");
+      })
+      .Case([&](math::RoundOp) {
+        // With a full half, the sum would round up for the number below it.
+        Real nearlyHalf = x.like(std::nextafter(0.5F, 0.0F));
+        return (x + copySign(nearlyHalf, x)).map<LLVM::FTruncOp>();
+      })
+      .Default(Real());
 }
 
 Value raddle::tile::lowerMath(ScalarBuilder &b, Operation *op, ValueRange x) {
-  return TypeSwitch<Operation *, Value>(op)
-      .Case([&](math::AbsFOp) { return b.pure<LLVM::FAbsOp>(x[0]); })
-      .Case([&](math::FmaOp) { return b.pure<LLVM::FMAOp>(x[0], x[1], x[2]); })
-      .Case([&](math::SqrtOp) { return b.pure<LLVM::SqrtOp>(x[0]); })
-      .Case([&](math::RsqrtOp) {
-        return b.intrinsic("llvm.nvvm.rsqrt.approx.f", x[0].getType(), x);
-      })
-      .Case([&](math::Exp2Op) { return emitExp2(b, x[0]); })
-      .Case([&](math::ExpOp) { return emitExp(b, x[0]); })
-      .Case([&](math::TanhOp) { return emitTanh(b, x[0]); })
-      .Default(Value());
+  Type type = x[0].getType();
+  if (type.isInteger())
+    return lowerOnIntegers(b, op, x);
+  if (Value exact = lowerExact(b, op, x))
+    return exact;
+  if (type.isF64() && isa<math::RsqrtOp>(op))
+    return b.pure<LLVM::FDivOp>(b.constant(b.getF64FloatAttr(1)),
+                                b.pure<LLVM::SqrtOp>(x[0]));
+  if (type.isF64())
+    return {};
+  if (Value test = lowerTest(op, {&b, x[0]}))
+    return test;
+  return lowerFunction(op, {&b, x.front()}, {&b, x.back()}).value;
 }

@@ -107,7 +107,17 @@ static LogicalResult expandQuantize(QuantizeFp8RowwiseOp op,
   return success();
 }
 
+/// A pointwise op has one result.
+static LogicalResult expandSincos(math::SincosOp op,
+                                  PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder b = builderAt(rewriter, op);
+  rewriter.replaceOp(op, {math::SinOp::create(b, op.getOperand()),
+                          math::CosOp::create(b, op.getOperand())});
+  return success();
+}
+
 void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
   patterns.add(expandSoftmax);
   patterns.add(expandQuantize);
+  patterns.add(expandSincos);
 }

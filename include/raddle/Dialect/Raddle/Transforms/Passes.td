@@ -6,7 +6,7 @@ include "mlir/Pass/PassBase.td"
 class GraphRewrite<string name> : Pass<name> {
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
-    "::mlir::tensor::TensorDialect"
+    "::mlir::tensor::TensorDialect", "::raddle::RaddleDialect"
   ];
 }
 
@@ -28,7 +28,8 @@ def ExpandComposites : GraphRewrite<"raddle-expand-composites"> {
   let description = [{
     Leaves no `raddle.softmax` or `raddle.quantize_fp8_rowwise`, so that fusion
     and the kernels need to know only `raddle.reduce`. The arithmetic is f32,
-    and the reductions inherit the op's `raddle.schedule`.
+    and the reductions inherit the op's `raddle.schedule`. A `math.sincos`
+    becomes a `math.sin` and a `math.cos`.
   }];
 }
 
