@@ -35,6 +35,13 @@ LogicalResult raddle::lowerToNVVM(ModuleOp module,
                                   const CompileOptions &options) {
   if (!lookupChip(options.target, UnknownLoc::get(module.getContext())))
     return failure();
+  // An op fails in each kernel that holds a copy of it.
+  std::optional<std::pair<Location, std::string>> last;
+  ScopedDiagnosticHandler dropRepeats(module.getContext(), [&](Diagnostic &d) {
+    auto before = std::exchange(last, std::pair(d.getLocation(), d.str()));
+    return success(d.getSeverity() == DiagnosticSeverity::Error &&
+                   before == last);
+  });
   for (auto [number, stage] : llvm::enumerate(loweringStages())) {
     PassManager pm(module.getContext());
     stage.build(pm, options);

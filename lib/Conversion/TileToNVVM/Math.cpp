@@ -72,6 +72,8 @@ static Value lowerIntegerPower(ScalarBuilder &b, Value base, Value exponent) {
   Type type = base.getType();
   Value zero = b.integer(type, 0);
   Value one = b.integer(type, 1);
+  if (type.isInteger(1))
+    return b.select(exponent, base, one);
   Value zeros = b.pure<LLVM::CountLeadingZerosOp>(type, exponent, false);
   auto step = [&](Value, ValueRange carried) {
     Value product = carried[0], square = carried[1], bits = carried[2];
