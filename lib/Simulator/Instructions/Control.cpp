@@ -32,6 +32,7 @@ void decodeIndexedBranch(Decoder &d) {
   if (list.kind != Symbol::Targets)
     d.fail("expected the label of a .branchtargets list");
   std::vector<uint32_t> targets;
+  targets.reserve(list.targets->operands.size());
   for (const Operand &target : list.targets->operands)
     targets.push_back(useLabel(d, target));
   Slot index = d.use(0, Type::U32);
@@ -96,6 +97,7 @@ void decodeCall(Decoder &d) {
   if (d.statement.guard)
     emitFlow(d, Flow::Branch, {skip}).instruction.guardNegated ^= true;
   std::vector<Symbol> bound;
+  bound.reserve(results.size() + arguments.size());
   for (size_t i = 0; i < results.size(); ++i)
     bound.push_back(bindArgument(d, callee.results[i], results[i], true));
   for (size_t i = 0; i < arguments.size(); ++i)

@@ -410,9 +410,11 @@ void decodeFindNth(Decoder &d) {
                   if (!offset)
                     return start < 32 && bits >> start & 1 ? start : ~0U;
                   int step = offset > 0 ? 1 : -1;
-                  for (uint32_t at = start; at < 32; at += step)
-                    if (bits >> at & 1 && !(offset -= step))
+                  for (uint32_t at = start; at < 32; at += step) {
+                    offset -= bits >> at & 1 ? step : 0;
+                    if (!offset)
                       return at;
+                  }
                   return ~0U;
                 }),
                 3);

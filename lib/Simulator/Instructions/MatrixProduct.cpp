@@ -29,6 +29,8 @@ enum Variant : uint8_t {
 };
 
 using Floats = std::array<float, warpSize>;
+/// Only SIM_INLINE functions may take or return one: how it is passed depends
+/// on the instruction set.
 using Vector = float __attribute__((vector_size(32)));
 constexpr unsigned vectorLanes = 8;
 
@@ -52,6 +54,11 @@ SIM_INLINE Vector loadVector(const Floats &values, size_t index) {
   return vector;
 }
 
+SIM_INLINE Vector weave(Vector p, Vector q, bool high) {
+  return high ? __builtin_shufflevector(p, q, 2, 10, 3, 11, 6, 14, 7, 15)
+              : __builtin_shufflevector(p, q, 0, 8, 1, 9, 4, 12, 5, 13);
+}
+
 /// For each t, the elements of the even and of the odd columns, in the order in
 /// which the lanes of D need them.
 using Columns = std::array<std::array<Vector, 2>, 4>;
@@ -61,11 +68,7 @@ SIM_INLINE Columns spreadColumns(const Floats &b) {
                              loadVector(b, 2), loadVector(b, 3)};
   Columns columns;
   for (size_t high = 0; high < 2; ++high) {
-    auto weave = [high](Vector p, Vector q) {
-      return high ? __builtin_shufflevector(p, q, 2, 10, 3, 11, 6, 14, 7, 15)
-                  : __builtin_shufflevector(p, q, 0, 8, 1, 9, 4, 12, 5, 13);
-    };
-    Vector p = weave(x[0], x[1]), q = weave(x[2], x[3]);
+    Vector p = weave(x[0], x[1], high), q = weave(x[2], x[3], high);
     columns[2 * high] = {
         __builtin_shufflevector(p, q, 0, 1, 8, 9, 0, 1, 8, 9),
         __builtin_shufflevector(p, q, 4, 5, 12, 13, 4, 5, 12, 13)};

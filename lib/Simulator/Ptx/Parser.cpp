@@ -3,6 +3,7 @@
 #include "Support/Error.h"
 
 #include <charconv>
+#include <memory>
 #include <utility>
 
 namespace raddle::sim::syntax {
@@ -53,8 +54,9 @@ private:
   template <typename T, typename... Base>
   T convert(std::string_view digits, Base... base) const {
     T value = 0;
-    const char *end = digits.data() + digits.size();
-    auto result = std::from_chars(digits.data(), end, value, base...);
+    const char *begin = std::to_address(digits.begin());
+    const char *end = begin + digits.size();
+    auto result = std::from_chars(begin, end, value, base...);
     if (result.ptr != end || result.ec != std::errc())
       expected("a valid number");
     return value;
@@ -180,8 +182,8 @@ private:
         elements = advance().text[2] - '0';
       } else if (pointee && peekSpace()) {
         advance();
-      } else if (!type && (type = parseType(token.text.substr(1)))) {
-        advance();
+      } else if (!type && parseType(token.text.substr(1))) {
+        type = parseType(advance().text.substr(1));
       } else {
         expected("a supported type");
       }
