@@ -8,7 +8,6 @@
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
@@ -41,9 +40,6 @@ static void buildTileStage(OpPassManager &pm, const CompileOptions &options) {
 
 static void buildNVVMStage(OpPassManager &pm, const CompileOptions &) {
   pm.addNestedPass<gpu::GPUModuleOp>(createConvertTileToNVVM());
-  // Line directives alone, which name source lines and change no code.
-  pm.addPass(LLVM::createDIScopeForLLVMFuncOpPass(
-      {LLVM::DIEmissionKind::DebugDirectivesOnly}));
 }
 
 ArrayRef<Stage> raddle::loweringStages() {

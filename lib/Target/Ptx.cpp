@@ -45,9 +45,7 @@ static std::unique_ptr<llvm::TargetMachine> makeMachine(const Chip &chip,
     return nullptr;
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
       triple, chip.name, "+ptx" + std::to_string(chip.ptxVersion), {},
-      std::nullopt, std::nullopt,
-      getenv("OPT") ? (llvm::CodeGenOptLevel)atoi(getenv("OPT"))
-                    : llvm::CodeGenOptLevel::Less));
+      std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Less));
 }
 
 FailureOr<std::string> raddle::translateToPtx(Operation *module,

@@ -9,6 +9,10 @@ using namespace raddle;
 /// More would leave too few of a thread's 255 registers for the fragments.
 static constexpr int64_t kMaxAccumulators = 128;
 static constexpr int64_t kSharedBytesPerClock = 128;
+/// Estimates, not measurements: a block's first trip to memory, and what a step
+/// loses at its barrier.
+static constexpr double kStartClocks = 500;
+static constexpr double kBarrierClocks = 60;
 
 std::pair<Value, StringRef> raddle::findSlowOperand(Problem &problem) {
   Operands operands(problem);
@@ -40,7 +44,7 @@ public:
         isFast(problem.isTuned() && !findSlowOperand(problem).first),
         products(std::ssize(space.roots())),
         bytes(elementBytes(streamedOperands(problem.root()).front())),
-        depth(Operands(problem).depth.extent) {}
+        depth(Operands(problem).depth) {}
 
   ScheduleAttr choose() {
     for (int64_t rows : rowChoices())
@@ -73,7 +77,7 @@ private:
     int64_t room = warps > 4 ? chip.sharedBytesPerBlock
                              : chip.sharedBytesPerMultiprocessor / 2 - 1024;
     int64_t least = std::max(unit.depth(), kVectorBytes / bytes);
-    int64_t needed = roundUp(estimate(depth), least);
+    int64_t needed = roundUp(estimate(depth.extent), least);
     int64_t tileDepth = unit.usesTensorCores ? 128 / bytes : 16;
     if (!isFast)
       tileDepth /= 2;
@@ -131,13 +135,11 @@ private:
     double blocks = tilesOf(space.batch, 1) * tilesOf(space.row, shape[kRows]) *
                     tilesOf(space.col, shape[kCols]);
     // The number of stored blocks in a row is data; take a typical one.
-    double totalDepth =
-        roundUp(estimate(depth), tileDepth) * (isSparse ? 8.0 : 1.0);
-    constexpr double kStartClocks = 500;
+    double steps = tilesOf(depth, tileDepth) * (isSparse ? 8 : 1);
+    double step = kBarrierClocks + tileDepth * clocksPerDepth(shape, warps);
     double epilogue = 2.0 * sizeof(float) * elements / kSharedBytesPerClock;
-    double clocks =
-        std::ceil(blocks / chip.multiprocessors) *
-        (kStartClocks + totalDepth * clocksPerDepth(shape, warps) + epilogue);
+    double clocks = std::ceil(blocks / chip.multiprocessors) *
+                    (kStartClocks + steps * step + epilogue);
     if (best && clocks >= bestClocks)
       return;
     bestClocks = clocks;
@@ -153,7 +155,7 @@ private:
   Multiplier unit;
   bool isSparse, isFast;
   int64_t products, bytes;
-  Expr depth;
+  Dimension depth;
   ScheduleAttr best;
   double bestClocks = 0;
 };

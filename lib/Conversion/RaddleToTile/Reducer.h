@@ -11,7 +11,7 @@ class Reducer {
 public:
   Reducer(KernelBuilder &k, ReduceOp op);
 
-  size_t stateSize() const {
+  static size_t stateSize(ReduceOp op) {
     return op.getKind() == ReduceKind::Var ? 3 : (op.givesIndex() ? 2 : 1);
   }
   /// The state of no elements, as scalars.

@@ -31,6 +31,12 @@ struct Orientation {
     axis = !walks(space.col) && walks(space.row) ? kRows : kCols;
     run = problem.runFor(accesses,
                          (axis == kRows ? space.row : space.col).variable);
+    // A run of rows multiplies the states that a thread holds and exchanges.
+    constexpr int64_t kMostRowsPerThread = 4;
+    if (axis == kRows && llvm::any_of(space.roots(), [](Operation *root) {
+          return Reducer::stateSize(cast<ReduceOp>(root)) > 1;
+        }))
+      run = std::min(run, kMostRowsPerThread);
   }
 
   int64_t axis, run;
@@ -75,8 +81,8 @@ static SmallVector<Vals> splitStates(ArrayRef<Reducer> round,
                                      ArrayRef<Val> states) {
   SmallVector<Vals> parts;
   for (const Reducer &reducer : round) {
-    parts.emplace_back(states.take_front(reducer.stateSize()));
-    states = states.drop_front(reducer.stateSize());
+    parts.emplace_back(states.take_front(Reducer::stateSize(reducer.op)));
+    states = states.drop_front(Reducer::stateSize(reducer.op));
   }
   return parts;
 }

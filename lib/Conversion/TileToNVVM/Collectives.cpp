@@ -127,10 +127,7 @@ public:
     reduceRegisters();
     for (int64_t lanes = 1; lanes < kWarpSize; lanes *= 2)
       if (input.originOf(lanes)[kCols] != 0)
-        for (Values &state : rows)
-          state = combine(state, Values(llvm::map_range(state, [&](Value v) {
-                            return shuffleXor(l, v, lanes);
-                          })));
+        reduceLanes(lanes);
     if (ReduceOp::scratchBytes(type) != 0)
       reduceWarps();
     for (OpResult result : op.getResults())
@@ -172,18 +169,36 @@ private:
       rows.push_back(combineAll(row));
   }
 
+  void reduceLanes(int64_t distance) {
+    for (Values &state : rows)
+      state = combine(state, Values(llvm::map_range(state, [&](Value value) {
+                        return shuffleXor(l, value, distance);
+                      })));
+  }
+
+  /// The number that these bits of the thread's number make up; null for 0.
+  Value gatherBits(ArrayRef<int64_t> bits) {
+    Value number;
+    for (auto [place, bit] : llvm::enumerate(bits))
+      number =
+          l.add(number, l.scale(l.bits(l.threadId(), llvm::Log2_64(bit), 2),
+                                int64_t{1} << place));
+    return number;
+  }
+
   void reduceWarps() {
-    Value warp;
-    int64_t warps = 1;
+    // The bits of a thread's number that leave its rows the same.
+    SmallVector<int64_t> warpBits;
+    SmallVector<int64_t> laneBits;
     int64_t silentBits = 0;
-    for (int64_t thread = 1; thread < 1024; thread *= 2) {
-      Point origin = input.originOf(thread);
-      if (thread >= kWarpSize && origin[kCols] != 0) {
-        Value bit = l.bits(l.threadId(), llvm::Log2_64(thread), 2);
-        warp = l.add(warp, l.scale(bit, warps));
-        warps *= 2;
+    for (int64_t bit = 1; bit < 1024; bit *= 2) {
+      Point origin = input.originOf(bit);
+      if (bit >= kWarpSize && origin[kCols] != 0) {
+        warpBits.push_back(bit);
       } else if (origin[kRows] == 0) {
-        silentBits |= thread;
+        silentBits |= bit;
+        if (bit < kWarpSize)
+          laneBits.push_back(bit);
       }
     }
     // Each input has a [warps, rows] table.
@@ -198,7 +213,7 @@ private:
     int64_t height = type.getDimSize(kRows);
     Value firstRow = l.originOf(output, kRows);
     auto publish = [&] {
-      Value entry = l.add(l.scale(warp, height), firstRow);
+      Value entry = l.add(l.scale(gatherBits(warpBits), height), firstRow);
       for (auto [state, point] : llvm::zip_equal(rows, output.registers()))
         for (auto [number, value] : llvm::enumerate(state))
           l.storeWords(address(number, entry, point[kRows]),
@@ -209,18 +224,27 @@ private:
                        l.with<LLVM::AndOp>(l.threadId(), silentBits), 0),
              publish, nullptr);
     NVVM::Barrier0Op::create(l);
+
+    // The lanes of a row share the reading, and then meet once more.
+    laneBits.truncate(std::min(laneBits.size(), warpBits.size()));
+    Value entry = l.add(l.scale(gatherBits(laneBits), height), firstRow);
+    int64_t stride = height << laneBits.size();
     for (auto [state, point] : llvm::zip_equal(rows, output.registers())) {
-      SmallVector<Values> states(warps);
-      for (int64_t other : llvm::seq(warps)) {
+      SmallVector<Values> states(1U << (warpBits.size() - laneBits.size()));
+      int64_t row = point[kRows];
+      for (Values &other : states) {
         for (auto [number, value] : llvm::enumerate(state)) {
-          Values word = l.loadWords(
-              address(number, firstRow, other * height + point[kRows]),
-              value.getType(), 1, /*invariant=*/false);
-          states[other].push_back(l.read(l.unpack(word, value.getType())[0]));
+          Values word =
+              l.loadWords(address(number, entry, row), value.getType(), 1,
+                          /*invariant=*/false);
+          other.push_back(l.read(l.unpack(word, value.getType()).front()));
         }
+        row += stride;
       }
       state = combineAll(states);
     }
+    for (int64_t distance : laneBits)
+      reduceLanes(distance);
   }
 
   Lowering &l;

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/BinaryFormat/Dwarf.h"
 
 namespace raddle {
 #define GEN_PASS_DEF_CONVERTTILETONVVM
@@ -191,6 +192,42 @@ static void eraseDeadOps(LLVM::LLVMFuncOp function) {
         op.erase();
 }
 
+/// Makes each op's source line a `.loc` directive, which changes no code. Of an
+/// inlined call, that is the line in the callee.
+static void addLineTable(LLVM::LLVMFuncOp function) {
+  using namespace LLVM;
+  MLIRContext *context = function.getContext();
+  auto fileOf = [&](FileLineColLoc place) {
+    return DIFileAttr::get(context, place.getFilename(), "");
+  };
+  auto home = function.getLoc()->findInstanceOf<FileLineColLoc>();
+  if (!home)
+    return;
+  auto distinct = [&] { return DistinctAttr::create(UnitAttr::get(context)); };
+  auto unit = DICompileUnitAttr::get(
+      distinct(), llvm::dwarf::DW_LANG_C, fileOf(home),
+      StringAttr::get(context, "Raddle"),
+      /*isOptimized=*/true, DIEmissionKind::DebugDirectivesOnly);
+  auto scope = DISubprogramAttr::get(
+      context, distinct(), unit, fileOf(home), function.getNameAttr(),
+      function.getNameAttr(), fileOf(home), home.getLine(), home.getLine(),
+      DISubprogramFlags::Definition | DISubprogramFlags::Optimized,
+      DISubroutineTypeAttr::get(context, {}), {}, {});
+  DenseMap<Location, LocationAttr> scoped;
+  function.getBody().walk([&](Operation *op) {
+    LocationAttr &loc = scoped[op->getLoc()];
+    if (!loc) {
+      auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
+      place = place ? place : home;
+      loc = FusedLoc::get(
+          context, {place},
+          DILexicalBlockFileAttr::get(context, scope, fileOf(place), 0));
+    }
+    op->setLoc(loc);
+  });
+  function->setLoc(FusedLoc::get(context, {home}, scope));
+}
+
 static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
                                  LLVM::GlobalOp sharedMemory) {
   std::optional<ArrayRef<int32_t>> threads = kernel.getKnownBlockSize();
@@ -217,6 +254,9 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
                     b.getUnitAttr());
   function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                     kernel.getKnownBlockSizeAttr());
+  // Otherwise ptxas spills a few registers to fit one more block.
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    b.getI32IntegerAttr(1));
   Block *entry = function.addEntryBlock(b);
   b.setInsertionPointToStart(entry);
 
@@ -231,6 +271,7 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
   }
   LLVM::ReturnOp::create(l, ValueRange());
   eraseDeadOps(function);
+  addLineTable(function);
   kernel.erase();
   return success();
 }

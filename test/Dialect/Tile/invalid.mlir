@@ -1,0 +1,58 @@
+// RUN: raddle-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @below {{one has stride 4 where 2 is due}}
+#gap = #tile.layout<registers = [cols(2, 1)], threads = [cols(32, 4)]>
+
+// -----
+
+// expected-error @below {{make up a power of two from 32 to 1024}}
+#half_a_warp = #tile.layout<registers = [], threads = [cols(16, 1)]>
+
+// -----
+
+#across = #tile.layout<registers = [rows(32, 1)], threads = [cols(32, 1)]>
+#down = #tile.layout<registers = [cols(32, 1)], threads = [rows(32, 1)]>
+func.func @layout_conversion(%x: tensor<32x32xf32, #across>) {
+  // expected-error @below {{would move data between threads}}
+  %y = tile.slice %x[0, 0] : tensor<32x32xf32, #across> -> tensor<32x32xf32, #down>
+  return
+}
+
+// -----
+
+#pairs = #tile.layout<registers = [cols(2, 1)], threads = [cols(32, 2)]>
+func.func @wider_than_the_layout(%buffer: memref<?xf32>, %offsets: tensor<1x64xindex, #pairs>) {
+  // expected-error @below {{cannot access runs of 4}}
+  %y = tile.load %buffer[%offsets] {width = 4} : (memref<?xf32>, tensor<1x64xindex, #pairs>) -> tensor<1x64xf32, #pairs>
+  return
+}
+
+// -----
+
+#acc = #tile.layout<registers = [cols(2, 1), rows(2, 8)], threads = [cols(4, 2), rows(8, 1)]>
+func.func @not_a_fragment(%a: tensor<16x8xf16, #acc>, %c: tensor<16x8xf32, #acc>) {
+  // expected-error @below {{needs a whole tile in}}
+  %y = tile.mma %a, %a, %c : tensor<16x8xf16, #acc>, tensor<16x8xf16, #acc>, tensor<16x8xf32, #acc>
+  return
+}
+
+// -----
+
+#wide = #tile.layout<registers = [], threads = [cols(64, 1)]>
+func.func @rows_span_warps(%x: tensor<1x64xf32, #wide>) {
+  // expected-error @below {{needs scratch, because its rows span warps}}
+  %y = tile.reduce %x {
+  ^bb0(%a: f32, %b: f32):
+    tile.yield %a : f32
+  } : tensor<1x64xf32, #wide> -> tensor<1x1xf32, #wide>
+  return
+}
+
+// -----
+
+#wide = #tile.layout<registers = [], threads = [cols(64, 1)]>
+func.func @too_small(%x: tensor<1x64xf32, #wide>, %shared: !tile.shared<1, 32, f32, axis = 1, chunk = 16>) {
+  // expected-error @below {{does not fit}}
+  tile.write %x, %shared : tensor<1x64xf32, #wide>, !tile.shared<1, 32, f32, axis = 1, chunk = 16>
+  return
+}

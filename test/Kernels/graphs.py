@@ -1,0 +1,111 @@
+"""Writes small graphs for the kernel tests."""
+
+import itertools
+
+from harness import tensor
+
+TARGETS = ["sm_80", "sm_89"]
+
+
+class Value:
+    def __init__(self, name, shape, element, hidden=()):
+        self.name, self.shape, self.element = name, list(shape), element
+        self.type = tensor(["?" if size in hidden else size for size in shape], element)
+
+
+class Graph:
+    """One function. A size may be "?" where no op needs it as an operand.
+
+    Each of the `hidden` sizes is dynamic wherever it occurs, and has a leading argument of that length.
+    """
+
+    def __init__(self, hidden=()):
+        self.hidden, self.arguments, self.numbers = hidden, [], itertools.count()
+        self.lines = ["%c0 = arith.constant 0 : index"] if hidden else []
+        for size in hidden:
+            self.lines.append(f"%n{size} = tensor.dim {self.argument([size], 'i8').name}, %c0 : tensor<?xi8>")
+
+    def sizes(self, shape):
+        operands = ", ".join(f"%n{size}" for size in shape if size in self.hidden)
+        return f" sizes({operands})" if operands else ""
+
+    def argument(self, shape, element="f32"):
+        self.arguments.append(Value(f"%a{len(self.arguments)}", shape, element, self.hidden))
+        return self.arguments[-1]
+
+    def line(self, text, shape, element):
+        """`text` may name the result's type as RESULT."""
+        result = Value(f"%v{next(self.numbers)}", shape, element, self.hidden)
+        self.lines.append(f"{result.name} = {text.replace('RESULT', result.type)}")
+        return result
+
+    def op(self, name, operands, shape, element=None, attributes=""):
+        names, types = (", ".join(getattr(x, field) for x in operands) for field in ("name", "type"))
+        names += self.sizes(shape) if name in ("reshape", "broadcast", "pad") else ""
+        text = f"raddle.{name} {names} {{{attributes}}} : ({types}) -> RESULT"
+        return self.line(text, shape, element or operands[0].element)
+
+    def map(self, name, *operands):
+        first = operands[0]
+        return self.line(f"{name} {', '.join(x.name for x in operands)} : RESULT", first.shape, first.element)
+
+    def cast(self, name, x, element):
+        return self.line(f"arith.{name} {x.name} : {x.type} to RESULT", x.shape, element)
+
+    def constant(self, number, like):
+        return self.line(f"arith.constant dense<{number}> : RESULT", like.shape, like.element)
+
+    def reshape(self, x, shape):
+        return self.op("reshape", [x], shape)
+
+    def broadcast(self, x, shape):
+        return self.op("broadcast", [x], shape)
+
+    def transpose(self, x, *permutation):
+        permutation = permutation or [*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2]
+        attribute = f"permutation = {array(permutation)}"
+        return self.op("transpose", [x], [x.shape[dim] for dim in permutation], attributes=attribute)
+
+    def slice(self, x, offsets, shape, steps=None):
+        attribute = f"steps = {array(steps)}" if steps else ""
+        text = f"raddle.slice {x.name}{list(offsets)}{self.sizes(shape)} {{{attribute}}} : ({x.type}) -> RESULT"
+        return self.line(text, shape, x.element)
+
+    def matmul(self, a, b, element=None, attributes=""):
+        name = "matmul" if len(b.shape) == 2 else "bmm"
+        return self.op(name, [a, b], [*a.shape[:-1], b.shape[-1]], element, attributes)
+
+    def sdpa(self, q, k, v, *mask, element=None, attributes=""):
+        return self.op("sdpa", [q, k, v, *mask], [*q.shape[:-1], v.shape[-1]], element, attributes)
+
+    def reduce(self, kind, x, dims, keepdim=False, element=None, attributes=""):
+        shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]
+        attributes = ", ".join(filter(None, [f"dims = {array(dims)}", "keepdim" * keepdim, attributes]))
+        return self.op(f"reduce {kind}", [x], shape, element or ("i64" if "arg" in kind else None), attributes)
+
+    def softmax(self, x, dim, attributes=""):
+        return self.op("softmax", [x], x.shape, attributes=", ".join(filter(None, [f"dim = {dim}", attributes])))
+
+    def text(self, *results):
+        arguments = ", ".join(f"{x.name}: {x.type}" for x in self.arguments)
+        types = ", ".join(x.type for x in results)
+        body = [*self.lines, f"return {', '.join(x.name for x in results)} : {types}"]
+        return f"func.func @main({arguments}) -> ({types}) {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
+
+
+def array(numbers):
+    return f"array<i64: {', '.join(map(str, numbers))}>" if len(numbers) else "array<i64>"
+
+
+def pin(tile, warps, stages=1):
+    return f"raddle.schedule = #raddle.schedule<tile = {tile}, warps = {warps}, stages = {stages}>"
+
+
+def shapes(*all_shapes):
+    """The flags that give random arguments these shapes."""
+    return [f"--shape={number}:{'x'.join(map(str, shape))}" for number, shape in enumerate(all_shapes)]
+
+
+def kernels(outputs):
+    """The launched kernels without their numbers, such as "matmul_general"."""
+    return [launch["kernel"].rsplit("_", 1)[0] for launch in outputs.launches]

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from graphs import TARGETS, Graph, kernels, pin, shapes
+from harness import DTYPES, check, error_of, random, run
+
+
+def small_integers(shape, element, seed=0):
+    """Every order of summing their products is exact, in TF32 and fp8 too."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(DTYPES[element])
+
+
+def product(m, n, k, element, attributes="", a_transposed=False, b_transposed=False):
+    g = Graph()
+    a = g.transpose(g.argument([k, m], element)) if a_transposed else g.argument([m, k], element)
+    b = g.transpose(g.argument([n, k], element)) if b_transposed else g.argument([k, n], element)
+    return g.text(g.matmul(a, b, "f32", attributes))
+
+
+def run_exactly(m, n, k, element, attributes="", a_transposed=False, b_transposed=False, dynamic=False, **options):
+    a, b = small_integers((m, k), element), small_integers((k, n), element, seed=1)
+    graph = product(*(["?"] * 3 if dynamic else [m, n, k]), element, attributes, a_transposed, b_transposed)
+    outputs = run(graph, a.T.copy() if a_transposed else a, b.T.copy() if b_transposed else b, **options)
+    np.testing.assert_array_equal(outputs[0], a.astype(np.float64) @ b.astype(np.float64))
+    return outputs
+
+
+@pytest.mark.parametrize("a_transposed", [False, True])
+@pytest.mark.parametrize("b_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("element", "attributes"),
+    [("f16", ""), ("bf16", ""), ("f8E4M3FN", ""), ("f8E5M2", ""), ("f32", "tf32"), ("f32", "")],
+)
+def test_every_type_in_every_operand_order(element, attributes, a_transposed, b_transposed):
+    outputs = run_exactly(80, 112, 400, element, attributes, a_transposed, b_transposed)
+    [launch] = outputs.launches
+    assert kernels(outputs) == ["matmul"]
+    assert (launch["tensor_flops"] >= 2 * 80 * 112 * 400) == (element != "f32" or attributes == "tf32")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 1), (1, 200, 64), (37, 1, 50), (19, 13, 41), (65, 66, 36), (129, 72, 8), (5, 3, 0)]
+)
+def test_any_static_size(m, n, k, target):
+    run_exactly(m, n, k, "f16", target=target)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "expected"),
+    [(131, 72, 200, ["matmul"]), (33, 65, 17, ["matmul_general"]), (7, 8, 0, ["matmul"]), (0, 8, 8, [])],
+)
+def test_the_guard_picks_by_dynamic_sizes(m, n, k, expected):
+    assert kernels(run_exactly(m, n, k, "bf16", dynamic=True)) == expected
+
+
+@pytest.mark.parametrize("element", ["f16", "f8E4M3FN", "f32"])
+def test_misaligned_buffers_take_the_general_kernel(element):
+    outputs = run_exactly(70, 48, 96, element, b_transposed=True, flags=["--misalign"])
+    assert kernels(outputs) == ["matmul_general"]
+    assert (outputs.launches[0]["tensor_flops"] > 0) == (element != "f32")
+
+
+@pytest.mark.parametrize(
+    ("element", "tile", "warps", "stages", "target"),
+    [
+        ("f16", [128, 256, 64], [2, 4], 3, "sm_80"),
+        ("f16", [256, 128, 32], [4, 2], 4, "sm_89"),
+        ("bf16", [128, 128, 32], [2, 2], 3, "sm_89"),
+        ("f16", [48, 24, 16], [1, 1], 2, "sm_80"),
+        ("f16", [96, 80, 48], [2, 2], 5, "sm_89"),
+        ("f32", [64, 128, 16], [2, 2], 4, "sm_80"),
+    ],
+)
+def test_pinned_schedules_wrap_around_their_stages(element, tile, warps, stages, target):
+    m, n, k = 264, 280, 8 + tile[2] * (stages + 2)
+    [launch] = run_exactly(m, n, k, element, pin(tile, warps, stages), target=target).launches
+    assert launch["grid"][0] == -(-m // tile[0]) * -(-n // tile[1])
+    assert launch["block"][0] == 32 * warps[0] * warps[1]
+
+
+@pytest.mark.parametrize("b_transposed", [False, True])
+def test_aligned_products_coalesce_and_avoid_bank_conflicts(b_transposed):
+    schedule = pin([128, 128, 64], [2, 2], 3)
+    [launch] = run_exactly(128, 256, 512, "f16", schedule, b_transposed=b_transposed).launches
+    assert launch["tensor_flops"] == 2 * 128 * 256 * 512
+    assert launch["global_sectors"] == launch["global_sectors_ideal"]
+    assert launch["shared_wavefronts"] == launch["shared_wavefronts_ideal"]
+
+
+def test_f32_is_true_f32_unless_tf32_is_asked_for():
+    a, b = random((40, 300)), random((300, 24), seed=1)
+    exact = a.astype(np.float64) @ b
+    errors = [np.abs(run(product(40, 24, 300, "f32", asked), a, b)[0] - exact).max() for asked in ("", "tf32")]
+    assert errors[0] < 1e-4 < errors[1] < 5e-2
+
+
+def test_tf32_rounds_to_nearest():
+    a = np.full((16, 8), 1 + 0.75 * 2**-10, np.float32)
+    [c] = run(product(16, 8, 8, "f32", "tf32"), a, np.eye(8, dtype=np.float32))
+    assert (c == 1 + 2**-10).all()
+
+
+def test_batches_and_leading_dimensions():
+    g = Graph()
+    batched = g.matmul(g.argument(["?", 3, "?", 40], "f16"), g.argument(["?", 3, 40, 24], "f16"))
+    layer = g.matmul(batched, g.argument([24, 16], "f16"))
+    vector = g.matmul(g.argument([40], "bf16"), g.argument([40, 9], "bf16"))
+    check(g.text(layer, vector), flags=shapes([2, 3, 37, 40], [2, 3, 40, 24]))
+
+
+def test_nans_beside_the_operands_stay_out():
+    g = Graph()
+    a, b = (g.slice(g.argument([32, 48], "f16"), [0, 0], [rows, 41]) for rows in (19, 13))
+    padded = [np.full((32, 48), np.nan, np.float16) for _ in range(2)]
+    padded[0][:19, :41], padded[1][:13, :41] = random((19, 41), "f16"), random((13, 41), "f16")
+    assert np.isfinite(check(g.text(g.matmul(a, g.transpose(b))), *padded)[0]).all()
+
+
+def rowwise_product(leading, n, k, result="bf16", bias=True, rhs="f8E4M3FN"):
+    g = Graph()
+    operands = [g.argument([*leading, k], "f8E4M3FN"), g.argument([n, k], rhs), g.argument(leading), g.argument([n])]
+    operands += [g.argument([n], "bf16")] if bias else []
+    return g.text(g.op("fp8_rowwise_mm", operands, [*leading, n], result))
+
+
+@pytest.mark.parametrize(
+    ("leading", "n", "k", "options"),
+    [
+        ([70], 48, 208, {}),
+        ([2, 3, 11], 40, 64, {"result": "f32", "bias": False}),
+        ([19], 13, 41, {"result": "f16"}),
+        ([2, 5], 24, 96, {"rhs": "f8E5M2"}),
+        ([4], 8, 0, {}),
+    ],
+)
+def test_rowwise_fp8_products_are_one_launch(leading, n, k, options):
+    assert kernels(check(rowwise_product(leading, n, k, **options))) == ["matmul"]
+
+
+@pytest.mark.parametrize(("batch", "tokens"), [(3, 16), (1, 1), (2, 0)])
+def test_rowwise_fp8_products_take_dynamic_leading_sizes(batch, tokens):
+    flags = [f"--shape=0:{batch}x{tokens}x64", f"--shape=2:{batch}x{tokens}"]
+    assert len(check(rowwise_product(["?", "?"], 48, 64), flags=flags).launches) == min(tokens, 1)
+
+
+def test_long_fp8_sums_keep_their_small_terms():
+    a, b = (np.random.default_rng(0).uniform(1, 16, (rows, 16384)).astype(DTYPES["f8E4M3FN"]) for rows in (5, 24))
+    [c] = run(rowwise_product([5], 24, 16384, "f32", bias=False), a, b, np.ones(5), np.ones(24))
+    np.testing.assert_allclose(c, a.astype(np.float64) @ b.astype(np.float64).T, rtol=2e-6)
+
+
+def test_a_chip_without_fp8_is_named():
+    error = error_of(rowwise_product([4], 8, 16), target="sm_80")
+    assert all(word in error for word in ("raddle.fp8_rowwise_mm", "sm_80", "sm_89"))
