@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 
 # Clang parses MLIR's headers twice as fast as GCC, so take it where it exists.
-if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+if(NOT PROJECT_NAME AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
   find_program(RADDLE_CLANG clang-22)
   find_program(RADDLE_CLANGXX clang++-22)
   if(RADDLE_CLANG AND RADDLE_CLANGXX)
@@ -14,10 +14,16 @@ project(Raddle VERSION 0.1.0 LANGUAGES C CXX)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(RaddleToolchain)
+include(RaddleUse)
 include(AddRaddle)
 
 add_subdirectory(include/raddle)
 add_subdirectory(lib)
 add_subdirectory(tools)
-add_subdirectory(docs)
-add_subdirectory(test)
+if(RADDLE_INSTALL)
+  include(RaddlePackage)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(docs)
+  add_subdirectory(test)
+endif()

@@ -19,11 +19,36 @@ function(raddle_tablegen source)
   add_dependencies(RaddleGeneratedHeaders ${target})
 endfunction()
 
+# Offers a target as Raddle::NAME, to a parent project and in the package.
+function(raddle_export target name)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "EXECUTABLE")
+    add_executable(Raddle::${name} ALIAS ${target})
+  else()
+    add_library(Raddle::${name} ALIAS ${target})
+  endif()
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  if(RADDLE_INSTALL)
+    # Always lib, never lib64: the runtime looks for the simulator there.
+    install(TARGETS ${target} EXPORT RaddleTargets
+      RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
+  endif()
+endfunction()
+
+function(raddle_use_headers target scope)
+  target_include_directories(${target} ${scope}
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+endfunction()
+
+set(RADDLE_INCLUDE_DIRS ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include
+    CACHE INTERNAL "Raddle's headers and .td files")
+
 add_library(RaddleMLIR INTERFACE)
+raddle_attach_mlir(RaddleMLIR)
 target_include_directories(RaddleMLIR SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
-target_include_directories(RaddleMLIR INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(RaddleMLIR INTERFACE MLIR LLVM)
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+raddle_use_headers(RaddleMLIR INTERFACE)
+raddle_export(RaddleMLIR MLIR)
 
 # Parsing MLIR's headers takes ten times as long as compiling a typical file.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
@@ -38,22 +63,30 @@ function(raddle_use_mlir target)
   add_dependencies(${target} RaddleGeneratedHeaders)
 endfunction()
 
-# raddle_library(NAME SOURCE... [NO_MLIR] [LINK LIBRARY...])
+# raddle_library(RaddleNAME SOURCE... [NO_MLIR] [LINK LIBRARY...])
 function(raddle_library name)
   cmake_parse_arguments(ARG "NO_MLIR" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  raddle_use_headers(${name} PUBLIC)
+  target_compile_features(${name} INTERFACE cxx_std_20)
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
+  string(REGEX REPLACE "^Raddle" "" exported ${name})
+  raddle_export(${name} ${exported})
   if(NOT ARG_NO_MLIR)
     raddle_use_mlir(${name})
+    set_property(GLOBAL APPEND PROPERTY RADDLE_MLIR_COMPONENTS ${exported})
   endif()
 endfunction()
 
 # raddle_tool(NAME SOURCE... [NO_MLIR] [LINK LIBRARY...])
+# The package has all but those named raddle-test-*.
 function(raddle_tool name)
   cmake_parse_arguments(ARG "NO_MLIR" "" "LINK" ${ARGN})
   add_executable(${name} ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${ARG_LINK})
+  if(NOT name MATCHES "^raddle-test-")
+    raddle_export(${name} ${name})
+  endif()
   if(NOT ARG_NO_MLIR)
     # The precompiled header is built with -fPIC, and Clang refuses it under the
     # -fPIE that CMake gives executables.

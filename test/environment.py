@@ -1,21 +1,13 @@
-"""The environment that lit and pytest give to the tests."""
+"""The environment that pytest gives to the tests."""
 
 import os
 import shutil
 from pathlib import Path
 
+from raddle_lit import find_ptxas
+
 SOURCE_DIR = Path(__file__).resolve().parents[1]
 BUILD_DIR = Path(os.environ.get("RADDLE_BUILD_DIR", SOURCE_DIR / "build")).resolve()
-
-
-def find_ptxas():
-    """Looks where the compiler does. With RADDLE_REQUIRE_PTXAS=1, no test may be skipped for the lack of it."""
-    cuda_home = os.environ.get("CUDA_HOME")
-    candidates = [os.environ.get("RADDLE_PTXAS"), cuda_home and f"{cuda_home}/bin/ptxas", "ptxas"]
-    found = next(filter(None, (shutil.which(path) for path in candidates if path)), None)
-    if not found and os.environ.get("RADDLE_REQUIRE_PTXAS") == "1":
-        raise RuntimeError("RADDLE_REQUIRE_PTXAS is set, but there is no ptxas; `scripts/setup ptxas` installs one")
-    return found
 
 
 def search_path(build_dir):

@@ -1,4 +1,7 @@
+add_subdirectory(lit)
+add_subdirectory(plugin)
 add_subdirectory(raddle-compile)
+add_subdirectory(raddle-lsp-server)
 add_subdirectory(raddle-opt)
 add_subdirectory(raddle-replay)
 add_subdirectory(raddle-run)

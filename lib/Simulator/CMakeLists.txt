@@ -45,3 +45,4 @@ target_link_options(raddle_sim PRIVATE LINKER:--version-script=${exports})
 set_target_properties(raddle_sim PROPERTIES
   CXX_VISIBILITY_PRESET hidden LINK_DEPENDS ${exports})
 target_link_libraries(raddle_sim PRIVATE Threads::Threads)
+raddle_export(raddle_sim Simulator)

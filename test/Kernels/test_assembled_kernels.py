@@ -4,8 +4,8 @@ import re
 import subprocess
 
 import pytest
-from environment import find_ptxas
 from graphs import TARGETS
+from raddle_lit import find_ptxas
 from workloads import WORKLOADS, runs_on
 
 PTXAS = find_ptxas()

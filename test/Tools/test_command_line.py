@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from environment import find_ptxas
+from raddle_lit import find_ptxas
 
 WEIGHT = np.array([1, 2, 3, 4], np.float32)
 GRAPH = f"""func.func @scale(%x: tensor<?x4xf32>) -> (tensor<?x4xf32>, tensor<?xf32>) {{

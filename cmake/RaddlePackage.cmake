@@ -1,0 +1,20 @@
+# Installs the headers and what find_package reads. raddle_export installs the
+# binaries.
+
+include(CMakePackageConfigHelpers)
+
+install(DIRECTORY include/ DESTINATION include
+  FILES_MATCHING PATTERN *.h PATTERN *.td)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/include/ DESTINATION include
+  FILES_MATCHING PATTERN *.h.inc PATTERN CMakeFiles EXCLUDE)
+
+set(destination lib/cmake/Raddle)
+set(staged ${PROJECT_BINARY_DIR}/CMakeFiles/Package)
+get_property(mlirComponents GLOBAL PROPERTY RADDLE_MLIR_COMPONENTS)
+configure_package_config_file(cmake/RaddleConfig.cmake.in
+  ${staged}/RaddleConfig.cmake INSTALL_DESTINATION ${destination})
+write_basic_package_version_file(${staged}/RaddleConfigVersion.cmake
+  COMPATIBILITY SameMinorVersion)
+install(FILES ${staged}/RaddleConfig.cmake ${staged}/RaddleConfigVersion.cmake
+  cmake/RaddleUse.cmake DESTINATION ${destination})
+install(EXPORT RaddleTargets NAMESPACE Raddle:: DESTINATION ${destination})
