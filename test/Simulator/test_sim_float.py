@@ -7,7 +7,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from sim_driver import apply
+from sim_driver import DriverError, apply
 
 TYPES = {
     "e4m3": ml_dtypes.float8_e4m3fn,
@@ -269,3 +269,22 @@ def test_tf32():
     assert_same(apply("cvt.rna.tf32.f32 $0, $1", np.float32, x), [*away, np.inf, np.nan, np.inf])
     assert_same(apply("cvt.rna.satfinite.tf32.f32 $0, $1", np.float32, x), [*away, largest, np.nan, largest])
     assert_same(apply("cvt.rn.tf32.f32 $0, $1", np.float32, x[:4], sm=90), [1, -1, 1, 1 + 2**-9])
+
+
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+@pytest.mark.parametrize("opcode", ["add", "sub", "fma"])
+def test_mixed_precision(opcode, name, capfd):
+    arity, function = EXACT[opcode]
+    inputs = [*(numbers(name, seed) for seed in range(arity - 1)), numbers("f32", 7)]
+    exact = [function(*(Fraction(float(x)) for x in case)) for case in zip(*inputs, strict=True)]
+    operands = ", ".join(f"${i}" for i in range(arity + 1))
+
+    def mixed(modifiers, sm=100):
+        return apply(f"{opcode}.{modifiers}.f32.{name} {operands}", np.float32, *inputs, sm=sm)
+
+    for mode in ROUNDINGS:
+        assert_same(mixed(mode), [rounded(value, "f32", mode) for value in exact])
+    np.testing.assert_array_equal(mixed("rn.sat"), np.clip(mixed("rn"), 0, 1))
+    with pytest.raises(DriverError):
+        mixed("rn", sm=90)
+    assert "needs sm_100" in capfd.readouterr().err

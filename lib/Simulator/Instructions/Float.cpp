@@ -70,17 +70,17 @@ void runWithHostRounding(Warp &warp, const Instruction &instruction,
   _MM_SET_ROUNDING_MODE(_MM_ROUND_NEAREST);
 }
 
-void emitRounded(Decoder &d, Handler handler, unsigned arity) {
-  Instruction &instruction = d.emitUniform(handler, arity).instruction;
-  if (d.modes.rounding != Rounding::Nearest)
+void applyRounding(Step &step) {
+  Instruction &instruction = step.instruction;
+  if (instruction.modes.rounding != Rounding::Nearest)
     instruction.inner = std::exchange(instruction.execute, runWithHostRounding);
 }
 
 template <typename Op, unsigned Arity, typename HalfOp = Op>
 void emitOperation(Decoder &d) {
-  emitRounded(
-      d, handlerFor<Op, HalfOp>(d.modes, std::make_index_sequence<Arity>()),
-      Arity);
+  applyRounding(d.emitUniform(
+      handlerFor<Op, HalfOp>(d.modes, std::make_index_sequence<Arity>()),
+      Arity));
 }
 
 bool isHalf(Type type) { return bitsOf(elementOf(type)) == 16; }
@@ -123,11 +123,40 @@ void decodePair(Decoder &d, std::index_sequence<I...>) {
         return uint64_t(std::bit_cast<uint32_t>(high)) << 32 |
                std::bit_cast<uint32_t>(low);
       });
-  emitRounded(d, handler, sizeof...(I));
+  applyRounding(d.emitUniform(handler, sizeof...(I)));
+}
+
+bool isMixed(const Decoder &d) {
+  return d.has("f32") && (d.has("f16") || d.has("bf16"));
+}
+
+/// The forms such as `add.f32.f16`, where all sources but the last are halves.
+template <typename Op, unsigned Arity>
+void decodeMixed(Decoder &d) {
+  d.require(100, 86);
+  d.modes.type = d.takeType({F32});
+  Type half = d.takeType({F16, BF16});
+  takeRounding(d, Arity == 3);
+  takeSaturation(d);
+  Handler convert =
+      half == F16
+          ? fastLanewise([](uint32_t a) { return widen<f16Format>(a); })
+          : fastLanewise([](uint32_t a) { return widen<bf16Format>(a); });
+  std::vector<Slot> inputs;
+  for (unsigned position = 1; position < Arity; ++position) {
+    inputs.push_back(d.temporary(F32));
+    d.emit(convert, {inputs.back()}, {d.use(position, half)});
+  }
+  inputs.push_back(d.use(Arity, F32));
+  applyRounding(
+      d.emit(handlerFor<Op, Op>(d.modes, std::make_index_sequence<Arity>()),
+             {d.def(0, F32)}, inputs));
 }
 
 template <typename Op>
 void decodeArithmetic(Decoder &d) {
+  if (isMixed(d) && d.statement.name != "mul")
+    return decodeMixed<Op, 2>(d);
   if (d.has("f32x2"))
     return decodePair<Op>(d, std::make_index_sequence<2>());
   if (isBrainFloat(takeFloat(d)))
@@ -154,6 +183,8 @@ struct HalfMultiplyAdd {
 };
 
 void decodeMultiplyAdd(Decoder &d) {
+  if (isMixed(d) && d.statement.name == "fma")
+    return decodeMixed<FusedMultiplyAdd, 3>(d);
   if (d.has("f32x2"))
     return decodePair<FusedMultiplyAdd>(d, std::make_index_sequence<3>());
   Type type = takeFloat(d);
