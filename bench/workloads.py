@@ -105,4 +105,4 @@ WORKLOADS = {
 
 
 def runs_on(name: str, target: str) -> bool:
-    return target != "sm_80" or "fp8" not in name or name.startswith("quantise")
+    return target not in ("sm_80", "sm_86") or "fp8" not in name or name.startswith("quantise")

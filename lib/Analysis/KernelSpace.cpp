@@ -45,6 +45,21 @@ static std::pair<Exprs, Exprs> keptAndReduced(ReduceOp reduce,
   return {kept, reduced};
 }
 
+/// How many query heads share a tile. A few queries of the heads that share
+/// keys and values go together, so that those are read once.
+static int64_t headsPerTile(SizeAnalysis &sizes, Operation *root) {
+  auto sdpa = dyn_cast<SdpaOp>(root);
+  if (!sdpa || sdpa.getCausal())
+    return 1;
+  auto headsOf = [&](Value tensor) { return sizes.sizesOf(tensor).end()[-3]; };
+  constexpr int64_t kFewQueries = 16;
+  if (sizes.sizesOf(sdpa.getQuery()).end()[-2].range().upper > kFewQueries ||
+      headsOf(sdpa.getKey()) != headsOf(sdpa.getValue()))
+    return 1;
+  Expr group = floorDiv(headsOf(sdpa.getQuery()), headsOf(sdpa.getKey()));
+  return std::max<int64_t>(group.asConstant().value_or(1), 1);
+}
+
 KernelSpace::KernelSpace(SizeAnalysis &sizes, Operation *root)
     : family(familyOfRoot(root).value_or(Family::Pointwise)), sizes(sizes) {
   ExprContext &context = sizes.context();
@@ -70,9 +85,14 @@ KernelSpace::KernelSpace(SizeAnalysis &sizes, Operation *root)
          sizes.sizeOf(addmm.getValues(), 1), shape.back());
     index = {batch.variable * row.extent + row.variable};
   } else if (isa<BmmOp, SdpaOp>(root)) {
-    span(leading.drop_back(), leading.back(), shape.back());
-    index = delinearize(batch.variable, leading.drop_back());
-    index.push_back(row.variable);
+    Expr heads = context.constant(headsPerTile(sizes, root));
+    Exprs batches(leading.drop_back());
+    batches.back() = floorDiv(batches.back(), heads);
+    span(batches, {heads, leading.back()}, shape.back());
+    index = delinearize(batch.variable, batches);
+    Exprs within = delinearize(row.variable, {heads, leading.back()});
+    index.back() = index.back() * heads + within[0];
+    index.push_back(within[1]);
   } else {
     span({}, leading, shape.back());
     index = delinearize(row.variable, leading);

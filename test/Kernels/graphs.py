@@ -5,6 +5,7 @@ import itertools
 from harness import tensor
 
 TARGETS = ["sm_80", "sm_89"]
+ALL_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
 
 
 class Value:

@@ -135,3 +135,26 @@ def test_packed_views_and_the_transposed_result_cost_no_launch():
     k, v = (g.slice(packed, [0, head, 0, 0], [2, 1, 75, 32]) for head in (4, 5))
     out = g.sdpa(g.map("math.tanh", q), k, v, attributes="causal")
     assert kernels(check(g.text(g.reshape(g.transpose(out, 2, 0, 1, 3), [75, 2, 128])))) == ["attention"]
+
+
+@pytest.mark.parametrize("element", ["f16", "f32"])
+@pytest.mark.parametrize(("queries", "keys", "value_size"), [(1, 1500, 64), (4, 700, 40), (16, 515, 64), (3, 0, 64)])
+def test_decoding_splits_the_keys_over_blocks(queries, keys, value_size, element):
+    q, k, v = (random(shape, element) for shape in [(2, 8, queries, 64), (2, 2, keys, 64), (2, 2, keys, value_size)])
+    # One sequence ends early, so that some blocks see no key, and one query sees none at all.
+    mask = np.arange(keys) < np.array([keys, 70]).reshape(2, 1, 1, 1) * np.ones((queries, 1))
+    mask[0, 0, -1] &= queries == 1
+    cache = ["?", 2, "?"]
+    graph = attention(
+        ["?", 8, queries, 64], [*cache, 64], [*cache, value_size], (["?", 1, queries, "?"], "i1"), element
+    )
+    [launch] = check(graph, q, k, v, mask).launches
+    assert launch["grid"][0] >= (16 if keys else 4)
+
+
+@pytest.mark.parametrize("queries", [1, 4])
+def test_decoding_reads_the_cache_once_for_a_group_of_heads(queries):
+    [launch] = check(attention([1, 32, queries, 64], [1, 8, 8192, 64], element="bf16")).launches
+    assert launch["grid"][0] >= 128
+    # The rest is the partial results. Each head on its own would read the cache four times.
+    assert launch["global_sectors"] * 32 <= 1.2 * 2 * 8 * 8192 * 64 * 2

@@ -152,3 +152,25 @@ def test_long_fp8_sums_keep_their_small_terms():
 def test_a_chip_without_fp8_is_named():
     error = error_of(rowwise_product([4], 8, 16), target="sm_80")
     assert all(word in error for word in ("raddle.fp8_rowwise_mm", "sm_80", "sm_89"))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 256, 4096), (16, 72, 2056), (37, 40, 3000), (64, 8, 8192)])
+@pytest.mark.parametrize("element", ["bf16", "f32"])
+def test_few_rows_split_the_depth_over_blocks(m, n, k, element):
+    tile = [16, 32, 64] if element == "bf16" else [8, 64, 16]
+    for schedule in ("", pin(tile, [1, 2], 3)):
+        [launch] = run_exactly(m, n, k, element, schedule, b_transposed=True).launches
+    assert launch["grid"][0] >= 4 * -(-m // tile[0]) * -(-n // tile[1])
+
+
+def test_one_token_streams_the_weights_once_over_the_whole_chip():
+    [launch] = run_exactly(1, 1024, 8192, "f16", b_transposed=True).launches
+    assert launch["grid"][0] >= 128
+    assert launch["global_sectors"] * 32 <= 1.05 * 1024 * 8192 * 2
+
+
+def test_split_siblings_with_a_transposed_epilogue():
+    g = Graph()
+    x = g.argument([24, 2048], "f16")
+    gate, up = (g.matmul(x, g.argument([2048, 40], "f16")) for _ in range(2))
+    assert kernels(check(g.text(g.transpose(g.map("arith.mulf", gate, up))))) == ["matmul"]

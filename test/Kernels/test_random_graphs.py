@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from graphs import TARGETS, Graph
+from graphs import ALL_TARGETS, Graph
 from harness import DTYPES, check
 
 SIZES = [1, 1, 2, 3, 4, 5, 8, 8, 12, 16, 16, 17, 24, 32, 33, 40, 64, 72, 130]
@@ -128,4 +128,4 @@ def test_random_graph(seed):
     arrays = [generator.integers(-2, 3, x.shape).astype(DTYPES[x.element]) for x in g.arguments]
     flags = g.random.choice([[], [], ["--misalign"]]) + g.random.choice([[], [], ["--attention=decomposed"]])
     print(text := g.text(*g.results), flags)
-    check(text, *arrays, target=g.random.choice(TARGETS), flags=flags)
+    check(text, *arrays, target=g.random.choice(ALL_TARGETS), flags=flags)

@@ -1,7 +1,7 @@
 // Flash attention. A block takes a tile of queries, which its warps divide, and
 // passes over the keys with an online softmax; the scores stay in registers.
 
-#include "Product.h"
+#include "Epilogue.h"
 #include "Schedules.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -62,16 +62,21 @@ public:
         operands(k.problem),
         queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
         keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
-        values(k, operands.all[2], {tile[kCols], geometry.valueSize}) {}
+        values(k, operands.all[2], {tile[kCols], geometry.valueSize}),
+        split(k, space.batch.extent * queryTiles(), countKeyParts()) {}
 
   void emit();
 
 private:
+  Expr queryTiles() const { return ceilDiv(space.row.extent, tile[kRows]); }
+  Expr countKeyParts();
   void assignTile();
+  Val exponential(Val x, Val rowMax);
   Val scale();
   Val maskScores(Val scores, Val firstKey);
   Vals softmaxStep(Val scores, Val &rowMax, Val &rowSums);
   Val addWeightedValues(Val weights, Val sharedValues, Val output);
+  void finish(Val output, Val rowMax, Val rowSum);
 
   KernelBuilder &k;
   SdpaOp sdpa;
@@ -80,18 +85,48 @@ private:
   Point tile;
   Operands operands;
   OperandLoader queries, keys, values;
+  Split split;
   Val firstQuery;
 };
 
 } // namespace
 
+/// A column, in the layout of another tile whose rows lie alike.
+static Val inRowsOf(Val other, Val column) {
+  return column.b->broadcast(column, tile::layoutOf(other.value.getType()),
+                             column.shape());
+}
+
+/// A few queries cannot fill the chip, so blocks share their keys.
+Expr Attention::countKeyParts() {
+  const Chip &chip = k.problem.chip;
+  if (!hasFewRows(k.problem) || sdpa.getCausal())
+    return k.problem.exprs().constant(1);
+  int64_t resident = std::clamp<int64_t>(
+      chip.sharedBytesPerMultiprocessor / geometry.sharedBytes(tile), 1, 2);
+  Expr parts = countParts(
+      space.batch.extent * queryTiles(), resident * chip.multiprocessors,
+      ceilDiv(operands.keys.extent, tile[kCols]), /*leastSteps=*/2);
+  // Past this many, the last block would read more partial results than keys.
+  constexpr int64_t kTypicalCache = 8192;
+  double cacheBytes =
+      static_cast<double>(estimate(operands.keys.extent, kTypicalCache)) *
+      static_cast<double>(keys.bytes() + values.bytes()) /
+      static_cast<double>(tile[kCols]);
+  auto partialBytes =
+      static_cast<double>(std::min(estimate(space.row.extent), tile[kRows]) *
+                          geometry.valueSize * sizeof(float));
+  auto most =
+      static_cast<int64_t>(std::ceil(std::sqrt(cacheBytes / partialBytes)));
+  return min(parts, k.problem.exprs().constant(most));
+}
+
 void Attention::assignTile() {
-  Expr tiles = ceilDiv(space.row.extent, tile[kRows]);
-  Val block = k.grid(space.batch.extent * tiles);
-  k.bind(space.batch.variable, block / k.size(tiles));
+  Val tiles = k.size(queryTiles());
+  k.bind(space.batch.variable, split.tile / tiles);
   // Under a causal mask the last queries take longest, so they go first.
-  Val fromLast = block % k.size(tiles);
-  firstQuery = (k.size(tiles - 1) - fromLast) * tile[kRows];
+  Val fromLast = split.tile % tiles;
+  firstQuery = (tiles + -1 - fromLast) * tile[kRows];
 }
 
 /// Scores are kept in units of log 2, so that an exponential is one
@@ -138,6 +173,15 @@ Val Attention::maskScores(Val scores, Val firstKey) {
   return k.when(seenByAll < firstKey + tile[kCols], hide, {scores})[0];
 }
 
+/// e to the power of `x - rowMax`, in the scores' units.
+Val Attention::exponential(Val x, Val rowMax) {
+  // A row that has seen no key yet gets weights of 0, not NaN.
+  Val isEmpty = equal(rowMax, k.f32(-kInfinity));
+  x = x - k.select(isEmpty, k.f32(0), rowMax);
+  return k.map<math::Exp2Op>(sdpa.getMask() ? x * k.f32(std::numbers::log2e)
+                                            : x);
+}
+
 /// Updates each row's maximum and partial sums. Gives the weights of this tile
 /// and the factor that brings the earlier ones to the new maximum.
 Vals Attention::softmaxStep(Val scores, Val &rowMax, Val &rowSums) {
@@ -147,20 +191,12 @@ Vals Attention::softmaxStep(Val scores, Val &rowMax, Val &rowSums) {
   };
   Val earlier = rowMax;
   rowMax = larger({earlier}, k.reduceRows({scores}, larger))[0];
-  // A row that has seen no key yet gets weights of 0, not NaN.
-  Val isEmpty = equal(rowMax, k.f32(-kInfinity));
-  Val base = k.select(isEmpty, k.f32(0), rowMax);
-  auto exponential = [&](Val x) {
-    x = x - base;
-    return k.map<math::Exp2Op>(sdpa.getMask() ? x * k.f32(std::numbers::log2e)
-                                              : x);
-  };
-  Val factor = exponential(earlier);
-  Val weights = exponential(scores);
+  Val factor = exponential(earlier, rowMax);
+  Val weights = exponential(scores, rowMax);
 
   // Each thread sums its own columns; the lanes meet once, after the last tile.
   tile::LayoutAttr strip = tile::layoutOf(rowSums.value.getType());
-  rowSums = rowSums * k.broadcast(factor, strip, factor.shape());
+  rowSums = rowSums * inRowsOf(rowSums, factor);
   for (int64_t col = 0; col < tile[kCols]; col += rowSums.shape()[kCols])
     rowSums = rowSums + k.slice(weights, {0, col}, strip);
   return {weights, factor};
@@ -184,6 +220,32 @@ Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
     output = multiplier.multiply(lhs, rhs, output);
   }
   return output;
+}
+
+/// Divides the weighted sums of values by the sums of the weights, and stores
+/// them.
+void Attention::finish(Val output, Val rowMax, Val rowSum) {
+  auto normalise = [&](const Vals &state) -> Vals {
+    Val total = state[2];
+    Val inverse = total.like(1) / total;
+    Val sawNoKey = equal(total, total.like(0));
+    return {state[0] * k.select(sawNoKey, total, inverse)};
+  };
+  auto combine = [&](const Vals &a, const Vals &b) -> Vals {
+    Val top = k.map<arith::MaxNumFOp>(a[1], b[1]);
+    Vals factors = {exponential(a[1], top), exponential(b[1], top)};
+    auto mix = [&](size_t entry) {
+      return k.map<math::FmaOp>(a[entry], factors[0], b[entry] * factors[1]);
+    };
+    return {mix(0), top, mix(2)};
+  };
+  Vals state = {output, inRowsOf(output, rowMax), inRowsOf(output, rowSum)};
+  TileOrigin origin = {firstQuery, k.index(0)};
+  if (split.parts == 1)
+    return emitEpilogue(k, geometry.scores, origin, normalise(state));
+  emitSplitEpilogue(
+      k, split, origin, state,
+      {{k.f32(0), k.f32(-kInfinity), k.f32(0)}, combine, normalise});
 }
 
 void Attention::emit() {
@@ -211,28 +273,27 @@ void Attention::emit() {
     k.commit();
   };
   queries.fetch(sharedQueries, firstQuery, zero);
-  startTile(zero, k.index(ring));
+  Val start = split.part * tile[kCols];
+  Val stride = split.count * tile[kCols];
+  startTile(start, k.index(ring));
 
   const Multiplier &multiplier = geometry.scores;
   Point perRow = {tile[kRows], 1};
   Val scoreScale = scale();
-  auto inLayoutOf = [&](Val column, Val other) {
-    return k.broadcast(column, tile::layoutOf(other.value.getType()), perRow);
-  };
   auto step = [&](Val firstKey, Vals state) -> Vals {
     auto [stage, rowMax, rowSums, output] =
         std::tuple(state[0], state[1], state[2], state[3]);
     k.wait(0);
     k.barrier();
     Val otherStage = k.index(2 * ring + stageBytes) - stage;
-    startTile(firstKey + tile[kCols], otherStage);
+    startTile(firstKey + stride, otherStage);
 
     Vals shared = tilesAt(stage);
     Val scores = multiplier.multiplyShared(sharedQueries, shared[0],
                                            multiplier.zeros(k, tile));
     scores = maskScores(scores * scoreScale, firstKey);
     Vals softmax = softmaxStep(scores, rowMax, rowSums);
-    output = output * inLayoutOf(softmax[1], output);
+    output = output * inRowsOf(output, softmax[1]);
     return {otherStage, rowMax, rowSums,
             addWeightedValues(softmax[0], shared[1], output)};
   };
@@ -241,18 +302,9 @@ void Attention::emit() {
                             multiplier.layouts(tile).accumulator, perRow),
                 multiplier.zeros(k, {tile[kRows], multiplier.granule()[kCols]}),
                 multiplier.zeros(k, {tile[kRows], geometry.valueSize})};
-  state = k.loop(zero, keyCount, k.index(tile[kCols]), state, step);
+  state = k.loop(start, keyCount, stride, state, step);
   k.wait(0);
-
-  Val total =
-      k.reduceRows({state[2]}, [](const Vals &a, const Vals &b) -> Vals {
-        return {a[0] + b[0]};
-      })[0];
-  Val inverse = total.like(1) / total;
-  Val sawNoKey = equal(total, total.like(0));
-  inverse = k.select(sawNoKey, total, inverse);
-  emitEpilogue(k, multiplier, {firstQuery, zero},
-               {state[3] * inLayoutOf(inverse, state[3])});
+  finish(state[3], state[1], k.reduceRows({state[2]}, addEach)[0]);
 }
 
 //===----------------------------------------------------------------------===//

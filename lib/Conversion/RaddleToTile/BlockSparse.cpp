@@ -1,7 +1,7 @@
 // Block-sparse products: the dense main loop, over the stored blocks of one
 // block row. An index out of range is reported, and its blocks are skipped.
 
-#include "Product.h"
+#include "Epilogue.h"
 #include "Schedules.h"
 
 using namespace mlir;
@@ -53,7 +53,9 @@ static void emitBlockSparse(KernelBuilder &k) {
   ArrayRef<int64_t> warps = k.schedule.getWarps();
   Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
   Operands operands(k.problem);
-  TileOrigin origin = assignTiles(k, {tile[0], tile[1]});
+  Point shape = {tile[0], tile[1]};
+  TileOrigin origin =
+      locateTile(k, shape, k.grid(countTiles(*k.problem.space, shape)));
 
   auto [first, entries] = findEntries(k, addmm, operands.entry.extent);
   Val stepsPerEntry = k.size(ceilDiv(operands.depth.extent, tile[2]));

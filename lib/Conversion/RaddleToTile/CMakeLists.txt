@@ -15,5 +15,6 @@ raddle_library(RaddleToTile
   Product.cpp
   Reducer.cpp
   Reduction.cpp
+  Split.cpp
   TileBuilder.cpp
   LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

@@ -136,8 +136,16 @@ private:
                     tilesOf(space.col, shape[kCols]);
     // The number of stored blocks in a row is data; take a typical one.
     double steps = tilesOf(depth, tileDepth) * (isSparse ? 8 : 1);
+    Expr parts = countDepthParts(
+        problem, {shape[kRows], shape[kCols], tileDepth}, depth.extent);
+    auto sharers = static_cast<double>(estimate(parts));
+    blocks *= sharers;
+    steps = std::ceil(steps / sharers);
     double step = kBarrierClocks + tileDepth * clocksPerDepth(shape, warps);
     double epilogue = 2.0 * sizeof(float) * elements / kSharedBytesPerClock;
+    if (parts != 1)
+      epilogue = 2 * kStartClocks +
+                 sharers * sizeof(float) * elements / chip.l2BytesPerClock;
     double clocks = std::ceil(blocks / chip.multiprocessors) *
                     (kStartClocks + steps * step + epilogue);
     if (best && clocks >= bestClocks)

@@ -1,69 +1,111 @@
-// The epilogue of all products. Accumulators pass through shared memory, so the
-// results are computed in a coalesced layout, whichever way they lie in memory,
-// and by a short loop instead of code for each accumulator.
-
-#include "Product.h"
+#include "Epilogue.h"
 
 #include <numeric>
 
 using namespace mlir;
 using namespace raddle;
 
+/// Scalar stores are better than sending the whole product the general way.
+static constexpr Problem::Assume kAssume = Problem::Assume::Alignment;
+
+namespace {
+
+/// A pass over a part of the block's tile, a few whole lines at a time.
+class Sweep {
+public:
+  Sweep(KernelBuilder &k, Point tile, Point part, int64_t elementsPerThread)
+      : k(k), space(*k.problem.space), tile(tile), part(part) {
+    Problem &problem = k.problem;
+    Access store = problem.storeOf(0, space.find(problem.results()[0])->index);
+    axis = !walksMemory(store.offset, space.col.variable) &&
+                   walksMemory(store.offset, space.row.variable)
+               ? kRows
+               : kCols;
+    int64_t run = std::gcd(
+        part[axis],
+        problem.runFor(store, (axis == kRows ? space.row : space.col).variable,
+                       kAssume));
+    int64_t leastLines = k.threads / std::gcd(k.threads, part[axis] / run);
+    int64_t wanted =
+        roundDownToPowerOfTwo(k.threads * elementsPerThread / part[axis]);
+    Point shape = part;
+    shape[1 - axis] = std::gcd(part[1 - axis], std::max(leastLines, wanted));
+    layout = tile::blockedLayout(k.getContext(), shape, axis, run, k.threads);
+  }
+
+  /// `accumulatorsAt` gives them for the lines at [row, col] of the part.
+  void run(TileOrigin origin,
+           function_ref<Vals(Frame &, Val row, Val col)> accumulatorsAt,
+           FinishRoot finish) {
+    Val zero = k.index(0);
+    auto storeLines = [&](Val line, const Vals &) {
+      Val row = axis == kCols ? line : zero;
+      Val col = axis == kCols ? zero : line;
+      Span rows = {space.row, origin.row + row, tile[kRows]};
+      Frame frame(k, layout, rows, {space.col, origin.col + col, tile[kCols]},
+                  kAssume);
+      Vals accumulators = accumulatorsAt(frame, row, col);
+      for (auto [root, sums] : llvm::zip_equal(space.roots(), accumulators)) {
+        Value result = root->getResult(0);
+        frame.define(result,
+                     k.convert(finish ? finish(frame, root, sums) : sums,
+                               tensorType(result).getElementType()));
+      }
+      for (size_t number : llvm::seq(k.problem.results().size()))
+        frame.storeResult(number);
+      return Vals();
+    };
+    Val linesLeft = axis == kCols ? k.size(space.row.extent) - origin.row
+                                  : k.size(space.col.extent) - origin.col;
+    Val lines = k.map<arith::MinSIOp>(linesLeft, k.index(part[1 - axis]));
+    k.loop(zero, lines, k.index(layout.getShape()[1 - axis]), {}, storeLines);
+  }
+
+  /// The axis along which the first result is contiguous.
+  int64_t axis;
+
+private:
+  KernelBuilder &k;
+  const KernelSpace &space;
+  Point tile, part;
+  tile::LayoutAttr layout;
+};
+
+} // namespace
+
 /// How many rows to stage at once, to stay within `bytes` if that can be done.
-static int64_t rowsPerPass(Point shape, int64_t granule, size_t tiles,
+static int64_t rowsPerPass(Point shape, int64_t granule, int64_t tiles,
                            int64_t bytes) {
   int64_t rows = shape[kRows];
-  auto rowBytes = static_cast<int64_t>(tiles * sizeof(float)) * shape[kCols];
+  int64_t rowBytes = tiles * shape[kCols] * static_cast<int64_t>(sizeof(float));
   while (rows * rowBytes > bytes && rows % (2 * granule) == 0)
     rows /= 2;
   return rows;
 }
 
-/// The layout of one iteration: whole lines of `staged` along `axis`.
-static tile::LayoutAttr sweepLayout(KernelBuilder &k, Point staged,
-                                    int64_t axis, int64_t run, size_t tiles) {
-  // Enough elements to have several loads under way.
-  int64_t perThread =
-      k.problem.isTuned() ? 32 / static_cast<int64_t>(tiles) : 8;
-  run = std::gcd(run, staged[axis]);
-  Point shape = staged;
-  int64_t &lines = shape[1 - axis];
-  int64_t leastLines = k.threads / std::gcd(k.threads, staged[axis] / run);
-  int64_t wanted =
-      llvm::bit_floor<uint64_t>(k.threads * perThread / staged[axis]);
-  lines = std::gcd(lines, std::max(leastLines, wanted));
-  return tile::blockedLayout(k.getContext(), shape, axis, run, k.threads);
-}
-
 void raddle::emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,
                           TileOrigin origin, const Vals &accumulators,
-                          function_ref<Val(Frame &, Operation *, Val)> finish) {
-  Problem &problem = k.problem;
-  const KernelSpace &space = *problem.space;
-  // Scalar stores are better than sending the whole product the general way.
-  constexpr Problem::Assume kAssume = Problem::Assume::Alignment;
-  Access store = problem.storeOf(0, space.find(problem.results()[0])->index);
-  int64_t axis = !walksMemory(store.offset, space.col.variable) &&
-                         walksMemory(store.offset, space.row.variable)
-                     ? kRows
-                     : kCols;
-  int64_t run = problem.runFor(
-      store, (axis == kRows ? space.row : space.col).variable, kAssume);
-
+                          FinishRoot finish) {
   constexpr int64_t kLeastStaging = 16 << 10;
   Point shape = accumulators.front().shape();
-  Point staged = {rowsPerPass(shape, multiplier.granule()[kRows],
-                              accumulators.size(),
+  int64_t tiles = std::ssize(accumulators);
+  Point staged = {rowsPerPass(shape, multiplier.granule()[kRows], tiles,
                               std::max(k.releaseShared(), kLeastStaging)),
                   shape[kCols]};
-  auto stagingType =
-      tile::SharedType::get(k.getContext(), staged[kRows], staged[kCols],
-                            k.getF32Type(), axis, axis == kCols ? 32 : 16);
+  // Enough elements to have several loads under way.
+  Sweep sweep(k, shape, staged, k.problem.isTuned() ? 32 / tiles : 8);
+  auto type = tile::SharedType::get(k.getContext(), staged[kRows],
+                                    staged[kCols], k.getF32Type(), sweep.axis,
+                                    sweep.axis == kCols ? 32 : 16);
   Vals staging;
   while (staging.size() < accumulators.size())
-    staging.push_back(k.shared(
-        stagingType, k.index(k.allocateShared(stagingType.getBytes()))));
-  tile::LayoutAttr layout = sweepLayout(k, staged, axis, run, staging.size());
+    staging.push_back(
+        k.shared(type, k.index(k.allocateShared(type.getBytes()))));
+  auto readStaged = [&](Frame &frame, Val row, Val col) {
+    return Vals(llvm::map_range(staging, [&](Val shared) {
+      return k.read(shared, row, col, frame.layout);
+    }));
+  };
 
   for (int64_t top = 0; top < shape[kRows]; top += staged[kRows]) {
     if (top > 0)
@@ -72,26 +114,50 @@ void raddle::emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,
       k.write(k.slice(sums, {top, 0}, multiplier.layouts(staged).accumulator),
               shared);
     k.barrier();
-
-    Val zero = k.index(0);
-    auto sweep = [&](Val line, const Vals &) {
-      Val row = axis == kCols ? line : zero;
-      Val col = axis == kCols ? zero : line;
-      Span rows = {space.row, origin.row + top + row, shape[kRows]};
-      Frame frame(k, layout, rows, {space.col, origin.col + col, shape[kCols]},
-                  kAssume);
-      for (auto [root, shared] : llvm::zip_equal(space.roots(), staging)) {
-        Val sums = k.read(shared, row, col, layout);
-        Value result = root->getResult(0);
-        frame.define(result,
-                     k.convert(finish ? finish(frame, root, sums) : sums,
-                               tensorType(result).getElementType()));
-      }
-      for (size_t number : llvm::seq(problem.results().size()))
-        frame.storeResult(number);
-      return Vals();
-    };
-    Val lines = k.index(staged[1 - axis]);
-    k.loop(zero, lines, k.index(layout.getShape()[1 - axis]), {}, sweep);
+    sweep.run({origin.row + top, origin.col}, readStaged, finish);
   }
+}
+
+void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
+                               TileOrigin origin, const Vals &states,
+                               const Merge &merge, FinishRoot finish) {
+  const KernelSpace &space = *k.problem.space;
+  Point shape = states.front().shape();
+  Partials partials(k, split, split.tiles,
+                    std::min(shape[kRows], space.row.extent.range().upper));
+  Frame whole(k, tile::layoutOf(states.front().value.getType()),
+              {space.row, origin.row, shape[kRows]}, {space.col, origin.col});
+  Val isLast = partials.publish(states, whole.inBounds(kRows));
+
+  // Each iteration waits for memory once, so it takes several parts.
+  constexpr int64_t kPartsAtOnce = 4;
+  auto gather = [&](Frame &frame, Val firstRow, Val firstCol) {
+    Val row = firstRow + k.iota(frame.layout, kRows);
+    Val col = firstCol + k.iota(frame.layout, kCols);
+    Val isRow = frame.inBounds(kRows);
+    auto addParts = [&](Val first, Vals total) {
+      SmallVector<Vals> loaded;
+      for (int64_t next : llvm::seq(kPartsAtOnce)) {
+        Val part = first + next;
+        loaded.push_back(partials.load(frame.layout, part, row, col,
+                                       isRow & (part < split.count),
+                                       merge.nothing));
+      }
+      for (const Vals &other : loaded)
+        total = merge.combine(total, other);
+      return total;
+    };
+    Vals total;
+    for (auto [state, nothing] : llvm::zip_equal(states, merge.nothing))
+      total.push_back(k.broadcast(
+          nothing, frame.layout,
+          state.shape()[kCols] == 1 ? row.shape() : frame.layout.getShape()));
+    Val zero = k.index(0);
+    total = k.loop(zero, split.count, k.index(kPartsAtOnce), total, addParts);
+    return merge.accumulatorsOf ? merge.accumulatorsOf(total) : total;
+  };
+  k.when(isLast, [&] {
+    Sweep(k, shape, shape, /*elementsPerThread=*/4).run(origin, gather, finish);
+    return Vals();
+  });
 }

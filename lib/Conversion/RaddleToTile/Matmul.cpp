@@ -1,7 +1,7 @@
 // Dense products: `matmul`, `bmm` and `fp8_rowwise_mm`, alone or as two
 // siblings that share their left operand.
 
-#include "Product.h"
+#include "Epilogue.h"
 #include "Schedules.h"
 
 using namespace mlir;
@@ -25,15 +25,22 @@ static void emitMatmul(KernelBuilder &k) {
   ArrayRef<int64_t> warps = k.schedule.getWarps();
   Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
   Operands operands(k.problem);
-  TileOrigin origin = assignTiles(k, {tile[0], tile[1]});
+  Point shape = {tile[0], tile[1]};
+  Split split(k, countTiles(*k.problem.space, shape),
+              countDepthParts(k.problem, tile, operands.depth.extent));
+  TileOrigin origin = locateTile(k, shape, split.tile);
 
-  Steps steps = {k.size(ceilDiv(operands.depth.extent, tile[2]))};
+  Val reach = k.size(ceilDiv(operands.depth.extent, tile[2]) + split.parts - 1);
+  Steps steps = {(reach - split.part) / split.count};
   steps.locate = [&](Val step, Val) {
     StepSource source = {step < steps.count};
-    return std::pair(source, step * tile[2]);
+    return std::pair(source, (step * split.count + split.part) * tile[2]);
   };
   Vals sums = multiplyTiles(k, multiplier, operands, origin, steps);
-  emitEpilogue(k, multiplier, origin, sums, applyScales);
+  if (split.parts == 1)
+    return emitEpilogue(k, multiplier, origin, sums, applyScales);
+  emitSplitEpilogue(k, split, origin, sums,
+                    {Vals(sums.size(), k.f32(0)), addEach}, applyScales);
 }
 
 const FamilySchedule raddle::kMatmul = {chooseProductSchedule,

@@ -44,7 +44,12 @@ Operands::Operands(Problem &problem) {
       Exprs index = endingIn(result, 2, {keys.variable, last});
       Expr group = floorDiv(sizes.sizesOf(lhs).end()[-3],
                             sizes.sizesOf(cache).end()[-3]);
-      index.end()[-3] = floorDiv(index.end()[-3], group);
+      // All rows of a tile share their key and value head.
+      Expr head = index.end()[-3].substitute([&](const Atom &symbol) {
+        return symbol.self == space.row.variable ? problem.exprs().constant(0)
+                                                 : Expr();
+      });
+      index.end()[-3] = floorDiv(head, group);
       return broadcastIndex(cache, index);
     };
     all.push_back({sdpa.getKey(), cacheIndex(sdpa.getKey(), depth.variable),

@@ -148,8 +148,7 @@ static ScheduleAttr choosePointwise(Problem &problem) {
     int64_t blocks = estimate(space.col.extent) / tile[kCols];
     int64_t waves = blocks / (4 * problem.chip.multiprocessors);
     int64_t most = std::clamp<int64_t>(16 / runs[kCols], 1, 4);
-    tile[kCols] *=
-        std::clamp<int64_t>(llvm::bit_floor<uint64_t>(waves), 1, most);
+    tile[kCols] *= std::clamp<int64_t>(roundDownToPowerOfTwo(waves), 1, most);
   }
   return ScheduleAttr::get(problem.op.getContext(), tile, kWarps, /*stages=*/1);
 }

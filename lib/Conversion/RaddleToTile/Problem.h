@@ -67,6 +67,10 @@ inline int64_t roundUp(int64_t size, int64_t multiple) {
   return llvm::divideCeilSigned(size, multiple) * multiple;
 }
 
+inline int64_t roundDownToPowerOfTwo(int64_t size) {
+  return static_cast<int64_t>(llvm::bit_floor<uint64_t>(size));
+}
+
 inline int64_t roundUpToPowerOfTwo(int64_t size) {
   return static_cast<int64_t>(llvm::PowerOf2Ceil(size));
 }

@@ -82,20 +82,41 @@ Val Multiplier::multiplyShared(Val lhs, Val rhs, Val accumulator) const {
 // Tile order
 //===----------------------------------------------------------------------===//
 
-TileOrigin raddle::assignTiles(KernelBuilder &k, Point tile) {
+Expr raddle::countTiles(const KernelSpace &space, Point tile) {
+  return space.batch.extent * ceilDiv(space.row.extent, tile[kRows]) *
+         ceilDiv(space.col.extent, tile[kCols]);
+}
+
+bool raddle::hasFewRows(const Problem &problem) {
+  constexpr int64_t kFewRows = 64;
+  return problem.isTuned() &&
+         problem.space->row.extent.range().upper <= kFewRows;
+}
+
+Expr raddle::countDepthParts(Problem &problem, ArrayRef<int64_t> tile,
+                             Expr depth) {
+  if (problem.space->family != Family::Matmul || !hasFewRows(problem))
+    return problem.exprs().constant(1);
+  // Fewer steps would not pay for the trip through the workspace.
+  constexpr int64_t kLeastSteps = 8;
+  return countParts(countTiles(*problem.space, {tile[0], tile[1]}),
+                    2 * problem.chip.multiprocessors, ceilDiv(depth, tile[2]),
+                    kLeastSteps);
+}
+
+TileOrigin raddle::locateTile(KernelBuilder &k, Point tile, Val number) {
   const KernelSpace &space = *k.problem.space;
   Expr rowTiles = ceilDiv(space.row.extent, tile[kRows]);
   Expr colTiles = ceilDiv(space.col.extent, tile[kCols]);
   Expr height = space.batch.extent * rowTiles;
-  Val block = k.grid(height * colTiles);
 
   // Go down bands of tile rows, a column at a time; batches continue the rows.
   constexpr int64_t kBand = 8;
   Val bandTiles = k.size(colTiles * kBand);
-  Val top = block / bandTiles * kBand;
+  Val top = number / bandTiles * kBand;
   Val rowsLeft = k.size(height) - top;
   Val band = k.map<arith::MinUIOp>(rowsLeft, k.index(kBand));
-  Val within = block % bandTiles;
+  Val within = number % bandTiles;
   Val row = top + within % band;
   Val col = within / band;
   if (space.batch.extent != 1) {
@@ -204,7 +225,11 @@ Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
   state.append(ring.read(state[0], 0));
   auto runStep = [&](Val step, Vals carried) {
     auto [reading, free, key] = std::tuple(carried[0], carried[1], carried[2]);
-    Vals sums(ArrayRef(carried).slice(3, products));
+    Vals earlier(ArrayRef(carried).slice(3, products));
+    // The tensor core's own fp8 sums are narrow, so each step starts from zero.
+    bool promotes = isFp8(multiplier.element);
+    Vals sums =
+        promotes ? Vals(products, multiplier.zeros(k, ring.shape)) : earlier;
     Vals fragments(ArrayRef(carried).drop_front(3 + products));
     // The last barrier came after all reads of the free stage.
     startStep(step + ahead, key, free);
@@ -220,7 +245,7 @@ Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
       for (auto [sum, rhs] : llvm::zip_equal(sums, llvm::drop_begin(current)))
         sum = multiplier.multiply(current.front(), rhs, sum);
     }
-    next.append(sums);
+    next.append(promotes ? addEach(earlier, sums) : sums);
     next.append(fragments);
     return next;
   };

@@ -2,6 +2,7 @@
 #define RADDLE_LIB_CONVERSION_RADDLETOTILE_PRODUCT_H
 
 #include "Operands.h"
+#include "Split.h"
 
 namespace raddle {
 
@@ -35,9 +36,18 @@ struct TileOrigin {
   Val row, col;
 };
 
-/// Launches a block for each tile and binds the batch. Blocks that run together
-/// take a compact patch of tiles, so that they share their operands in L2.
-TileOrigin assignTiles(KernelBuilder &k, Point tile);
+Expr countTiles(const KernelSpace &space, Point tile);
+
+/// Whether a kernel has so few rows that blocks may have to share its tiles.
+bool hasFewRows(const Problem &problem);
+
+/// How many blocks share a tile of [M, N, K] of a dense product.
+Expr countDepthParts(Problem &problem, llvm::ArrayRef<int64_t> tile,
+                     Expr depth);
+
+/// Finds tile `number` and binds its batch. Blocks that run together take a
+/// compact patch of tiles, so that they share their operands in L2.
+TileOrigin locateTile(KernelBuilder &k, Point tile, Val number);
 
 /// The steps of a product's main loop. Replacing this replaces the operand
 /// loader: a step may take its tiles from anywhere.
@@ -54,14 +64,6 @@ struct Steps {
 Vals multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
                    const Operands &operands, TileOrigin origin,
                    const Steps &steps);
-
-/// Computes and stores the kernel's results from the accumulators of its roots.
-/// `finish` completes a root's value before it is rounded to its type.
-void emitEpilogue(
-    KernelBuilder &k, const Multiplier &multiplier, TileOrigin origin,
-    const Vals &accumulators,
-    llvm::function_ref<Val(Frame &, mlir::Operation *root, Val sums)> finish =
-        nullptr);
 
 } // namespace raddle
 

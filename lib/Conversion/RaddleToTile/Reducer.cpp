@@ -176,7 +176,7 @@ Val Reducer::reduceWhole(Frame &frame) const {
   auto sum = [&](Val terms) {
     return reduceRows(
         {k.broadcast(k.select(exists, terms, k.f32(0)), frame.layout)},
-        [](const Vals &a, const Vals &b) -> Vals { return {a[0] + b[0]}; })[0];
+        addEach)[0];
   };
   Val input = loadInput(frame);
   Val mean = sum(input);

@@ -4,6 +4,7 @@
 
 #include "Reducer.h"
 #include "Schedules.h"
+#include "Split.h"
 
 #include <numeric>
 
@@ -61,7 +62,7 @@ private:
                   function_ref<Vals(Val)> load);
   Vals scan(const Round &round, Val from, Val step);
   void finish(const Round &round, const Vals &states);
-  Vals combineBlocks(const Vals &states, Expr splits, Val split);
+  Vals combineBlocks(const Vals &states, const Split &split);
 
   KernelBuilder &k;
   const KernelSpace &space;
@@ -176,62 +177,34 @@ Expr Reduction::chooseSplits() {
   const Chip &chip = k.problem.chip;
   if (rounds.size() > 1 || hasResults(/*perRow=*/false))
     return exprs.constant(1);
-  constexpr int64_t kLeastSteps = 2;
-  int64_t resident = chip.multiprocessors *
-                     (chip.threadsPerMultiprocessor / 2 / k.threads + 1);
-  Expr toFill =
-      floorDiv(exprs.constant(resident), max(rowTiles, exprs.constant(1)));
-  Expr worthwhile =
-      floorDiv(space.col.extent, exprs.constant(kLeastSteps * tile[kCols]));
-  return max(min(toFill, worthwhile), exprs.constant(1));
+  int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
+  return countParts(rowTiles, chip.multiprocessors * perMultiprocessor,
+                    ceilDiv(space.col.extent, tile[kCols]), /*leastSteps=*/2);
 }
 
 /// Publishes this block's states. Gives whether it is the last of its row tile
 /// to do so, and then the states of the whole rows, combined in a fixed order.
-Vals Reduction::combineBlocks(const Vals &states, Expr splits, Val split) {
-  // Each state has a [row tiles, splits, rows] table, if there are splits at
-  // all.
-  Expr sharedTiles = rowTiles * min(splits - 1, k.problem.exprs().constant(1));
-  Val count = k.size(splits);
-  auto offsetsOf = [&](Val which) {
-    Val first = (rowTile * count + which) * tile[kRows];
-    return first + k.iota(layout, kRows);
-  };
-  SmallVector<Value> tables;
-  for (Val state : states) {
-    tables.push_back(
-        k.scratch(sharedTiles * splits * tile[kRows], state.element()));
-    tile::StoreOp::create(k, state.value, tables.back(), offsetsOf(split).value,
-                          /*mask=*/nullptr);
-  }
-  Value counters = k.counters(sharedTiles);
-  Val isLast =
-      k.wrap(tile::ArriveOp::create(k, counters, rowTile.value, count.value,
-                                    k.allocateShared(sizeof(int32_t))));
-
+Vals Reduction::combineBlocks(const Vals &states, const Split &split) {
+  // There may be very many tiles, but then none is shared.
+  Expr isShared = min(split.parts - 1, k.problem.exprs().constant(1));
+  Partials partials(k, split, rowTiles * isShared, tile[kRows]);
+  Val isLast = partials.publish(states);
   auto gather = [&](Val first) {
-    Val which = first + k.iota(layout, kCols);
-    Val exists = k.broadcast(which < count, layout);
-    Val offsets = k.broadcast(offsetsOf(which), layout);
-    Vals loaded;
-    for (const Reducer &reducer : rounds.front()) {
-      for (Val nothing : reducer.identity()) {
-        auto load = tile::LoadOp::create(
-            k, withElement(offsets.value.getType(), nothing.element()),
-            tables[loaded.size()], offsets.value, exists.value);
-        load.setCoherent(true);
-        loaded.push_back(k.select(exists, k.wrap(load), nothing));
-      }
-    }
-    return loaded;
+    Vals nothing;
+    for (const Reducer &reducer : rounds.front())
+      nothing.append(reducer.identity());
+    Val part = first + k.iota(layout, kCols);
+    Val row = k.iota(layout, kRows);
+    return partials.load(layout, part, row, /*col=*/{}, part < split.count,
+                         nothing);
   };
   Vals result = {isLast};
   result.append(k.when(
       isLast,
       [&] {
         Val zero = k.index(0);
-        return accumulate(rounds.front(), zero, count, k.index(tile[kCols]),
-                          gather);
+        return accumulate(rounds.front(), zero, split.count,
+                          k.index(tile[kCols]), gather);
       },
       states));
   return result;
@@ -249,21 +222,18 @@ void Reduction::emit() {
     return storeResults(frame, /*perRow=*/false);
   }
 
-  Expr splits = chooseSplits();
-  Val block = k.grid(rowTiles * splits);
-  Val count = k.size(splits);
-  rowTile = block / count;
-  Val split = block % count;
+  Split split(k, rowTiles, chooseSplits());
+  rowTile = split.tile;
   Val isLast;
   for (const Round &round : rounds) {
-    Val from = split * tile[kCols];
-    Vals states = scan(round, from, count * tile[kCols]);
-    if (splits != 1) {
+    Val from = split.part * tile[kCols];
+    Vals states = scan(round, from, split.count * tile[kCols]);
+    if (split.parts != 1) {
       Vals alone = {k.constant(k.getBoolAttr(true))};
       alone.append(states);
       Vals combined = k.when(
-          count.like(1) < count,
-          [&] { return combineBlocks(states, splits, split); }, alone);
+          zero + 1 < split.count, [&] { return combineBlocks(states, split); },
+          alone);
       isLast = combined.front();
       states.assign(combined.begin() + 1, combined.end());
     }

@@ -248,3 +248,10 @@ Val raddle::operator|(Val a, Val b) { return a.b->map<arith::OrIOp>(a, b); }
 Val raddle::negate(Val condition) {
   return equal(condition, condition.like(0));
 }
+
+Vals raddle::addEach(const Vals &a, const Vals &b) {
+  Vals sums;
+  for (auto [left, right] : llvm::zip_equal(a, b))
+    sums.push_back(left + right);
+  return sums;
+}

@@ -100,6 +100,8 @@ Val operator&(Val a, Val b);
 Val operator|(Val a, Val b);
 Val equal(Val a, Val b);
 Val negate(Val condition);
+/// The combiner of sums.
+Vals addEach(const Vals &a, const Vals &b);
 
 inline Val operator+(Val a, int64_t b) { return a + a.like(b); }
 inline Val operator*(Val a, int64_t b) { return a * a.like(b); }

@@ -51,18 +51,12 @@ static Values emitMma(Lowering &l, MmaOp op, ValueRange a, ValueRange b,
   };
   Values operands(a);
   llvm::append_range(operands, b);
-  operands.append(c.size(), l.f32(0));
-  Values results =
-      l.fields(LLVM::CallIntrinsicOp::create(
-                   l, sums,
-                   l.getStringAttr(llvm::formatv(
-                       "llvm.nvvm.mma.m16n8k32.row.col.f32.{0}.{1}.f32",
-                       nameOf(op.getLhs()), nameOf(op.getRhs()))),
-                   operands)
-                   .getResult(0));
-  for (auto [result, sum] : llvm::zip_equal(results, c))
-    result = LLVM::FAddOp::create(l, sum, result);
-  return results;
+  llvm::append_range(operands, c);
+  StringAttr name = l.getStringAttr(
+      llvm::formatv("llvm.nvvm.mma.m16n8k32.row.col.f32.{0}.{1}.f32",
+                    nameOf(op.getLhs()), nameOf(op.getRhs())));
+  return l.fields(
+      LLVM::CallIntrinsicOp::create(l, sums, name, operands).getResult(0));
 }
 
 void raddle::tile::lower(Lowering &l, MmaOp op) {

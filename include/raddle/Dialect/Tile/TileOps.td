@@ -140,8 +140,8 @@ def Tile_MmaOp : Tile_ProductOp<"mma"> {
   let summary = "`accumulator + lhs * rhs` on tensor cores";
   let description = [{
     The operands have the layouts of `mma.sync`, one instruction deep. f32
-    operands are rounded to TF32. Each fp8 instruction starts from zero and is
-    added in f32, because the tensor core's own fp8 sums are narrower.
+    operands are rounded to TF32. Sums of fp8 products keep fewer bits than
+    f32 has, so a schedule adds up short ones itself.
   }];
 }
 

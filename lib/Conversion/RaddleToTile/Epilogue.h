@@ -1,0 +1,37 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_EPILOGUE_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_EPILOGUE_H
+
+// The epilogue of all products. Accumulators pass through memory, so the
+// results are computed in a coalesced layout, whichever way they lie in memory,
+// and by a short loop instead of code for each accumulator.
+
+#include "Product.h"
+
+namespace raddle {
+
+/// Completes a root's value, before it is rounded to its type.
+using FinishRoot =
+    llvm::function_ref<Val(Frame &, mlir::Operation *root, Val sums)>;
+
+/// Computes and stores the kernel's results from the accumulators of its roots.
+void emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,
+                  TileOrigin origin, const Vals &accumulators,
+                  FinishRoot finish = nullptr);
+
+/// How the states of the blocks that share a tile become its accumulators.
+struct Merge {
+  /// The state of no steps, as scalars.
+  Vals nothing;
+  TileBuilder::Combiner combine;
+  /// Optional, if the states are the accumulators.
+  llvm::function_ref<Vals(const Vals &)> accumulatorsOf;
+};
+
+/// The same for a split tile, of which this block has the partial `states`.
+void emitSplitEpilogue(KernelBuilder &k, const Split &split, TileOrigin origin,
+                       const Vals &states, const Merge &merge,
+                       FinishRoot finish = nullptr);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_EPILOGUE_H
