@@ -2,6 +2,7 @@
 
 #include "raddle/Analysis/Flops.h"
 #include "raddle/Compiler/Pipeline.h"
+#include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Conversion/RaddleToPlan/Passes.h"
 #include "raddle/Conversion/RaddleToTile/Passes.h"
@@ -11,6 +12,7 @@
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/TileOps.h"
+#include "raddle/Outline/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -37,6 +39,8 @@ void raddle::registerDialects(DialectRegistry &registry) {
 
 void raddle::registerPasses() {
   registerGraphPasses();
+  registerLinalgToRaddlePasses();
+  registerOutlinePasses();
   registerRaddleToLinalgPasses();
   registerRaddleToPlanPasses();
   registerRaddleToTilePasses();

@@ -5,5 +5,6 @@ raddle_library(RaddleAnalysis
   Flops.cpp
   IndexMaps.cpp
   KernelSpace.cpp
+  LinalgProducts.cpp
   Sizes.cpp
   LINK RaddleDialect)

@@ -1,9 +1,12 @@
 #include "raddle/Analysis/Flops.h"
 
+#include "raddle/Analysis/LinalgProducts.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -58,7 +61,54 @@ static void attachModels(MLIRContext *context, RaddleDialect *) {
   (OpTypes::template attachInterface<ProductModel<OpTypes>>(*context), ...);
 }
 
+//===----------------------------------------------------------------------===//
+// Linalg's products
+//===----------------------------------------------------------------------===//
+
+/// How often `loop` of `op` runs; null for the dynamic size of a buffer.
+static Expr extentOf(linalg::LinalgOp op, unsigned loop, SizeAnalysis &sizes) {
+  for (OpOperand &operand : op->getOpOperands()) {
+    std::optional<unsigned> dim =
+        op.getMatchingIndexingMap(&operand).getResultPosition(
+            getAffineDimExpr(loop, op.getContext()));
+    if (!dim)
+      continue;
+    if (isa<RankedTensorType>(operand.get().getType()))
+      return sizes.sizeOf(operand.get(), *dim);
+    if (int64_t size = op.getShape(&operand)[*dim]; ShapedType::isStatic(size))
+      return sizes.context().constant(size);
+  }
+  return {};
+}
+
+namespace {
+
+struct LinalgModel : FlopCountOpInterface::FallbackModel<LinalgModel> {
+  static Expr countFlops(Operation *op, SizeAnalysis &sizes,
+                         const FlopOptions &) {
+    auto structured = dyn_cast<linalg::LinalgOp>(op);
+    if (!structured || !matchProduct(structured))
+      return sizes.context().constant(0);
+    Exprs extents;
+    for (unsigned loop : llvm::seq(structured.getNumLoops()))
+      extents.push_back(extentOf(structured, loop, sizes));
+    return llvm::is_contained(extents, Expr())
+               ? Expr()
+               : sizes.context().product(extents) * 2;
+  }
+};
+
+} // namespace
+
+static void attachLinalgModels(MLIRContext *context,
+                               linalg::LinalgDialect *dialect) {
+  for (RegisteredOperationName name : context->getRegisteredOperations())
+    if (&name.getDialect() == dialect)
+      name.attachInterface<LinalgModel>();
+}
+
 void raddle::registerFlopModels(DialectRegistry &registry) {
+  registry.addExtension(attachLinalgModels);
   registry.addExtension(
       attachModels<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, Fp8RowwiseMmOp>);
 }
@@ -68,11 +118,11 @@ void raddle::registerFlopModels(DialectRegistry &registry) {
 static bool isFree(Operation *op) {
   return isa<QuantizeFp8RowwiseOp, ReduceOp, SoftmaxOp, ReshapeOp, TransposeOp,
              BroadcastOp, SliceOp, PadOp, IotaOp, AdditiveMaskOp, AssumeOp,
-             YieldOp>(op) ||
+             YieldOp, cf::AssertOp, scf::InParallelOp>(op) ||
          op->hasTrait<OpTrait::ReturnLike>() ||
-         (op->getNumRegions() == 0 &&
-          isa_and_present<arith::ArithDialect, math::MathDialect,
-                          tensor::TensorDialect>(op->getDialect()));
+         isa<RegionBranchTerminatorOpInterface>(op) ||
+         isa_and_present<arith::ArithDialect, math::MathDialect,
+                         tensor::TensorDialect>(op->getDialect());
 }
 
 //===----------------------------------------------------------------------===//
@@ -113,6 +163,12 @@ FlopCount FlopAnalysis::compute(Operation *op) {
       return *count;
   } else if (isa<FunctionOpInterface, KernelOp>(op) || isFree(op)) {
     return countRegions(op);
+  } else if (auto loop = dyn_cast<LoopLikeOpInterface>(op)) {
+    if (std::optional<FlopCount> count = countLoop(loop))
+      return *count;
+  } else if (isa<RegionBranchOpInterface>(op)) {
+    if (FlopCount count = countRegions(op); count.total() == 0)
+      return count;
   }
   FlopCount unknown{sizes.context().constant(0), {}};
   unknown.uncounted.insert(op);
@@ -175,9 +231,79 @@ std::optional<FlopCount> FlopAnalysis::countCall(CallOpInterface call) {
        llvm::zip_equal(call->getResults(), body.back().getOperands()))
     for (auto [size, inCallee] : llvm::zip_equal(sizesOrValue(sizes, result),
                                                  sizesOrValue(sizes, returned)))
-      if (const Atom *symbol = size.asAtom();
-          symbol && symbol->isSymbol() &&
-          sizes.originOf(*symbol).value == result)
-        resultSizes.try_emplace(symbol, atCall(inCallee));
+      note(size, result, atCall(inCallee));
+  return count;
+}
+
+/// Records the `meaning` of `size`, if that is a symbol of `owner`'s own.
+void FlopAnalysis::note(Expr size, Value owner, Expr meaning) {
+  if (const Atom *symbol = size.asAtom();
+      symbol && symbol->isSymbol() && sizes.originOf(*symbol).value == owner)
+    resultSizes.try_emplace(symbol, meaning);
+}
+
+/// Gives the sizes that `loop` carries unchanged their initial values.
+void FlopAnalysis::explainCarried(LoopLikeOpInterface loop) {
+  if (!isa<scf::ForOp, scf::ForallOp>(*loop))
+    return;
+  ValueRange yielded = loop.getYieldedValues();
+  for (auto [number, init, carried, result] : llvm::enumerate(
+           loop.getInits(), loop.getRegionIterArgs(), loop->getResults())) {
+    Exprs next =
+        sizesOrValue(sizes, yielded.empty() ? carried : yielded[number]);
+    for (auto [first, inside, then, last] : llvm::zip_equal(
+             sizesOrValue(sizes, init), sizesOrValue(sizes, carried), next,
+             sizesOrValue(sizes, result))) {
+      if (explain(then) != inside && explain(then) != explain(first))
+        continue;
+      note(inside, carried, explain(first));
+      note(last, result, explain(first));
+    }
+  }
+}
+
+/// How often the body of `loop` runs, or null.
+static Expr tripCountOf(LoopLikeOpInterface loop, SizeAnalysis &sizes) {
+  auto lower = loop.getLoopLowerBounds();
+  auto upper = loop.getLoopUpperBounds();
+  auto steps = loop.getLoopSteps();
+  if (!lower || !upper || !steps)
+    return {};
+  ExprContext &context = sizes.context();
+  auto counted = dyn_cast<scf::ForOp>(*loop);
+  auto valueOf = [&](OpFoldResult bound) -> Expr {
+    if (std::optional<int64_t> number = getConstantIntValue(bound))
+      return *number < 0 && counted && counted.getUnsignedCmp()
+                 ? Expr()
+                 : context.constant(*number);
+    return cast<Value>(bound).getType().isIndex() ? sizes.valueOf(bound)
+                                                  : Expr();
+  };
+  Expr trips = context.constant(1);
+  for (auto [from, to, by] : llvm::zip_equal(*lower, *upper, *steps)) {
+    Expr begin = valueOf(from), end = valueOf(to), step = valueOf(by);
+    if (!begin || !end || !step || step.range().upper < 1)
+      return {};
+    trips = trips * ceilDiv(max(end - begin, context.constant(0)), step);
+  }
+  return trips;
+}
+
+std::optional<FlopCount> FlopAnalysis::countLoop(LoopLikeOpInterface loop) {
+  FlopCount count = countRegions(loop);
+  explainCarried(loop);
+  if (count.total() == 0)
+    return count;
+  Expr trips = tripCountOf(loop, sizes);
+  bool varies = false;
+  count.counted = explain(count.counted);
+  count.counted.substitute([&](const Atom &symbol) {
+    Region *origin = sizes.originOf(symbol).value.getParentRegion();
+    varies |= loop->isAncestor(origin->getParentOp());
+    return Expr();
+  });
+  if (!trips || varies)
+    return std::nullopt;
+  count.counted = count.counted * explain(trips);
   return count;
 }

@@ -3,6 +3,7 @@
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -22,13 +23,20 @@ public:
     TypeSwitch<Operation *>(op)
         .Case<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, QuantizeFp8RowwiseOp,
               Fp8RowwiseMmOp, ReduceOp, ReshapeOp, TransposeOp, BroadcastOp,
-              SliceOp, PadOp, AdditiveMaskOp, KernelOp, tensor::DimOp>(
+              SliceOp, PadOp, AdditiveMaskOp, KernelOp, tensor::DimOp,
+              tensor::CollapseShapeOp, linalg::LinalgOp>(
             [&](auto typed) { apply(typed); })
         .Case([&](IotaOp iota) { defineFrom(iota.getSizes()); })
+        .Case<tensor::SplatOp, tensor::EmptyOp>(
+            [&](auto typed) { defineFrom(typed.getDynamicSizes()); })
         .Case(
-            [&](tensor::SplatOp splat) { defineFrom(splat.getDynamicSizes()); })
-        .Case<SoftmaxOp, tensor::CastOp>([&](auto) {
-          if (isa<RankedTensorType>(op->getOperand(0).getType()) &&
+            [&](tensor::ExtractSliceOp slice) { defineFrom(slice.getSizes()); })
+        .Case([&](tensor::ExpandShapeOp expand) {
+          defineFrom(expand.getOutputShape());
+        })
+        .Case<SoftmaxOp, linalg::SoftmaxOp, tensor::CastOp>([&](auto) {
+          if (op->getNumResults() == 1 &&
+              isa<RankedTensorType>(op->getOperand(0).getType()) &&
               isa<RankedTensorType>(op->getResult(0).getType()))
             define(sizes(op->getOperand(0)));
         })
@@ -177,6 +185,35 @@ private:
       Expr size = analysis.sizeOf(dim.getSource(), *index);
       analysis.known[dim] = {size};
     }
+  }
+
+  void apply(tensor::CollapseShapeOp collapse) {
+    Exprs from = sizes(collapse.getSrc());
+    Exprs shape;
+    for (const ReassociationIndices &group : collapse.getReassociationIndices())
+      shape.push_back(analysis.exprs.product(
+          ArrayRef(from).slice(group.front(), group.size())));
+    define(shape);
+  }
+
+  void apply(linalg::LinalgOp structured) {
+    Exprs loops(structured.getNumLoops());
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!isa<RankedTensorType>(operand.get().getType()))
+        continue;
+      for (auto [index, size] : llvm::zip_equal(
+               structured.getMatchingIndexingMap(&operand).getResults(),
+               sizes(operand.get()))) {
+        if (auto loop = dyn_cast<AffineDimExpr>(index)) {
+          Expr &known = loops[loop.getPosition()];
+          known = known ? known : size;
+          equal(known, size, "sizes along one loop");
+        }
+      }
+    }
+    for (OpResult result : op->getResults())
+      define(sizes(structured.getDpsInits()[result.getResultNumber()]),
+             result.getResultNumber());
   }
 
   void apply(SdpaOp sdpa) {

@@ -1,3 +1,4 @@
-raddle_library(RaddlePipeline Pipeline.cpp LINK RaddleTileToNVVM RaddleToPlan)
+raddle_library(RaddlePipeline Pipeline.cpp
+  LINK RaddleFromLinalg RaddleOutline RaddleTileToNVVM RaddleToPlan)
 raddle_library(RaddleCompiler Compiler.cpp ExportPlan.cpp
   LINK RaddleArtifact RaddlePipeline RaddlePtx)

@@ -2,8 +2,10 @@
 
 #include "raddle/Compiler/Pipeline.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/Outline/Passes.h"
 #include "raddle/Target/Ptx.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/Threading.h"
 #include "llvm/ADT/StringSet.h"
@@ -31,10 +33,23 @@ static LogicalResult dump(Location loc, StringRef folder, const Twine &name,
   return success();
 }
 
-LogicalResult raddle::lowerToNVVM(ModuleOp module,
+static LogicalResult importGraphs(ModuleOp module,
                                   const CompileOptions &options) {
   if (!lookupChip(options.target, UnknownLoc::get(module.getContext())))
     return failure();
+  // With no host to hand them to, the symbols that no function uses just go.
+  if (!options.mixed)
+    for (auto symbol : llvm::to_vector(module.getOps<SymbolOpInterface>()))
+      if (!isa<func::FuncOp>(*symbol) && symbol.getNameAttr() &&
+          symbol.symbolKnownUseEmpty(module))
+        symbol.erase();
+  PassManager pm(module.getContext());
+  buildImportPipeline(pm, options);
+  return pm.run(module);
+}
+
+static LogicalResult lowerGraphs(ModuleOp module,
+                                 const CompileOptions &options) {
   // An op fails in each kernel that holds a copy of it.
   std::optional<std::pair<Location, std::string>> last;
   ScopedDiagnosticHandler dropRepeats(module.getContext(), [&](Diagnostic &d) {
@@ -51,9 +66,22 @@ LogicalResult raddle::lowerToNVVM(ModuleOp module,
                     [&](raw_ostream &stream) { module.print(stream); })))
       return failure();
   }
-  if (module.getOps<plan::FuncOp>().empty())
-    return emitError(module.getLoc(), "there is no public function to compile");
   return success();
+}
+
+static LogicalResult reportEmpty(ModuleOp module) {
+  return emitError(module.getLoc(), "there is no public function to compile");
+}
+
+LogicalResult raddle::lowerToNVVM(ModuleOp module,
+                                  const CompileOptions &options) {
+  if (failed(importGraphs(module, options)))
+    return failure();
+  ModuleOp graphs = graphModuleOf(module);
+  if (failed(lowerGraphs(graphs, options)))
+    return failure();
+  return graphs.getOps<plan::FuncOp>().empty() ? reportEmpty(module)
+                                               : success();
 }
 
 static const Chip *chipOf(ModuleOp lowered) {
@@ -63,6 +91,7 @@ static const Chip *chipOf(ModuleOp lowered) {
 }
 
 FailureOr<std::string> raddle::emitPtx(ModuleOp lowered) {
+  lowered = graphModuleOf(lowered);
   const Chip *chip = chipOf(lowered);
   if (!chip)
     return failure();
@@ -85,13 +114,14 @@ FailureOr<std::string> raddle::emitCubin(ModuleOp lowered) {
   FailureOr<std::string> ptx = emitPtx(lowered);
   if (failed(ptx))
     return failure();
-  return assemble(*ptxas, *ptx, *chipOf(lowered), lowered.getLoc());
+  return assemble(*ptxas, *ptx, *chipOf(graphModuleOf(lowered)),
+                  lowered.getLoc());
 }
 
-FailureOr<artifact::Program> raddle::compile(ModuleOp module,
-                                             const CompileOptions &options) {
+static FailureOr<artifact::Program>
+compileGraphs(ModuleOp module, const CompileOptions &options) {
   OwningOpRef<ModuleOp> lowered = module.clone();
-  if (failed(lowerToNVVM(*lowered, options)))
+  if (failed(lowerGraphs(*lowered, options)))
     return failure();
   FailureOr<artifact::Program> program = exportPlan(*lowered);
   if (failed(program))
@@ -124,5 +154,42 @@ FailureOr<artifact::Program> raddle::compile(ModuleOp module,
   llvm::raw_string_ostream source(program->source);
   module.print(source,
                OpPrintingFlags().enableDebugInfo().elideLargeResourceString(0));
+  return program;
+}
+
+/// Takes `graphs` out of its parent, since only a root is printed with its
+/// resources.
+static OwningOpRef<ModuleOp> detach(ModuleOp graphs) {
+  graphs->remove();
+  graphs->removeAttr(kGraphModuleAttr);
+  return graphs;
+}
+
+FailureOr<artifact::Program> raddle::compile(ModuleOp module,
+                                             const CompileOptions &options) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  if (failed(importGraphs(*copy, options)))
+    return failure();
+  if (ModuleOp graphs = graphModuleOf(*copy); graphs != *copy)
+    copy = detach(graphs);
+  FailureOr<artifact::Program> program = compileGraphs(*copy, options);
+  if (succeeded(program) && program->functions.empty())
+    return reportEmpty(module);
+  return program;
+}
+
+FailureOr<artifact::Program> raddle::compileParts(ModuleOp module,
+                                                  CompileOptions options) {
+  options.mixed = true;
+  OwningOpRef<ModuleOp> host = module.clone();
+  if (failed(importGraphs(*host, options)))
+    return failure();
+  FailureOr<ModuleOp> graphs = isolateGraphs(*host);
+  if (failed(graphs))
+    return failure();
+  FailureOr<artifact::Program> program =
+      compileGraphs(*detach(*graphs), options);
+  if (succeeded(program))
+    module.getBodyRegion().takeBody(host->getBodyRegion());
   return program;
 }

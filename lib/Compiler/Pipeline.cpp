@@ -1,11 +1,13 @@
 #include "raddle/Compiler/Pipeline.h"
 
+#include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Conversion/RaddleToPlan/Passes.h"
 #include "raddle/Conversion/RaddleToTile/Passes.h"
 #include "raddle/Conversion/TileToNVVM/Passes.h"
 #include "raddle/Dialect/Plan/Passes.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Outline/Passes.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Transforms/Passes.h"
@@ -50,13 +52,38 @@ ArrayRef<Stage> raddle::loweringStages() {
   return kStages;
 }
 
-void raddle::buildLowerToNVVMPipeline(OpPassManager &pm,
-                                      const CompileOptions &options) {
-  for (const Stage &stage : loweringStages())
-    stage.build(pm, options);
+void raddle::buildImportPipeline(OpPassManager &pm,
+                                 const CompileOptions &options) {
+  if (options.linalg)
+    pm.addPass(createConvertLinalgToRaddle());
+  if (!options.mixed)
+    return;
+  pm.addPass(createOutline());
+  pm.addPass(createIsolateGraphs());
 }
 
 namespace {
+
+/// Runs the stages on the graphs alone, whether or not they are nested.
+struct LowerGraphs : PassWrapper<LowerGraphs, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LowerGraphs)
+
+  explicit LowerGraphs(const CompileOptions &options) {
+    for (const Stage &stage : loweringStages())
+      stage.build(stages, options);
+  }
+
+  StringRef getArgument() const override { return "raddle-lower-graphs"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    stages.getDependentDialects(registry);
+  }
+  void runOnOperation() override {
+    if (failed(runPipeline(stages, graphModuleOf(getOperation()))))
+      signalPassFailure();
+  }
+
+  OpPassManager stages{ModuleOp::getOperationName()};
+};
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target",
@@ -68,14 +95,27 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
           clEnumValN(AttentionMode::Fused, "fused", "As one kernel"),
           clEnumValN(AttentionMode::Decomposed, "decomposed",
                      "As two products and a softmax"))};
+  Option<bool> mixed{*this, "mixed", llvm::cl::init(true),
+                     llvm::cl::desc("Leave unknown ops to a host compiler")};
+  Option<bool> linalg{*this, "linalg", llvm::cl::init(true),
+                      llvm::cl::desc("Take the linalg ops that Raddle knows")};
 };
 
 } // namespace
+
+void raddle::buildLowerToNVVMPipeline(OpPassManager &pm,
+                                      const CompileOptions &options) {
+  buildImportPipeline(pm, options);
+  pm.addPass(std::make_unique<LowerGraphs>(options));
+}
 
 void raddle::registerPipelines() {
   PassPipelineRegistration<PipelineOptions>(
       "raddle-lower-to-nvvm", "Lower graphs to launch plans and NVVM kernels",
       [](OpPassManager &pm, const PipelineOptions &options) {
-        buildLowerToNVVMPipeline(pm, {options.target, options.attention});
+        buildLowerToNVVMPipeline(pm, {.target = options.target,
+                                      .attention = options.attention,
+                                      .mixed = options.mixed,
+                                      .linalg = options.linalg});
       });
 }

@@ -35,11 +35,19 @@ struct Flags : CommonFlags {
   cl::opt<std::string> output{
       "o", cl::desc("Where to write it; text goes to standard output without"),
       cl::value_desc("file"), cl::init("-"), cl::cat(category)};
+  cl::opt<bool> mixed{
+      "mixed", cl::desc("Compile only Raddle's parts of mixed functions"),
+      cl::cat(category)};
+
+  CompileOptions getOptions() const {
+    CompileOptions options = getCompileOptions();
+    options.mixed = mixed;
+    return options;
+  }
 };
 
 void emitArtifact(mlir::ModuleOp module, const Flags &flags) {
-  artifact::Program program =
-      orThrow(compile(module, flags.getCompileOptions()));
+  artifact::Program program = orThrow(compile(module, flags.getOptions()));
   OutputFile file(flags.output);
   artifact::write(program, file);
   file.commit();
@@ -52,7 +60,7 @@ void emitArtifact(mlir::ModuleOp module, const Flags &flags) {
 }
 
 void emitKernels(mlir::ModuleOp module, const Flags &flags) {
-  orThrow(lowerToNVVM(module, flags.getCompileOptions()));
+  orThrow(lowerToNVVM(module, flags.getOptions()));
   std::string contents;
   if (flags.emit == Emit::Nvvm)
     llvm::raw_string_ostream(contents) << module << "\n";

@@ -3,6 +3,7 @@
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Format.h"
 #include "raddle/Artifact/Plan.h"
+#include "raddle/Compiler/Pipeline.h"
 #include "raddle/Target/Chip.h"
 #include "raddle/Target/ElementTypes.h"
 
@@ -30,6 +31,7 @@ static FailureOr<ArgumentType> describe(BlockArgument argument) {
 
 Subject::Subject(const CommonFlags &flags, const std::string &name)
     : options(flags.getCompileOptions()), name(name) {
+  options.mixed = false;
   InputFile file = flags.readInput();
   if (artifact::isArtifact(file) || file.name.ends_with(".rdl")) {
     program = std::make_shared<artifact::Program>(artifact::read(file));
@@ -70,6 +72,7 @@ void Subject::selectFromGraph() {
       function.setPrivate();
   PassManager passes(module.getContext());
   passes.addPass(createSymbolDCEPass());
+  buildImportPipeline(passes, options);
   orThrow(passes.run(module));
 
   func::FuncOp function = getGraph();

@@ -9,6 +9,7 @@
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/CallInterfaces.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace raddle {
@@ -24,8 +25,8 @@ struct FlopOptions {
 
 namespace raddle {
 
-/// Attaches `FlopCountOpInterface` to Raddle's products. `FlopAnalysis` cannot
-/// count them without it.
+/// Attaches `FlopCountOpInterface` to Raddle's products and to linalg's ops.
+/// `FlopAnalysis` cannot count them without it.
 void registerFlopModels(mlir::DialectRegistry &registry);
 
 struct FlopCount {
@@ -42,7 +43,8 @@ struct FlopCount {
 };
 
 /// The FLOPs of every op under a root, in terms of the arguments of the
-/// function that holds it. Follows the calls that stay under the root.
+/// function that holds it. Follows the calls that stay under the root, and
+/// multiplies by the trip counts of loops.
 class FlopAnalysis {
 public:
   explicit FlopAnalysis(mlir::Operation *root, FlopOptions options = {});
@@ -56,7 +58,11 @@ private:
   FlopCount compute(mlir::Operation *op);
   FlopCount countRegions(mlir::Operation *op);
   std::optional<FlopCount> countCall(mlir::CallOpInterface call);
-  /// `expr` with the sizes of call results replaced by what they stand for.
+  std::optional<FlopCount> countLoop(mlir::LoopLikeOpInterface loop);
+  void explainCarried(mlir::LoopLikeOpInterface loop);
+  void note(Expr size, mlir::Value owner, Expr meaning);
+  /// `expr` with the sizes from calls and loops replaced by what they stand
+  /// for.
   Expr explain(Expr expr);
 
   mlir::Operation *root;

@@ -19,9 +19,15 @@ struct CompileOptions {
   std::string dumpDir;
   /// Whether to run ptxas, if there is one. The simulator needs only PTX.
   bool assemble = true;
+  /// Whether an op that Raddle cannot compile is left to a host compiler. If
+  /// not, it is an error.
+  bool mixed = true;
+  /// Whether Raddle takes the linalg ops that it knows.
+  bool linalg = true;
 };
 
-/// Lowers `module`, in place, to a plan and NVVM kernels.
+/// Lowers `module`, in place, to a plan and NVVM kernels. If it has a host's
+/// code too, they are in the nested module that `graphModuleOf` finds.
 mlir::LogicalResult lowerToNVVM(mlir::ModuleOp module,
                                 const CompileOptions &options);
 
@@ -31,11 +37,18 @@ mlir::FailureOr<std::string> emitPtx(mlir::ModuleOp lowered);
 /// The kernels of a lowered module, as one cubin. Needs ptxas.
 mlir::FailureOr<std::string> emitCubin(mlir::ModuleOp lowered);
 
-/// Compiles the public functions of `module` and leaves it unchanged. The
-/// program's weights may point into the module's context. Without ptxas the
-/// kernels have no cubin. Failures are reported as diagnostics.
+/// Compiles the public graphs of `module`, and Raddle's parts of its other
+/// functions, and leaves it unchanged. The program's weights may point into the
+/// module's context. Without ptxas the kernels have no cubin. Failures are
+/// reported as diagnostics.
 mlir::FailureOr<artifact::Program> compile(mlir::ModuleOp module,
                                            const CompileOptions &options);
+
+/// Like `compile` with `mixed`, but also takes what it compiles out of
+/// `module`. Each function of the program leaves a declaration of its name,
+/// marked `plan.compiled`. There may be none. On failure `module` is unchanged.
+mlir::FailureOr<artifact::Program> compileParts(mlir::ModuleOp module,
+                                                CompileOptions options);
 
 } // namespace raddle
 

@@ -13,9 +13,14 @@ struct Stage {
   void (*build)(mlir::OpPassManager &, const CompileOptions &);
 };
 
+/// The stages, for a module of nothing but graphs.
 llvm::ArrayRef<Stage> loweringStages();
 
-/// All stages, on a module: from graphs to plans and NVVM kernels.
+/// On a module: converts linalg, and parts the graphs from the host's code.
+void buildImportPipeline(mlir::OpPassManager &pm,
+                         const CompileOptions &options);
+
+/// On a module: that, then all stages from graphs to plans and NVVM kernels.
 void buildLowerToNVVMPipeline(mlir::OpPassManager &pm,
                               const CompileOptions &options);
 

@@ -52,7 +52,9 @@ static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
       .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
 }
 
-static LogicalResult convertOp(Operation *op, CheckBuilder check) {
+/// Builds the checks of `op`, and then the values that replace its results.
+static FailureOr<Values> buildConverted(LinalgBuilder &b, Operation *op,
+                                        CheckBuilder check) {
   if (auto cast = dyn_cast<arith::TruncFOp>(op);
       cast &&
       cast.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
@@ -60,34 +62,40 @@ static LogicalResult convertOp(Operation *op, CheckBuilder check) {
     return cast.emitOpError("can only round to nearest even, but asks for ")
            << stringifyRoundingMode(*cast.getRoundingmode());
 
-  LinalgBuilder b(op->getLoc(), op);
   OpSizes sizes(b, op);
   if (failed(sizes.buildChecks(check)))
     return failure();
-  if (isa<tensor::TensorDialect>(op->getDialect()))
-    return success();
-  if (!isa<AssumeOp>(op)) {
-    Values results = lowerOp(b, op, sizes.buildResultSizes(), check);
-    for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
-      old.replaceAllUsesWith(buildShapeCast(b, result, old.getType()));
-  }
-  op->erase();
-  return success();
+  if (isa<AssumeOp, tensor::CastOp, tensor::SplatOp>(op))
+    return Values();
+  Values results = lowerOp(b, op, sizes.buildResultSizes(), check);
+  for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
+    result = buildShapeCast(b, result, old.getType());
+  return results;
 }
 
-static void inlineKernel(KernelOp kernel) {
-  IRRewriter rewriter(kernel);
+static LogicalResult convertOp(Operation *op, CheckBuilder check) {
+  LinalgBuilder b(op->getLoc(), op);
+  FailureOr<Values> results = buildConverted(b, op, check);
+  if (succeeded(results) && !isa<tensor::TensorDialect>(op->getDialect()))
+    IRRewriter(op).replaceOp(op, *results);
+  return results;
+}
+
+static bool isGraphOp(Operation *op) {
+  return isa_and_present<RaddleDialect>(op->getDialect()) || isPointwise(op);
+}
+
+static void inlineKernel(RewriterBase &rewriter, KernelOp kernel) {
   Operation *yield = &kernel.getBody()->back();
   rewriter.inlineBlockBefore(kernel.getBody(), kernel);
   rewriter.replaceOp(kernel, yield->getOperands());
   rewriter.eraseOp(yield);
 }
 
-static void separateSincos(math::SincosOp op) {
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  op.getSin().replaceAllUsesWith(math::SinOp::create(b, op.getOperand()));
-  op.getCos().replaceAllUsesWith(math::CosOp::create(b, op.getOperand()));
-  op.erase();
+static void separateSincos(RewriterBase &rewriter, math::SincosOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op, rewriter.getListener());
+  rewriter.replaceOp(op, {math::SinOp::create(b, op.getOperand()),
+                          math::CosOp::create(b, op.getOperand())});
 }
 
 LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
@@ -95,15 +103,15 @@ LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
       ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
                     math::MathDialect, scf::SCFDialect,
                     tensor::TensorDialect>();
-  root->walk(inlineKernel);
-  root->walk(separateSincos);
+  IRRewriter rewriter(root->getContext());
+  root->walk([&](KernelOp kernel) { inlineKernel(rewriter, kernel); });
+  root->walk([&](math::SincosOp op) { separateSincos(rewriter, op); });
 
   // Casts and splats stay, but their sizes are checked like the rest.
   SmallVector<Operation *> graph;
   root->walk([&](Operation *op) {
     op->removeDiscardableAttr(RaddleDialect::kScheduleAttr);
-    if (isa_and_present<RaddleDialect>(op->getDialect()) || isPointwise(op) ||
-        isa<tensor::CastOp, tensor::SplatOp>(op))
+    if (isGraphOp(op) || isa<tensor::CastOp, tensor::SplatOp>(op))
       graph.push_back(op);
   });
   for (Operation *op : graph)
@@ -139,6 +147,47 @@ static void buildAssert(ImplicitLocOpBuilder &b, Value condition,
     return constant ? std::to_string(*constant) : "?";
   });
   cf::AssertOp::create(b, condition, formatCheck(message, shown));
+}
+
+namespace {
+
+struct ConvertGraphOp : RewritePattern {
+  explicit ConvertGraphOp(MLIRContext *context)
+      : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/1, context) {}
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    if (auto sincos = dyn_cast<math::SincosOp>(op)) {
+      separateSincos(rewriter, sincos);
+      return success();
+    }
+    if (!isGraphOp(op) || isa<YieldOp>(op))
+      return failure();
+    if (auto kernel = dyn_cast<KernelOp>(op)) {
+      inlineKernel(rewriter, kernel);
+      return success();
+    }
+    // Built aside, so that a failure leaves nothing and the driver hears only
+    // of the final ops.
+    OwningOpRef<ModuleOp> draft = ModuleOp::create(op->getLoc());
+    LinalgBuilder b(op->getLoc(), draft->getBodyRegion());
+    FailureOr<Values> results = buildConverted(b, op, buildAssert);
+    if (failed(results))
+      return failure();
+    scalars::expandCasts(*draft, isFp8);
+    for (Operation &built : llvm::make_early_inc_range(*draft->getBody())) {
+      built.remove();
+      rewriter.insert(&built);
+    }
+    rewriter.replaceOp(op, *results);
+    return success();
+  }
+};
+
+} // namespace
+
+void raddle::populateRaddleToLinalgPatterns(RewritePatternSet &patterns) {
+  patterns.add<ConvertGraphOp>(patterns.getContext());
 }
 
 namespace {

@@ -1,7 +1,7 @@
 #ifndef RADDLE_CONVERSION_RADDLETOLINALG_PASSES_H
 #define RADDLE_CONVERSION_RADDLETOLINALG_PASSES_H
 
-#include "mlir/IR/Builders.h"
+#include "mlir/IR/PatternMatch.h"
 #include "mlir/Pass/Pass.h"
 
 namespace raddle {
@@ -22,6 +22,11 @@ std::string formatCheck(llvm::StringRef message,
 
 /// `--convert-raddle-to-linalg`, with run-time checks of the caller's making.
 mlir::LogicalResult convertToLinalg(mlir::Operation *root, CheckBuilder check);
+
+/// Converts op by op, with checks as `cf.assert`. The pass's dependent dialects
+/// must be loaded. Unlike the pass, this leaves scalar casts and `tensor` ops
+/// alone.
+void populateRaddleToLinalgPatterns(mlir::RewritePatternSet &patterns);
 
 } // namespace raddle
 

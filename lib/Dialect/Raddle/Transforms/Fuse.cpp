@@ -3,7 +3,9 @@
 
 #include "raddle/Analysis/ExprBuilder.h"
 #include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Dialect/Raddle/IR/GraphTypes.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -17,12 +19,6 @@ using namespace raddle;
 
 static bool makesTensor(Operation *op) {
   return llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
-}
-
-static bool isGraphTensor(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && !tensor.getEncoding() &&
-         isElementType(tensor.getElementType());
 }
 
 static LogicalResult checkOp(Operation *op) {
@@ -53,9 +49,12 @@ static LogicalResult checkSupported(FunctionOpInterface function) {
                << kind << " " << number << " is " << type
                << ", but must be a ranked tensor of f32, f16, bf16, f8E4M3FN, "
                   "f8E5M2, i1, i8, i16, i32 or i64";
-  for (Operation &op : function.front().without_terminator())
-    if (failed(checkOp(&op)))
-      return failure();
+  // What fills another dialect's destination is not the op to blame.
+  for (bool blamesFillers : {false, true})
+    for (Operation &op : function.front().without_terminator())
+      if (isa<tensor::EmptyOp, linalg::FillOp>(op) == blamesFillers &&
+          failed(checkOp(&op)))
+        return failure();
   return success();
 }
 

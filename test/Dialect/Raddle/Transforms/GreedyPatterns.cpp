@@ -1,6 +1,9 @@
-// Applies every graph pattern to a file with the greedy driver, as another
-// compiler might, and fails unless they reach a fixed point.
+// Applies patterns to a file with the greedy driver, as another compiler might,
+// and fails unless they reach a fixed point. They are the graph patterns, or
+// with a second argument those of `from-linalg` or `to-linalg`.
 
+#include "raddle/Conversion/LinalgToRaddle/Passes.h"
+#include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/InitAll.h"
 #include "raddle/Target/Chip.h"
@@ -18,15 +21,23 @@ int main(int argc, char **argv) {
   MLIRContext context(registry);
   context.loadAllAvailableDialects();
   auto module =
-      argc == 2 ? parseSourceFile<ModuleOp>(argv[1], &context) : nullptr;
+      argc >= 2 ? parseSourceFile<ModuleOp>(argv[1], &context) : nullptr;
   if (!module)
     return 1;
 
   RewritePatternSet patterns(&context);
-  populateDecomposeSdpaPatterns(patterns);
-  populateExpandCompositesPatterns(patterns);
-  populateFlattenFp8BatchPatterns(patterns);
-  populateSplitReductionsPatterns(patterns, *lookupChip("", module->getLoc()));
+  StringRef set = argc > 2 ? argv[2] : "";
+  if (set == "from-linalg") {
+    populateLinalgToRaddlePatterns(patterns);
+  } else if (set == "to-linalg") {
+    populateRaddleToLinalgPatterns(patterns);
+  } else {
+    populateDecomposeSdpaPatterns(patterns);
+    populateExpandCompositesPatterns(patterns);
+    populateFlattenFp8BatchPatterns(patterns);
+    populateSplitReductionsPatterns(patterns,
+                                    *lookupChip("", module->getLoc()));
+  }
   if (failed(applyPatternsGreedily(*module, std::move(patterns))) ||
       failed(verify(*module)))
     return 1;

@@ -1,4 +1,6 @@
 // RUN: raddle-test-greedy-patterns %s | FileCheck %s --implicit-check-not=raddle.reduce
+// RUN: raddle-test-greedy-patterns %s to-linalg | mlir-opt | FileCheck %s --check-prefix=LINALG
+// LINALG: linalg.generic
 
 // CHECK-LABEL: @patterns
 // CHECK: raddle.bmm

@@ -1,0 +1,22 @@
+#ifndef RADDLE_DIALECT_RADDLE_IR_GRAPHTYPES_H
+#define RADDLE_DIALECT_RADDLE_IR_GRAPHTYPES_H
+
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+namespace raddle {
+
+/// Whether a kernel can read and write a tensor of `type`.
+inline bool isGraphTensor(mlir::Type type) {
+  auto tensor = llvm::dyn_cast<mlir::RankedTensorType>(type);
+  return tensor && !tensor.getEncoding() &&
+         isElementType(tensor.getElementType());
+}
+
+/// Whether `type` is that, one of its elements, or a size.
+inline bool isGraphType(mlir::Type type) {
+  return isGraphTensor(type) || isElementType(type) || type.isIndex();
+}
+
+} // namespace raddle
+
+#endif // RADDLE_DIALECT_RADDLE_IR_GRAPHTYPES_H

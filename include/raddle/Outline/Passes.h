@@ -1,0 +1,29 @@
+// The passes that part Raddle's graphs from a host compiler's code.
+
+#ifndef RADDLE_OUTLINE_PASSES_H
+#define RADDLE_OUTLINE_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace raddle {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "raddle/Outline/Passes.h.inc"
+
+/// Marks the nested module that holds the graphs, and later plans and kernels.
+constexpr llvm::StringLiteral kGraphModuleAttr = "plan.module";
+/// Marks a declaration that stands for the function of the same name there.
+constexpr llvm::StringLiteral kCompiledAttr = "plan.compiled";
+
+/// The nested module of graphs, or `module` itself if it has none.
+mlir::ModuleOp graphModuleOf(mlir::ModuleOp module);
+
+/// `--raddle-isolate-graphs`, even for a module of nothing but graphs. Gives
+/// the nested module.
+mlir::FailureOr<mlir::ModuleOp> isolateGraphs(mlir::ModuleOp module);
+
+} // namespace raddle
+
+#endif // RADDLE_OUTLINE_PASSES_H

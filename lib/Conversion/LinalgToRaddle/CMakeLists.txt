@@ -1,0 +1,2 @@
+raddle_library(RaddleFromLinalg LinalgToRaddle.cpp Structured.cpp
+  LINK RaddleAnalysis)
