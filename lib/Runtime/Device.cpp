@@ -42,10 +42,7 @@ struct Chip {
     char name[256] = {};
     driver.check(driver.cuDeviceGetName(name, sizeof(name) - 1, handle),
                  "query the device");
-    description = name;
-    std::string architecture = concat("sm_", capability);
-    if (description.find(architecture) == std::string::npos)
-      description += " (" + architecture + ")";
+    description = concat(name, " (sm_", capability, ")");
   }
 
   /// Empty if the chip can run `program`.
@@ -136,10 +133,6 @@ Device::Device(const Driver &driver, int ordinal)
 }
 
 Device::~Device() { driver.cuDevicePrimaryCtxRelease_v2(handle); }
-
-bool Device::isSimulator() const {
-  return description.find("Raddle simulator") != std::string::npos;
-}
 
 void Device::checkCanRun(const artifact::Program &program) const {
   std::string obstacle = Chip(driver, ordinal).findObstacle(program);

@@ -35,7 +35,6 @@ public:
   const Driver &getDriver() const { return driver; }
   /// Such as "NVIDIA L4 (sm_89)".
   const std::string &getDescription() const { return description; }
-  bool isSimulator() const;
 
   /// Throws unless the chip can run `program`.
   void checkCanRun(const artifact::Program &program) const;
