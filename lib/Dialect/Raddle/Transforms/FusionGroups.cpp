@@ -232,7 +232,8 @@ bool FusionGroups::followsFromStored(int number, Value value,
   if (all[number].stored.contains(value) || facts.lookup(value).after != number)
     return true;
   Operation *op = value.getDefiningOp();
-  return !familyOfRoot(op) && --budget >= 0 &&
+  --budget;
+  return !familyOfRoot(op) && budget >= 0 &&
          llvm::all_of(tensorOperands(op), [&](Value operand) {
            return followsFromStored(number, operand, budget);
          });
