@@ -178,3 +178,9 @@ def test_promised_alignment_spares_the_general_kernel():
       return %y : tensor<?x8xf16>
     }"""
     assert kernels(check(graph, flags=["--misalign", *shapes([300, 8])])) == ["pointwise"]
+
+
+def test_a_norm_stores_the_residual_that_it_reads():
+    g = Graph()
+    residual = g.map("arith.addf", g.argument([24, 200], "f16"), g.argument([24, 200], "f16"))
+    assert kernels(check(g.text(residual, rms_norm(g, residual)))) == ["reduction"]

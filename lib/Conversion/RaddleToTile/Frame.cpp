@@ -188,7 +188,7 @@ void Frame::storeResult(size_t number, ArrayRef<Expr> index, bool perRow) {
 
 void Frame::storeResult(size_t number) {
   const KernelSpace::Placement *placement =
-      k.problem.space->find(k.problem.results()[number]);
+      k.problem.placementOf(k.problem.results()[number]);
   storeResult(number, placement->index, placement->perRow);
 }
 

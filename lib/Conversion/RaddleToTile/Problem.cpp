@@ -27,6 +27,23 @@ Problem::Problem(KernelOp op, SizeAnalysis &sizes, const Chip &chip,
     if (isNeeded && !space->place(&member) && !misfit)
       misfit = &member;
   }
+  if (misfit)
+    return;
+  for (Operation &member : llvm::reverse(op.getBody()->without_terminator())) {
+    if (auto reduce = dyn_cast<ReduceOp>(member))
+      prologue[reduce.getInput()] = {space->inputIndex(reduce)};
+    else if (isPointwise(&member) && prologue.contains(member.getResult(0)))
+      for (Value operand : member.getOperands())
+        prologue[operand] =
+            KernelSpace::Placement(prologue.at(member.getResult(0)));
+  }
+}
+
+const KernelSpace::Placement *Problem::placementOf(Value value) const {
+  if (const KernelSpace::Placement *placement = space->find(value))
+    return placement;
+  auto found = prologue.find(value);
+  return found == prologue.end() ? nullptr : &found->second;
 }
 
 LogicalResult Problem::verify() {
@@ -38,7 +55,7 @@ LogicalResult Problem::verify() {
     return misfit->emitOpError() << "cannot share a kernel with the '"
                                  << root()->getName() << "' before it";
   for (Value result : results())
-    if (space ? !space->find(result)
+    if (space ? !placementOf(result)
               : sizes.sizesOf(result) != sizes.sizesOf(results().front()))
       return op.emitOpError() << "yields " << result.getType()
                               << ", which its loops do not cover";

@@ -21,6 +21,9 @@ public:
   mlir::Operation *root() const { return space->roots().front(); }
   bool isTuned() const { return variant == Variant::Tuned; }
   bool computes(mlir::Value value) const;
+  /// Where a kernel with roots can store `value`: one that depends on them, or
+  /// that leads to a reduction through pointwise ops. Null if it cannot.
+  const KernelSpace::Placement *placementOf(mlir::Value value) const;
 
   llvm::SmallVector<Access> loadsOf(mlir::Value tensor,
                                     llvm::ArrayRef<Expr> index) {
@@ -58,6 +61,7 @@ public:
 
 private:
   Variant variant;
+  llvm::DenseMap<mlir::Value, KernelSpace::Placement> prologue;
   mlir::Operation *misfit = nullptr;
 };
 

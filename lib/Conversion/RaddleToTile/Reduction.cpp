@@ -121,13 +121,13 @@ Frame Reduction::frameAt(Val col) {
 
 bool Reduction::hasResults(bool perRow) {
   return llvm::any_of(k.problem.results(), [&](Value result) {
-    return space.find(result)->perRow == perRow;
+    return k.problem.placementOf(result)->perRow == perRow;
   });
 }
 
 void Reduction::storeResults(Frame &frame, bool perRow) {
   for (auto [number, result] : llvm::enumerate(k.problem.results()))
-    if (space.find(result)->perRow == perRow)
+    if (k.problem.placementOf(result)->perRow == perRow)
       frame.storeResult(number);
 }
 

@@ -136,10 +136,21 @@ void FusionGroups::addRoot(Operation *op) {
   if (isa<ReduceOp>(op) && facts.lookup(op->getOperand(0)).inGroup &&
       join(latestGroup(op), op))
     return;
-  if (joinSibling(op))
-    return;
-  facts[op->getResult(0)] = {static_cast<int>(all.size()), /*inGroup=*/true};
-  all.emplace_back().space.emplace(sizes, op);
+  if (!joinSibling(op)) {
+    facts[op->getResult(0)] = {static_cast<int>(all.size()), /*inGroup=*/true};
+    all.emplace_back().space.emplace(sizes, op);
+  }
+  int number = facts.lookup(op->getResult(0)).after;
+  if (isa<ReduceOp>(op) && !needsManyBlocksPerRow(*all[number].space))
+    offerPrologue(number, op->getOperand(0));
+}
+
+void FusionGroups::offerPrologue(int number, Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && isPointwise(op) && !facts.lookup(value).inGroup &&
+      offers.try_emplace(value, number).second)
+    for (Value operand : tensorOperands(op))
+      offerPrologue(number, operand);
 }
 
 /// Whether computing `operand` inside `product`, which cannot overlap that with
@@ -185,6 +196,8 @@ void FusionGroups::prepareOperand(Operation *product, Value operand) {
 
 void FusionGroups::store(Value value) {
   Facts &known = facts[value];
+  if (!known.inGroup && offers.contains(value))
+    known = {offers.at(value), /*inGroup=*/true};
   if (!known.inGroup) {
     bool sharesLast =
         known.after + 1 < std::ssize(all) && !all.back().space &&

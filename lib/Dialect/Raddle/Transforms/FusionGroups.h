@@ -49,6 +49,7 @@ private:
   void addRoot(mlir::Operation *op);
   bool join(int number, mlir::Operation *op);
   bool joinSibling(mlir::Operation *root);
+  void offerPrologue(int number, mlir::Value value);
   void prepareOperand(mlir::Operation *product, mlir::Value operand);
   void store(mlir::Value value);
   int latestGroup(mlir::Operation *op) const;
@@ -63,6 +64,9 @@ private:
   llvm::DenseMap<mlir::Value, Facts> facts;
   /// The last group with a root that reads a tensor.
   llvm::DenseMap<mlir::Value, int> readers;
+  /// The first reduction that computes each element of a loose value once, and
+  /// so could store it.
+  llvm::DenseMap<mlir::Value, int> offers;
 };
 
 } // namespace raddle
