@@ -9,8 +9,11 @@
 
 #include <cstdlib>
 
-using namespace llvm;
 using namespace raddle;
+using llvm::StringMap;
+using llvm::StringRef;
+namespace fs = llvm::sys::fs;
+namespace json = llvm::json;
 
 namespace {
 
@@ -39,9 +42,9 @@ Row makeRow(StringRef name, const StringMap<int64_t> &counters) {
   for (const Column &column : columns) {
     int64_t count = counters.lookup(column.counter);
     if (column.ideal.empty())
-      row.push_back(formatv("{0:N}", count));
+      row.push_back(llvm::formatv("{0:N}", count));
     else if (int64_t ideal = counters.lookup(column.ideal))
-      row.push_back(formatv("{0:F2}", double(count) / double(ideal)));
+      row.push_back(llvm::formatv("{0:F2}", double(count) / double(ideal)));
     else
       row.emplace_back("-");
   }
@@ -53,33 +56,34 @@ Row makeRow(StringRef name, const StringMap<int64_t> &counters) {
 Profile::Profile() {
   if (const char *own = std::getenv(variable); own && *own) {
     path = own;
-    if (sys::fs::file_size(path, skippedBytes))
+    if (fs::file_size(path, skippedBytes))
       skippedBytes = 0;
     return;
   }
-  SmallString<128> temporary;
-  if (auto error = sys::fs::createTemporaryFile("raddle", "jsonl", temporary))
-    throw raddle::Error("cannot create a temporary file: ", error.message());
+  llvm::SmallString<128> temporary;
+  if (auto error = fs::createTemporaryFile("raddle", "jsonl", temporary))
+    throw Error("cannot create a temporary file: ", error.message());
   path = temporary.str();
   remover.setFile(path);
   setenv(variable, path.c_str(), /*overwrite=*/1);
 }
 
-void Profile::print(raw_ostream &out) const {
+void Profile::print(llvm::raw_ostream &out) const {
   std::vector<Row> rows = {{"kernel"}};
   for (const Column &column : columns)
     rows[0].push_back(column.title.str());
 
-  InputFile file = sys::fs::exists(path) ? readFile(path) : InputFile();
+  InputFile file = fs::exists(path) ? readFile(path) : InputFile();
   StringMap<int64_t> totals;
   for (StringRef line :
-       split(StringRef(file.text()).substr(skippedBytes), '\n')) {
+       llvm::split(StringRef(file.text()).substr(skippedBytes), '\n')) {
     if (line.empty())
       continue;
-    std::optional<json::Value> value = expectedToOptional(json::parse(line));
+    std::optional<json::Value> value =
+        llvm::expectedToOptional(json::parse(line));
     const json::Object *launch = value ? value->getAsObject() : nullptr;
     if (!launch)
-      throw raddle::Error(path, ": a line of the profile is not a JSON object");
+      throw Error(path, ": a line of the profile is not a JSON object");
     StringMap<int64_t> counters;
     for (const auto &[key, field] : *launch)
       totals[key] += counters[key] = field.getAsInteger().value_or(0);
@@ -89,13 +93,14 @@ void Profile::print(raw_ostream &out) const {
 
   std::vector<size_t> widths(rows[0].size());
   for (const Row &row : rows)
-    for (auto [width, cell] : zip_equal(widths, row))
+    for (auto [width, cell] : llvm::zip_equal(widths, row))
       width = std::max(width, cell.size());
   out << "profile (counted by the simulator; these are not times):\n";
   for (const Row &row : rows) {
-    for (auto [index, width, cell] : enumerate(widths, row))
+    for (auto [index, width, cell] : llvm::enumerate(widths, row))
       out << "  "
-          << (index ? right_justify(cell, width) : left_justify(cell, width));
+          << (index ? llvm::right_justify(cell, width)
+                    : llvm::left_justify(cell, width));
     out << "\n";
   }
 }
