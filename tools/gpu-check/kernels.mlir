@@ -130,3 +130,27 @@ func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x6
       : (tensor<1x4x100x64xf16>, tensor<1x2x100x64xf16>, tensor<1x2x100x64xf16>) -> tensor<1x4x100x64xf16>
   return %o : tensor<1x4x100x64xf16>
 }
+
+// -----
+// The tiles that only large shapes get from the cost model.
+!a = tensor<520x328xbf16>
+!b = tensor<328x264xbf16>
+!q = tensor<1x2x300x128xf16>
+func.func @large_tiles(%a: !a, %b: !b, %q: !q) -> (tensor<520x264xbf16>, !q) {
+  %c = raddle.matmul %a, %b {raddle.schedule = #raddle.schedule<tile = [256, 128, 32], warps = [4, 2], stages = 4>}
+      : (!a, !b) -> tensor<520x264xbf16>
+  %o = raddle.sdpa %q, %q, %q {causal, raddle.schedule = #raddle.schedule<tile = [128, 64], warps = [8], stages = 2>}
+      : (!q, !q, !q) -> !q
+  return %c, %o : tensor<520x264xbf16>, !q
+}
+
+// -----
+// Blocks share the depth of a product, and the keys of a decoding step.
+!cache = tensor<1x2x1500x64xf16>
+!query = tensor<1x8x2x64xf16>
+func.func @shared_tiles(%x: tensor<3x4104xf16>, %w: tensor<4104x72xf16>, %q: !query, %k: !cache, %v: !cache)
+    -> (tensor<3x72xf16>, !query) {
+  %y = raddle.matmul %x, %w : (tensor<3x4104xf16>, tensor<4104x72xf16>) -> tensor<3x72xf16>
+  %o = raddle.sdpa %q, %k, %v : (!query, !cache, !cache) -> !query
+  return %y, %o : tensor<3x72xf16>, !query
+}
