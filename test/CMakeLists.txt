@@ -13,6 +13,11 @@ endif()
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/llvm-tools-dir
      CONTENT ${LLVM_TOOLS_BINARY_DIR})
+# For the projects that the tests and the examples configure.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/toolchain.cmake CONTENT [[
+set(CMAKE_C_COMPILER "@CMAKE_C_COMPILER@")
+set(CMAKE_CXX_COMPILER "@CMAKE_CXX_COMPILER@")
+]] @ONLY)
 
 add_custom_target(check-raddle
   ${setUp}

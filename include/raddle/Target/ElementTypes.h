@@ -5,6 +5,7 @@
 
 #include "mlir/IR/Types.h"
 #include "llvm/ADT/Sequence.h"
+#include "llvm/Support/raw_ostream.h"
 
 namespace raddle {
 

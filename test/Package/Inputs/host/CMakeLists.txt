@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.25)
+project(Host LANGUAGES CXX)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/programs)
+if(RADDLE_CHECKOUT)
+  add_subdirectory(${RADDLE_CHECKOUT} raddle EXCLUDE_FROM_ALL)
+else()
+  find_package(Raddle REQUIRED CONFIG COMPONENTS ${WANTED})
+endif()
+
+configure_file(main.cpp.in main.cpp)
+foreach(library Analysis Artifact Compiler)
+  add_executable(use-${library} main.cpp)
+  target_link_libraries(use-${library} PRIVATE Raddle::${library})
+endforeach()
+add_executable(use-nothing main.cpp)
+file(WRITE ${PROJECT_BINARY_DIR}/lit-config ${RADDLE_LIT_CONFIG})

@@ -1,0 +1,12 @@
+import subprocess
+
+import pytest
+from environment import BUILD_DIR
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """The installed package, no longer where it was installed."""
+    folder = tmp_path_factory.mktemp("package")
+    subprocess.run(["cmake", "--install", BUILD_DIR, "--prefix", folder / "installed"], check=True)
+    return (folder / "installed").rename(folder / "moved")

@@ -1,0 +1,158 @@
+"""A runtime written from docs/launching.md. It reads the printed plan and calls the driver, without Raddle's."""
+
+import ctypes
+import operator
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import sim_driver as driver
+from harness import DTYPES, random
+
+ARITHMETIC = {
+    "addi": operator.add,
+    "muli": operator.mul,
+    "floordivsi": lambda a, b: a // b if b else 0,
+    "remsi": lambda a, b: a % b if b else a,
+    "minsi": min,
+    "maxsi": max,
+    "andi": operator.and_,
+    "xori": operator.xor,
+    "cmpi eq": operator.eq,
+    "cmpi sle": operator.le,
+}
+ARENA_BYTES = 1 << 20
+
+
+class Host:
+    def __init__(self, graph):
+        def emit(kind):
+            command = ["raddle-compile", "-", "--target=sm_80", f"--emit={kind}"]
+            return subprocess.run(command, input=graph, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+        self.lowered = emit("nvvm")
+        driver.select(80)
+        self.module = driver.get(ctypes.c_void_p, "cuModuleLoadData", emit("ptx").encode())
+        self.workspace = driver.allocate(ARENA_BYTES).value
+        self.counters = driver.upload(np.zeros(ARENA_BYTES, np.uint8)).value
+        self.status = driver.upload(driver.words(1))
+        self.used = set()
+
+    def launch(self, name, blocks, shared, arguments):
+        header = re.search(rf"llvm\.func @{name}\(.*", self.lowered)[0]
+        threads = int(re.search(r"nvvm\.reqntid = array<i32: (\d+)", header)[1])
+        types = [ctypes.c_int32 if kind == "i32" else ctypes.c_int64 for kind in re.findall(r"%arg\d+: (\w*)", header)]
+        kernel = driver.get(ctypes.c_void_p, "cuModuleGetFunction", self.module, name.encode())
+        driver.call("cuFuncSetAttribute", kernel, driver.MAX_DYNAMIC_SHARED, shared)
+        values = [kind(argument) for kind, argument in zip(types, arguments, strict=True)]
+        driver.launch(kernel, values, blocks, threads, shared)
+        self.used.add(name)
+
+    def call(self, *arrays, offset=0):
+        """Each argument lies `offset` elements into its allocation."""
+        arguments, values, shapes, results, messages = iter(arrays), {}, {}, [], []
+        plan = re.search(r"plan\.func .*\n((?:    .*\n)*)", self.lowered)[1]
+        for name, op, rest in re.findall(r"(?:(%\S+) = )?\w+\.(cmpi \w+|\w+)(.*)", plan):
+            operands = [values[operand] for operand in re.findall(r"%[\w-]+", rest)]
+            self.used.add(op)
+            match op:
+                case "constant":
+                    value = int(rest.split()[0].replace("true", "1"))
+                case "argument":
+                    array = next(arguments)
+                    shapes[name] = array.shape
+                    value = (
+                        driver.upload(np.pad(array.ravel(), (offset, 0 if array.size else 1))).value
+                        + offset * array.itemsize
+                    )
+                case "size":
+                    argument, dim = re.search(r"(%\w+)\[(\d+)", rest).groups()
+                    value = shapes[argument][int(dim)]
+                case "result":
+                    array = np.empty(operands, DTYPES[re.search(r"\w+", rest)[0]])
+                    value = driver.allocate(array.nbytes or 1).value
+                    results.append((ctypes.c_uint64(value), array))
+                case "weight":
+                    numbers, element = re.search(r"dense<\[(.*)\]> : tensor<\d+x(\w+)>", rest).groups()
+                    value = driver.upload(np.array(numbers.split(","), float).astype(DTYPES[element])).value
+                case "workspace":
+                    assert operands[1] <= ARENA_BYTES
+                    value = self.workspace + operands[0]
+                case "counters":
+                    assert operands[0] <= ARENA_BYTES
+                    value = self.counters
+                case "status":
+                    value = self.status.value
+                case "status_code":
+                    messages.append(rest)
+                    value = len(messages)
+                case "is_aligned":
+                    value = operands[0] % int(rest.split()[-1]) == 0
+                case "check":
+                    if not operands[0]:
+                        raise ValueError(re.search(r'"(.*)"', rest)[1].format(*operands[1:]))
+                case "launch":
+                    guard = operands.pop(0) if " if " in rest else True
+                    kernel, shared = re.search(r"@(\w+).* shared (\d+)", rest).groups()
+                    if guard and operands[0]:
+                        self.launch(kernel, operands[0], int(shared), operands[1:])
+                case _:
+                    value = ARITHMETIC[op](*operands)
+            if name:
+                values[name] = value
+        [status] = driver.download(self.status, driver.words(1))
+        if status:
+            raise IndexError(messages[status - 1])
+        return [driver.download(address, array) if array.size else array for address, array in results]
+
+
+@pytest.fixture(autouse=True)
+def strict(monkeypatch):
+    monkeypatch.setenv("RADDLE_SIM_CHECKS", "strict")
+
+
+def test_guards_sizes_and_the_workspace():
+    host = Host("""
+    func.func @f(%x: tensor<?x?xf16>, %w: tensor<64x64xf16>) -> tensor<?x64xf32> {
+      %y = raddle.matmul %x, %w : (tensor<?x?xf16>, tensor<64x64xf16>) -> tensor<?x64xf16>
+      %z = raddle.matmul %y, %w : (tensor<?x64xf16>, tensor<64x64xf16>) -> tensor<?x64xf32>
+      return %z : tensor<?x64xf32>
+    }""")
+    w = np.sign(random((64, 64), "f16"))
+    for rows, offset, is_general in [(0, 0, False), (70, 0, False), (33, 1, True)]:
+        x = np.sign(random((rows, 64), "f16"))
+        [z] = host.call(x, w, offset=offset)
+        np.testing.assert_array_equal(z, x.astype(float) @ w @ w)
+        assert any("general" in name for name in host.used) == is_general
+    assert "workspace" in host.used
+    with pytest.raises(ValueError, match="must agree, but are 5 and 64"):
+        host.call(random((3, 5), "f16"), w)
+
+
+def test_counters_serve_the_next_call():
+    host = Host("""
+    func.func @f(%x: tensor<100000xf32>) -> tensor<1xf32> {
+      %y = raddle.reduce sum %x {dims = array<i64: 0>, keepdim} : (tensor<100000xf32>) -> tensor<1xf32>
+      return %y : tensor<1xf32>
+    }""")
+    for seed in range(2):
+        x = np.sign(random((100000,), seed=seed))
+        assert host.call(x) == [x.sum()]
+    assert "counters" in host.used
+
+
+def test_weights_and_the_status_word():
+    host = Host("""
+    !m = tensor<32x32xf32>
+    func.func @f(%col: tensor<2xi32>, %blocks: tensor<2x16x16xf32>, %x: !m) -> !m {
+      %crow = arith.constant dense<[0, 1, 2]> : tensor<3xi32>
+      %y = raddle.addmm_bsr %x, %crow, %col, %blocks, %x
+          : (!m, tensor<3xi32>, tensor<2xi32>, tensor<2x16x16xf32>, !m) -> !m
+      return %y : !m
+    }""")
+    blocks, x = np.sign(random((2, 16, 16))), np.sign(random((32, 32)))
+    [y] = host.call(np.array([1, 0], np.int32), blocks, x)
+    np.testing.assert_array_equal(y, x + np.vstack([blocks[0] @ x[16:], blocks[1] @ x[:16]]))
+    with pytest.raises(IndexError, match="addmm_bsr"):
+        host.call(np.array([1, 2], np.int32), blocks, x)
