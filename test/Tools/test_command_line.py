@@ -215,7 +215,7 @@ def test_without_ptxas():
 @pytest.mark.parametrize(
     ("tool", "options"),
     [
-        ("raddle-compile", "emit o"),
+        ("raddle-compile", "emit mixed o"),
         ("raddle-run", "check device function input misalign output profile save-inputs seed shape tolerance"),
     ],
 )

@@ -1,2 +1,2 @@
-raddle_library(RaddleFromLinalg LinalgToRaddle.cpp Structured.cpp
+raddle_library(RaddleFromLinalg GuardedBroadcast.cpp LinalgToRaddle.cpp Structured.cpp
   LINK RaddleAnalysis)

@@ -1,3 +1,4 @@
+#include "GuardedBroadcast.h"
 #include "Structured.h"
 
 #include "raddle/Conversion/LinalgToRaddle/Passes.h"
@@ -104,6 +105,7 @@ void raddle::populateLinalgToRaddlePatterns(RewritePatternSet &patterns) {
   patterns.add(convertExpand);
   patterns.add(convertCollapse);
   patterns.add(convertSlice);
+  patterns.add(removeGuardedBroadcast);
 }
 
 namespace {

@@ -1,0 +1,1 @@
+raddle_tool(raddle-test-compile-parts CompileParts.cpp LINK RaddleCompiler RaddleInitAll)

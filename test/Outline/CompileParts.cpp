@@ -1,0 +1,31 @@
+// Calls `compileParts` on a file as a host compiler would, and prints the
+// program's functions and what is left of the module.
+
+#include "raddle/Compiler/Compiler.h"
+#include "raddle/InitAll.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+using namespace raddle;
+
+int main(int argc, char **argv) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry);
+  auto module =
+      argc == 2 ? parseSourceFile<ModuleOp>(argv[1], &context) : nullptr;
+  if (!module)
+    return 1;
+
+  FailureOr<artifact::Program> program =
+      compileParts(*module, {.target = "sm_80", .assemble = false});
+  if (succeeded(program))
+    for (const artifact::Function &function : program->functions)
+      llvm::outs() << "compiled " << function.name << "\n";
+  else
+    llvm::outs() << "failed\n";
+  module->print(llvm::outs());
+  return failed(verify(*module)) ? 1 : 0;
+}
