@@ -225,12 +225,12 @@ Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
   state.append(ring.read(state[0], 0));
   auto runStep = [&](Val step, Vals carried) {
     auto [reading, free, key] = std::tuple(carried[0], carried[1], carried[2]);
-    Vals earlier(ArrayRef(carried).slice(3, products));
+    Vals earlier(ArrayRef<Val>(carried).slice(3, products));
     // The tensor core's own fp8 sums are narrow, so each step starts from zero.
     bool promotes = isFp8(multiplier.element);
     Vals sums =
         promotes ? Vals(products, multiplier.zeros(k, ring.shape)) : earlier;
-    Vals fragments(ArrayRef(carried).drop_front(3 + products));
+    Vals fragments(ArrayRef<Val>(carried).drop_front(3 + products));
     // The last barrier came after all reads of the free stage.
     startStep(step + ahead, key, free);
     Vals next = {ring.after(reading), reading, lookUp(step + (ahead + 1))};

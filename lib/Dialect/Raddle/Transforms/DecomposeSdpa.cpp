@@ -76,7 +76,7 @@ private:
 
   /// Gives a key or value that the whole batch shares the query's batch sizes.
   Value broadcastBatch(Value cache) {
-    MixedSizes sizes(ArrayRef(queryRows).take_front(headDim));
+    MixedSizes sizes(ArrayRef<OpFoldResult>(queryRows).take_front(headDim));
     if (llvm::equal(
             tensorType(cache).getShape().take_front(headDim),
             tensorType(op.getQuery()).getShape().take_front(headDim),
