@@ -9,6 +9,7 @@ from environment import BUILD_DIR
 LIBRARY = BUILD_DIR / "lib" / "libraddle_sim.so"
 CHIPS = [80, 86, 89, 90, 100, 120]
 MAX_DYNAMIC_SHARED = 8
+CLUSTER_DIMENSION, PROGRAMMATIC_SERIALIZATION = 4, 6
 
 
 class DriverError(Exception):
@@ -63,10 +64,34 @@ def load(ptx):
     return get(c.c_void_p, "cuModuleGetFunction", get(c.c_void_p, "cuModuleLoadData", ptx.encode()), b"test")
 
 
-def launch(function, values=(), grid=1, block=32, shared=0):
-    sizes = [(*np.atleast_1d(size).tolist(), 1, 1)[:3] for size in (grid, block)]
+class LaunchAttribute(c.Structure):
+    _fields_ = (("id", c.c_uint64), ("value", c.c_uint * 16))
+
+
+class LaunchConfig(c.Structure):
+    _fields_ = (
+        ("grid", c.c_uint * 3),
+        ("block", c.c_uint * 3),
+        ("shared", c.c_uint),
+        ("stream", c.c_void_p),
+        ("attributes", c.POINTER(LaunchAttribute)),
+        ("count", c.c_uint),
+    )
+
+
+def dim3(size):
+    return (*np.atleast_1d(size).tolist(), 1, 1)[:3]
+
+
+def launch(function, values=(), grid=1, block=32, shared=0, cluster=None, dependent=False):
     parameters = (c.c_void_p * len(values))(*map(c.addressof, values))
-    call("cuLaunchKernel", function, *sizes[0], *sizes[1], shared, None, parameters, None)
+    given = [(CLUSTER_DIMENSION, dim3(cluster))] if cluster else []
+    given += [(PROGRAMMATIC_SERIALIZATION, (1,))] if dependent else []
+    if not given:
+        call("cuLaunchKernel", function, *dim3(grid), *dim3(block), shared, None, parameters, None)
+        return
+    config = LaunchConfig(dim3(grid), dim3(block), shared, None, (LaunchAttribute * 2)(*given), len(given))
+    call("cuLaunchKernelEx", c.byref(config), function, parameters, None)
 
 
 def kernel(body, buffers=0, sm=89, version="8.7", before="", bounds=""):
@@ -90,12 +115,12 @@ ret;
 """
 
 
-def run(body, *buffers, grid=1, block=32, shared=0, sm=89, **options):
+def run(body, *buffers, grid=1, block=32, shared=0, sm=89, cluster=None, **options):
     """Runs `kernel(body)`. A buffer is an array, which is updated in place, or a device address."""
-    select(sm)
+    select(int(str(sm).removesuffix("a")))
     function = load(kernel(body, len(buffers), sm, **options))
     addresses = [upload(b) if isinstance(b, np.ndarray) else b for b in buffers]
-    launch(function, addresses, grid, block, shared)
+    launch(function, addresses, grid, block, shared, cluster)
     for buffer, address in zip(buffers, addresses, strict=True):
         if isinstance(buffer, np.ndarray):
             download(address, buffer)

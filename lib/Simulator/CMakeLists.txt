@@ -9,8 +9,11 @@ add_library(raddle_sim SHARED
   Driver/MemoryApi.cpp
   Driver/Module.cpp
   Driver/ModuleApi.cpp
+  Driver/TensorMapApi.cpp
   Instructions/AsyncCopy.cpp
   Instructions/Atomic.cpp
+  Instructions/BulkCopy.cpp
+  Instructions/Cluster.cpp
   Instructions/Collective.cpp
   Instructions/Compare.cpp
   Instructions/Control.cpp
@@ -20,15 +23,21 @@ add_library(raddle_sim SHARED
   Instructions/LoadStore.cpp
   Instructions/MatrixMove.cpp
   Instructions/MatrixProduct.cpp
+  Instructions/MBarrier.cpp
   Instructions/Move.cpp
+  Instructions/WarpgroupProduct.cpp
   Machine/Access.cpp
+  Machine/AsyncRaces.cpp
   Machine/Block.cpp
+  Machine/Cluster.cpp
   Machine/GlobalMemory.cpp
   Machine/Launch.cpp
   Machine/Ordering.cpp
   Machine/Profile.cpp
   Machine/Races.cpp
+  Machine/Transfer.cpp
   Machine/Warp.cpp
+  Machine/Warpgroup.cpp
   Ptx/Lexer.cpp
   Ptx/Parser.cpp
   Ptx/Type.cpp

@@ -5,23 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from sim_driver import DriverError, allocate, call, run, select, words
-
-
-@pytest.fixture
-def fault(capfd):
-    """Runs a kernel and returns its report without the prefix, or an empty string."""
-
-    def report(body, *buffers, **options):
-        try:
-            run(body, *buffers, **options)
-        except DriverError:
-            [line] = capfd.readouterr().err.splitlines()
-            return line.removeprefix("raddle-sim: error: ")
-        assert capfd.readouterr().err == ""
-        return ""
-
-    return report
+from sim_driver import allocate, call, select, words
 
 
 def kind(report):

@@ -104,8 +104,19 @@ static bool onlyWaits(std::span<const Step> body) {
 void markWaitLoops(Draft &draft, const std::vector<BasicBlock> &blocks) {
   for (const BasicBlock &block : blocks) {
     std::span body(&draft.steps[block.begin], block.end - block.begin);
-    body.back().instruction.repeatsWait =
-        body.back().targets == std::vector{block.begin} && onlyWaits(body);
+    Step &last = body.back();
+    if (last.instruction.flow != Flow::Branch || !onlyWaits(body))
+      continue;
+    // `@p bra done; bra again; done:` becomes `@!p bra again; bra done; done:`.
+    Step &next = draft.steps[block.end];
+    if (last.instruction.guard != noSlot && last.targets[0] == block.end + 1 &&
+        next.instruction.flow == Flow::Branch &&
+        next.instruction.guard == noSlot && next.targets[0] == block.begin) {
+      std::swap(last.targets, next.targets);
+      last.instruction.guardNegated ^= true;
+      next.instruction.weight = 0;
+    }
+    last.instruction.repeatsWait = last.targets[0] == block.begin;
   }
 }
 

@@ -49,6 +49,14 @@ void Decoder::require(unsigned sm, unsigned version) const {
                 target.version % 10));
 }
 
+void Decoder::requireSpecificHopper(bool orLater) const {
+  require(90, 80);
+  const syntax::Target &target = builder.module.target;
+  bool specific = target.name.ends_with('a') || target.name.ends_with('f');
+  if (!specific || (target.sm != 90 && !orLater))
+    fail(concat("needs sm_90a, but the target is ", target.name));
+}
+
 bool Decoder::take(std::string_view modifier) {
   return takeAny({modifier}).has_value();
 }
@@ -86,6 +94,11 @@ Type Decoder::takeType(Types allowed) {
 
 Space Decoder::takeSpace() {
   for (std::string_view modifier : modifiers) {
+    if (modifier == "shared::cluster") {
+      require(90, 78);
+      modes.remote = take(modifier);
+      return Space::Shared;
+    }
     if (std::optional<Space> space = parseSpace(modifier)) {
       take(modifier);
       return *space;
@@ -230,7 +243,10 @@ Slot Decoder::address(unsigned position, Space space) {
   const Operand &brackets = operand(position);
   if (brackets.kind != Operand::Address || brackets.elements.size() != 1)
     fail(concat("operand ", position + 1, " must be an address"));
-  Operand base = brackets.elements[0];
+  return addressFrom(brackets.elements[0], space);
+}
+
+Slot Decoder::addressFrom(Operand base, Space space) {
   auto offset = int64_t(base.kind == Operand::Name ? base.value : 0);
   if (offset < INT32_MIN || offset > INT32_MAX)
     fail("the offset of an address must fit in 32 bits");

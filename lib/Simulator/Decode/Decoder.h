@@ -26,6 +26,9 @@ public:
   /// The module's target and ISA version (times ten) must be at least these.
   void require(unsigned sm, unsigned version) const;
 
+  /// The target must be `sm_90a`, or with `orLater` any such specific one.
+  void requireSpecificHopper(bool orLater) const;
+
   bool has(std::string_view modifier) const {
     return std::ranges::count(modifiers, modifier);
   }
@@ -60,6 +63,8 @@ public:
   std::vector<Slot> defs(unsigned position, unsigned count, Type type);
   /// Returns the base of an address, and keeps its mode for the steps to come.
   Slot address(unsigned position, Space space);
+  /// The same for what stands between the brackets.
+  Slot addressFrom(Operand base, Space space);
   Slot temporary(Type type) { return builder.addRegister(bitsOf(type) == 64); }
   Slot literal(uint64_t value, Type type = Type::B32) {
     return builder.literal(value, bitsOf(type) == 64);

@@ -37,8 +37,8 @@ std::vector<BasicBlock> findBasicBlocks(const Draft &draft);
 /// after its body, however the text is laid out.
 void rankSteps(Draft &draft, const std::vector<BasicBlock> &blocks);
 
-/// Marks the loops of one block that poll memory, store nothing and carry no
-/// value from one pass to the next.
+/// Marks the loops without inner branches that poll memory, store nothing and
+/// carry no value from one pass to the next.
 void markWaitLoops(Draft &draft, const std::vector<BasicBlock> &blocks);
 
 /// Returns a row for each virtual register, and marks those that may be read

@@ -1,5 +1,7 @@
 #include "Decode/Draft.h"
 
+#include "Machine/Warpgroup.h"
+
 #include <queue>
 #include <utility>
 
@@ -77,7 +79,8 @@ void trackCopies(Draft &draft, std::vector<bool> &tracked) {
   for (bool changed = true; std::exchange(changed, false);) {
     for (Step &step : draft.steps) {
       bool readsTracked = std::ranges::any_of(step.inputs, isTracked);
-      if (readsTracked && step.instruction.reads != Reads::All) {
+      if (readsTracked && (step.instruction.reads == Reads::Copy ||
+                           step.instruction.reads == Reads::Select)) {
         changed |= !std::ranges::all_of(step.outputs, isTracked);
         for (Slot reg : step.outputs)
           tracked[reg] = true;
@@ -96,6 +99,15 @@ std::vector<Slot> assignRows(Draft &draft,
   Liveness liveness = analyzeLiveness(draft, blocks);
   const std::vector<Interval> &intervals = liveness.intervals;
   std::vector<bool> tracked = std::move(liveness.liveAtEntry);
+  // The registers of a `wgmma` stay in use after it, so they share no rows.
+  for (const Step &step : draft.steps) {
+    if (step.instruction.reads != Reads::Accumulate)
+      continue;
+    kernel.hasWarpgroupProducts = true;
+    for (Slot reg : std::span(step.inputs).subspan(FirstOfA))
+      if (!draft.registers[reg].preset && !draft.registers[reg].wide)
+        tracked[reg] = true;
+  }
   trackCopies(draft, tracked);
 
   std::vector<Slot> rows(draft.registers.size()), sharing;

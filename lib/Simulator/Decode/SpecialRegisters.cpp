@@ -1,6 +1,6 @@
 #include "Decode/SpecialRegisters.h"
 
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 
 namespace raddle::sim {
 namespace {
@@ -23,6 +23,37 @@ uint32_t blockIndex(const Warp &warp, unsigned) {
 template <unsigned Axis>
 uint32_t gridSize(const Warp &warp, unsigned) {
   return warp.block.launch.grid[Axis];
+}
+
+template <unsigned Axis>
+uint32_t clusterIndex(const Warp &warp, unsigned) {
+  const Cluster &cluster = warp.block.cluster;
+  return coordinates(cluster.index, cluster.launch.clusterGrid())[Axis];
+}
+
+template <unsigned Axis>
+uint32_t clusterCount(const Warp &warp, unsigned) {
+  return warp.block.launch.clusterGrid()[Axis];
+}
+
+template <unsigned Axis>
+uint32_t indexInCluster(const Warp &warp, unsigned) {
+  return coordinates(warp.block.rank, warp.block.launch.cluster)[Axis];
+}
+
+template <unsigned Axis>
+uint32_t clusterSize(const Warp &warp, unsigned) {
+  return warp.block.launch.cluster[Axis];
+}
+
+uint32_t blockRank(const Warp &warp, unsigned) { return warp.block.rank; }
+
+uint32_t clusterBlocks(const Warp &warp, unsigned) {
+  return volume(warp.block.launch.cluster);
+}
+
+uint32_t isExplicitCluster(const Warp &warp, unsigned) {
+  return -uint32_t(warp.block.launch.explicitCluster);
 }
 
 template <bool Below, bool Own, bool Above>
@@ -67,6 +98,21 @@ constexpr auto specialRegisters = std::to_array<SpecialRegister>({
     {"%nctaid.x", gridSize<0>},
     {"%nctaid.y", gridSize<1>},
     {"%nctaid.z", gridSize<2>},
+    {"%clusterid.x", clusterIndex<0>},
+    {"%clusterid.y", clusterIndex<1>},
+    {"%clusterid.z", clusterIndex<2>},
+    {"%nclusterid.x", clusterCount<0>},
+    {"%nclusterid.y", clusterCount<1>},
+    {"%nclusterid.z", clusterCount<2>},
+    {"%cluster_ctaid.x", indexInCluster<0>},
+    {"%cluster_ctaid.y", indexInCluster<1>},
+    {"%cluster_ctaid.z", indexInCluster<2>},
+    {"%cluster_nctaid.x", clusterSize<0>},
+    {"%cluster_nctaid.y", clusterSize<1>},
+    {"%cluster_nctaid.z", clusterSize<2>},
+    {"%cluster_ctarank", blockRank},
+    {"%cluster_nctarank", clusterBlocks},
+    {"%is_explicit_cluster", isExplicitCluster},
     {"%laneid", laneIndex, false},
     {"%lanemask_eq", laneMask<false, true, false>, false},
     {"%lanemask_lt", laneMask<true, false, false>, false},

@@ -17,17 +17,19 @@ const Chip &Context::chip() const {
   return chips[this - driver().contexts.data()];
 }
 
-void Context::checkStream(const Stream *stream) const {
+void Context::useStream(const Stream *stream) {
   // 0, 1 and 2 name the default streams.
   if (reinterpret_cast<uintptr_t>(stream) > 2 &&
       findHandle(streams, stream) == streams.end())
     refuse("the stream is not one of the current context",
            Status::InvalidHandle);
+  lastLaunch.clear();
 }
 
 void Context::reset() {
   modules.clear();
   streams.clear();
+  lastLaunch.clear();
   driver().memory.releaseAll(chip());
 }
 

@@ -4,6 +4,7 @@
 #define RADDLE_SIMULATOR_DRIVER_CONTEXT_H
 
 #include "Driver/Module.h"
+#include "Machine/Launch.h"
 #include "Support/Error.h"
 
 #include <functional>
@@ -22,9 +23,13 @@ struct Context {
   unsigned references = 0;
   std::list<Module> modules;
   std::list<Stream> streams;
+  /// The accesses of the last launch, until other work or a wait follows it.
+  Histories lastLaunch;
+  const Stream *lastStream = nullptr;
 
   const Chip &chip() const;
-  void checkStream(const Stream *stream) const;
+  /// Checks the handle for a call that queues work or waits for it.
+  void useStream(const Stream *stream);
   /// Frees all that the context owns.
   void reset();
 };

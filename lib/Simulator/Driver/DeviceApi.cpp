@@ -141,9 +141,10 @@ unsigned deviceAttribute(const Chip &chip, int attribute) {
   case CanUseHostPointerForRegistered:
   case CooperativeLaunch:
   case MemoryPoolsSupported:
+    return 0;
   case ClusterLaunch:
   case TensorMapAccessSupported:
-    return 0;
+    return chip.hasClusters();
   default:
     refuse(concat("the simulator has no device attribute ", attribute));
   }
@@ -265,7 +266,7 @@ SIM_API cuCtxGetDevice(int *device) {
 }
 
 SIM_API cuCtxSynchronize() {
-  return enter([] { driver().current(); });
+  return enter([] { driver().current().useStream(nullptr); });
 }
 
 SIM_API cuStreamCreate(Stream **stream, unsigned flags) {
@@ -288,7 +289,7 @@ SIM_API cuStreamDestroy_v2(Stream *stream) {
 }
 
 SIM_API cuStreamSynchronize(Stream *stream) {
-  return enter([&] { driver().current().checkStream(stream); });
+  return enter([&] { driver().current().useStream(stream); });
 }
 
 SIM_API cuStreamQuery(Stream *stream) { return cuStreamSynchronize(stream); }

@@ -38,7 +38,7 @@ struct Range {
 Status transfer(size_t count, Stream *stream,
                 const std::function<void()> &body) {
   return enter([&] {
-    driver().current().checkStream(stream);
+    driver().current().useStream(stream);
     if (count)
       body();
   });

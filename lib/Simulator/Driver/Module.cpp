@@ -10,10 +10,11 @@ static const OpcodeTable &opcodes() {
   static const OpcodeTable table = [] {
     OpcodeTable all;
     for (auto add :
-         {addAsyncCopyOpcodes, addAtomicOpcodes, addCollectiveOpcodes,
-          addCompareOpcodes, addControlOpcodes, addConvertOpcodes,
-          addFloatOpcodes, addIntegerOpcodes, addLoadStoreOpcodes,
-          addMatrixMoveOpcodes, addMatrixProductOpcodes, addMoveOpcodes})
+         {addAsyncCopyOpcodes, addAtomicOpcodes, addClusterOpcodes,
+          addCollectiveOpcodes, addCompareOpcodes, addControlOpcodes,
+          addConvertOpcodes, addFloatOpcodes, addIntegerOpcodes,
+          addLoadStoreOpcodes, addMatrixMoveOpcodes, addMatrixProductOpcodes,
+          addMBarrierOpcodes, addMoveOpcodes, addWarpgroupOpcodes})
       add(all);
     return all;
   }();

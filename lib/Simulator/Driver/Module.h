@@ -13,6 +13,7 @@ struct Function {
   /// What `cuFuncSetAttribute` has set.
   int maxDynamicSharedBytes;
   int sharedCarveout = -1;
+  bool allowsLargeClusters = false;
 };
 
 class Module {

@@ -1,10 +1,10 @@
 // Entry points that load modules and launch their kernels.
 
 #include "Driver/Context.h"
-#include "Machine/Launch.h"
 
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 namespace raddle::sim {
 namespace {
@@ -22,6 +22,7 @@ enum FunctionAttribute : uint8_t {
   BinaryVersion = 6,
   MaxDynamicSharedBytes = 8,
   SharedCarveout = 9,
+  NonPortableClusterSizeAllowed = 14,
 };
 
 /// `CUlaunchAttribute`
@@ -32,6 +33,7 @@ struct LaunchAttribute {
     Cooperative = 2,
     SynchronizationPolicy = 3,
     ClusterDimension = 4,
+    ClusterSchedulingPolicy = 5,
     ProgrammaticStreamSerialization = 6,
     Priority = 8,
   };
@@ -97,15 +99,18 @@ uint64_t maxThreads(const syntax::LaunchBounds &bounds) {
   return limit;
 }
 
+[[noreturn]] void rejectLaunch(const Kernel &kernel, const std::string &why) {
+  throw Error{Status::InvalidValue, "invalid_launch",
+              concat("kernel ", kernel.name, ": ", why)};
+}
+
+std::string show(Dim3 size) {
+  return concat(size[0], "x", size[1], "x", size[2]);
+}
+
 void checkLimits(const LaunchRequest &request, const Function &function) {
   const Kernel &kernel = function.kernel;
-  auto reject = [&](const std::string &why) {
-    throw Error{Status::InvalidValue, "invalid_launch",
-                concat("kernel ", kernel.name, ": ", why)};
-  };
-  auto show = [](Dim3 size) {
-    return concat(size[0], "x", size[1], "x", size[2]);
-  };
+  auto reject = [&](const std::string &why) { rejectLaunch(kernel, why); };
   auto checkSize = [&](std::string_view what, Dim3 size, Dim3 limit) {
     for (unsigned axis = 0; axis < 3; ++axis)
       if (!size[axis] || size[axis] > limit[axis])
@@ -128,29 +133,72 @@ void checkLimits(const LaunchRequest &request, const Function &function) {
         function.maxDynamicSharedBytes, "; cuFuncSetAttribute raises it"));
 }
 
-void checkAttribute(const LaunchAttribute &attribute) {
+struct LaunchOptions {
+  std::optional<Dim3> cluster;
+  bool dependent = false;
+};
+
+void readAttribute(const LaunchAttribute &attribute, const Chip &chip,
+                   LaunchOptions &options) {
   const auto &value = attribute.value;
   switch (attribute.id) {
   case LaunchAttribute::Ignore:
   case LaunchAttribute::AccessPolicyWindow:
   case LaunchAttribute::SynchronizationPolicy:
+  case LaunchAttribute::ClusterSchedulingPolicy:
   case LaunchAttribute::Priority:
     return;
   case LaunchAttribute::Cooperative:
-  case LaunchAttribute::ProgrammaticStreamSerialization:
     if (!value[0])
       return;
     break;
+  case LaunchAttribute::ProgrammaticStreamSerialization:
+    options.dependent = value[0];
+    if (!options.dependent || chip.hasClusters())
+      return;
+    break;
   case LaunchAttribute::ClusterDimension:
-    if (volume({value[0], value[1], value[2]}) == 1)
+    options.cluster = {value[0], value[1], value[2]};
+    if (volume(*options.cluster) == 1 || chip.hasClusters())
       return;
     break;
   default:
     break;
   }
-  refuse(
-      concat("the simulator does not support launch attribute ", attribute.id),
-      Status::NotSupported);
+  refuse(concat("the simulator does not support launch attribute ",
+                attribute.id, " on sm_", chip.sm),
+         Status::NotSupported);
+}
+
+LaunchOptions readOptions(const LaunchRequest &request,
+                          const Function &function, const Chip &chip) {
+  LaunchOptions options;
+  for (unsigned i = 0; i < request.attributeCount; ++i)
+    readAttribute((&deref(request.attributes))[i], chip, options);
+  const Kernel &kernel = function.kernel;
+  const syntax::LaunchBounds &bounds = kernel.bounds;
+  if (!options.cluster)
+    options.cluster = bounds.requiredCluster;
+  if (!options.cluster) {
+    if (bounds.explicitCluster)
+      rejectLaunch(kernel, ".explicitcluster needs a cluster size");
+    return options;
+  }
+  Dim3 size = *options.cluster;
+  auto reject = [&](const std::string &why) {
+    rejectLaunch(kernel, concat("the cluster is ", show(size), ", but ", why));
+  };
+  if (bounds.requiredCluster && size != *bounds.requiredCluster)
+    reject(concat(".reqnctapercluster is ", show(*bounds.requiredCluster)));
+  for (unsigned axis = 0; axis < 3; ++axis)
+    if (!size[axis] || request.grid[axis] % size[axis])
+      reject(concat("must divide the grid of ", show(request.grid)));
+  unsigned limit = function.allowsLargeClusters ? Chip::maxClusterBlocks
+                                                : Chip::portableClusterBlocks;
+  limit = std::min(limit, bounds.maxClusterBlocks.value_or(limit));
+  if (volume(size) > limit)
+    reject(concat("the limit is ", limit, " blocks"));
+  return options;
 }
 
 /// The parameters come one by one in `values`, or as one buffer in `extra`.
@@ -268,6 +316,10 @@ SIM_API cuFuncSetAttribute(Function *function, int attribute, int value) {
       function->sharedCarveout = value;
       return;
     }
+    if (attribute == NonPortableClusterSizeAllowed && chip.hasClusters()) {
+      function->allowsLargeClusters = value;
+      return;
+    }
     if (attribute != MaxDynamicSharedBytes || value < 0)
       refuse(
           concat("cannot set function attribute ", attribute, " to ", value));
@@ -285,18 +337,24 @@ SIM_API cuLaunchKernelEx(const LaunchRequest *config, Function *function,
   return enter([&] {
     const LaunchRequest &request = deref(config);
     Context &context = driver().current();
-    context.checkStream(request.stream);
+    Histories primary = std::move(context.lastLaunch);
+    context.useStream(request.stream);
     if (&moduleOf(function).chip != &context.chip())
       refuse("the function is not one of the current context",
              Status::InvalidHandle);
     checkLimits(request, *function);
-    for (unsigned i = 0; i < request.attributeCount; ++i)
-      checkAttribute((&deref(request.attributes))[i]);
+    LaunchOptions options = readOptions(request, *function, context.chip());
     std::vector<std::byte> packed =
         packParameters(function->kernel, parameters, extra);
-    Launch({function->kernel, context.chip(), driver().memory, request.grid,
-            request.block, request.sharedBytes, packed})
-        .run();
+    if (std::exchange(context.lastStream, request.stream) != request.stream ||
+        !options.dependent)
+      primary.clear();
+    context.lastLaunch =
+        Launch({function->kernel, context.chip(), driver().memory, request.grid,
+                request.block, options.cluster.value_or(Dim3{1, 1, 1}),
+                options.cluster.has_value(), request.sharedBytes, packed,
+                primary.empty() ? nullptr : &primary})
+            .run();
   });
 }
 

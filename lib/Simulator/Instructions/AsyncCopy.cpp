@@ -37,7 +37,7 @@ void issue(Warp &warp, const Instruction &instruction, Mask lanes) {
        target.next();) {
     target.record();
     for (unsigned lane : LanesOf{target.lanes})
-      copy.destinations[lane] = target.address(lane);
+      copy.destinations[lane] = target.address(lane) & sharedAddressMask;
   }
 }
 
@@ -94,7 +94,8 @@ Slot useSourceSize(Decoder &d) {
 
 void decodeCopy(Decoder &d) {
   bool bypassesL1 = d.takeOne({"ca", "cg"});
-  if (d.takeSpace() != Space::Shared || d.takeSpace() != Space::Global)
+  if (d.takeSpace() != Space::Shared || d.takeSpace() != Space::Global ||
+      d.modes.remote)
     d.unsupported();
   uint64_t bytes = d.immediate(2);
   if (bytes != 16 && (bypassesL1 || (bytes != 4 && bytes != 8)))
@@ -106,10 +107,14 @@ void decodeCopy(Decoder &d) {
 }
 
 void decodeAsync(Decoder &d) {
-  if (!d.take("async") || d.has("bulk") || d.has("mbarrier"))
+  if (!d.take("async") || d.has("reduce"))
     d.unsupported();
   d.require(80, 70);
-  if (d.take("commit_group")) {
+  if (d.take("bulk")) {
+    decodeBulkCopy(d);
+  } else if (d.take("mbarrier")) {
+    decodeCopyArrival(d);
+  } else if (d.take("commit_group")) {
     d.emit(commit, {}, {});
   } else if (d.take("wait_group")) {
     d.emit(wait, {}, {d.literal(d.immediate(0))});
@@ -122,6 +127,15 @@ void decodeAsync(Decoder &d) {
 }
 
 } // namespace
+
+void completeAllCopies(Warp &warp, Mask lanes) {
+  for (PendingCopy &copy : warp.copies) {
+    perform(warp, copy, copy.lanes & lanes);
+    copy.lanes &= ~lanes;
+  }
+  std::erase_if(warp.copies,
+                [](const PendingCopy &copy) { return !copy.lanes; });
+}
 
 void addAsyncCopyOpcodes(OpcodeTable &table) {
   table.general.emplace("cp", decodeAsync);

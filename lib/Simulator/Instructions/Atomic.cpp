@@ -1,7 +1,7 @@
 // `atom`, `red` and fences.
 
 #include "Instructions/Opcodes.h"
-#include "Machine/Access.h"
+#include "Machine/Races.h"
 
 #include <cstring>
 
@@ -146,12 +146,34 @@ void fence(Warp &warp, const Instruction &instruction, Mask lanes) {
     warp.order.fence(lanes, instruction.modes);
 }
 
+void fenceProxy(Warp &warp, const Instruction &, Mask lanes) {
+  if (warp.block.launch.checks != Checks::Off)
+    warp.order.fenceProxy(lanes);
+}
+
+void fenceInitializations(Warp &warp, const Instruction &instruction,
+                          Mask lanes) {
+  for (auto &[address, mbarrier] : warp.block.mbarriers)
+    for (unsigned lane : LanesOf{lanes})
+      mbarrier.fenced |= happensBefore(mbarrier.initialization, warp, lane);
+  fence(warp, instruction, lanes);
+}
+
 void decodeFence(Decoder &d) {
-  if (d.has("proxy") || d.has("mbarrier_init"))
-    d.unsupported();
+  if (d.take("proxy")) {
+    d.require(90, 80);
+    d.takeOne({"async"});
+    // Only shared memory is checked for proxy fences.
+    bool global = d.takeAny({"global", "shared::cta", "shared::cluster"}) == 0U;
+    d.emit(global ? doNothing : fenceProxy, {}, {});
+    return;
+  }
+  bool initializations = d.take("mbarrier_init");
+  if (initializations)
+    d.require(90, 80);
   d.take("sc");
   takeOrderAndScope(d, Order::AcquireRelease);
-  d.emit(fence, {}, {});
+  d.emit(initializations ? fenceInitializations : fence, {}, {});
 }
 
 void decodeMemoryBarrier(Decoder &d) {

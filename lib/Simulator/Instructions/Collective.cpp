@@ -202,8 +202,8 @@ template <bool Aligned>
 void decodeBarrier(Decoder &d) {
   if (Aligned && d.take("warp"))
     return emitForMembers(d, syncLanes, {}, {});
-  if (d.has("cluster"))
-    d.unsupported();
+  if (!Aligned && d.take("cluster"))
+    return decodeClusterBarrier(d);
   d.take("cta");
   Flow flow = Aligned || d.take("aligned") ? Flow::MeetAligned : Flow::MeetWarp;
   d.modes.variant = d.takeOne({"sync", "arrive", "red"});

@@ -146,7 +146,10 @@ void decodeStore(Decoder &d) {
 }
 
 void decodePrefetch(Decoder &d) {
-  d.takeOne({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
+  if (d.take("tensormap"))
+    d.require(90, 80);
+  else
+    d.takeOne({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
   d.address(0, d.takeSpace());
   d.emit(doNothing, {}, {});
 }
@@ -170,8 +173,12 @@ void takeOrderAndScope(Decoder &d, Order implied) {
   std::optional<unsigned> order =
       d.takeAny({"relaxed", "acquire", "release", "acq_rel"});
   d.modes.order = order ? orders[*order] : implied;
-  if (d.modes.order != Order::Weak)
-    d.modes.blockScope = d.takeAny({"cta", "gpu", "sys"}) == 0U;
+  if (d.modes.order == Order::Weak)
+    return;
+  if (d.has("cluster"))
+    d.require(90, 78);
+  d.modes.blockScope =
+      d.takeAny({"cta", "cluster", "gpu", "sys"}).value_or(2) < 2;
 }
 
 size_t takeCacheHints(Decoder &d) {

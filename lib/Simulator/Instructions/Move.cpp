@@ -108,6 +108,8 @@ void decodeConvertAddress(Decoder &d) {
 
 void decodeIsSpace(Decoder &d) {
   d.modes.variant = uint8_t(takeExplicitSpace(d));
+  if (d.modes.remote)
+    d.unsupported();
   d.emitPlain(lanewise([](const Modes &modes, uint64_t address) {
                 return spaceOf(address) == Space(modes.variant);
               }),

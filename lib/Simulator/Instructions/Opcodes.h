@@ -9,6 +9,7 @@ namespace raddle::sim {
 
 void addAsyncCopyOpcodes(OpcodeTable &table);
 void addAtomicOpcodes(OpcodeTable &table);
+void addClusterOpcodes(OpcodeTable &table);
 void addCollectiveOpcodes(OpcodeTable &table);
 void addCompareOpcodes(OpcodeTable &table);
 void addControlOpcodes(OpcodeTable &table);
@@ -18,7 +19,17 @@ void addIntegerOpcodes(OpcodeTable &table);
 void addLoadStoreOpcodes(OpcodeTable &table);
 void addMatrixMoveOpcodes(OpcodeTable &table);
 void addMatrixProductOpcodes(OpcodeTable &table);
+void addMBarrierOpcodes(OpcodeTable &table);
 void addMoveOpcodes(OpcodeTable &table);
+void addWarpgroupOpcodes(OpcodeTable &table);
+
+/// Families that share their first word with another one.
+void decodeBulkCopy(Decoder &d);
+void decodeClusterBarrier(Decoder &d);
+void decodeCopyArrival(Decoder &d);
+
+/// Completes every `cp.async` that the lanes have issued.
+void completeAllCopies(Warp &warp, Mask lanes);
 
 /// The handler of an instruction that has no effect in a simulator.
 inline void doNothing(Warp &, const Instruction &, Mask) {}

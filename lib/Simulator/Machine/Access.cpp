@@ -1,5 +1,6 @@
 #include "Machine/Access.h"
 
+#include "Machine/Cluster.h"
 #include "Machine/Races.h"
 
 namespace raddle::sim {
@@ -37,11 +38,20 @@ uint64_t findRegion(Request &request, uint64_t address) {
   request.start = 0;
   switch (request.space) {
   case Space::Shared: {
-    bool dynamic = address >= kernel.dynamicSharedAddress();
-    request.start =
-        dynamic ? kernel.dynamicSharedAddress() : Chip::reservedSharedBytes;
-    request.base = block.shared.data() + request.start;
-    return dynamic ? launch.dynamicSharedBytes : kernel.staticSharedBytes;
+    request.owner = &block;
+    if (uint64_t tag = address >> sharedAddressBits) [[unlikely]] {
+      bool reaches = request.instruction.modes.remote ||
+                     request.mode.space == Space::Generic;
+      if (tag > block.cluster.blocks.size() ||
+          (!reaches && tag != block.rank + 1))
+        return 0;
+      request.owner = &block.cluster.blocks[tag - 1];
+      request.start = tag << sharedAddressBits;
+    }
+    auto [start, bytes] = block.sharedRegion(address & sharedAddressMask);
+    request.start += start;
+    request.base = request.owner->shared.data() + start;
+    return bytes;
   }
   case Space::Local:
     request.base = request.warp.local.data();
@@ -123,6 +133,8 @@ bool Request::next() {
   if (space == Space::Local)
     for (unsigned lane = 0; lane < warpSize; ++lane)
       offsets[lane] += lane * regionBytes;
+  if (space == Space::Shared && owner != &warp.block)
+    warp.block.cluster.visit(*owner, warp, instruction, first);
   remaining &= ~lanes;
   return true;
 }

@@ -48,6 +48,8 @@ struct Request {
   /// The current region, and the lanes that access it.
   Space space = Space::Generic;
   Allocation *allocation = nullptr;
+  /// The block whose shared memory it is.
+  Block *owner = nullptr;
   std::byte *base = nullptr;
   uint64_t start = 0;
   Mask lanes = 0;

@@ -8,7 +8,13 @@
 
 namespace raddle::sim {
 
-/// A host thread keeps one of these and runs block after block in it.
+class Cluster;
+
+/// A `.shared::cluster` address has the rank of its block, plus one, above this
+/// many bits. Zero there means the block of the thread that uses it.
+constexpr unsigned sharedAddressBits = 24;
+constexpr uint32_t sharedAddressMask = (1U << sharedAddressBits) - 1;
+
 class Block {
 public:
   static constexpr unsigned barrierCount = 16;
@@ -22,15 +28,45 @@ public:
     Mask votes;
   };
 
-  explicit Block(Launch &launch);
-  void run(uint64_t blockIndex);
+  /// The last access by a warp of another block.
+  struct Visit {
+    Event event;
+    uint32_t clusterArrivals;
+  };
+
+  Block(Cluster &cluster, unsigned rank);
+  void reset();
+  /// Gives each warp a turn. Returns whether any did more than wait.
+  bool runWarps();
+  /// The state of the barriers and mbarriers that are incomplete.
+  std::string describeWaits() const;
+
+  /// The start and size of the static or dynamic array nearest to `address`.
+  std::pair<uint32_t, uint32_t> sharedRegion(uint32_t address) const;
+  /// Faults unless the bytes are within one of those arrays.
+  void checkBounds(const Warp &warp, const Instruction &at, unsigned lane,
+                   uint32_t address, uint32_t bytes) const;
+  /// The valid mbarrier at `address`, for use by a thread.
+  MBarrier &mbarrierAt(uint32_t address, Warp &warp, const Instruction &at,
+                       unsigned lane);
 
   void arrive(Warp &warp, const Instruction &at, const Arrival &arrival);
   /// `Launch::historyOf`, without its lock.
   AllocationHistory &historyOf(const Allocation &allocation);
 
   Launch &launch;
+  Cluster &cluster;
+  const unsigned rank;
   uint64_t index = 0;
+  std::deque<Warp> warps;
+  unsigned liveWarps = 0;
+  std::vector<Warpgroup> warpgroups;
+  /// By shared address.
+  std::map<uint32_t, MBarrier> mbarriers;
+  /// By the visitor's entry in the clocks.
+  std::map<unsigned, Visit> visits;
+  /// The registers that warps have given up, for each of their threads.
+  unsigned spareRegisters = 0;
   /// Indexed by shared address.
   std::vector<std::byte> shared;
   Shadow shadow;
@@ -47,10 +83,8 @@ private:
 
   void completeIfFull(Barrier &barrier);
   void retire(Warp &warp);
-  [[noreturn]] void reportDeadlock() const;
+  void finish(const Warp &last);
 
-  std::deque<Warp> warps;
-  unsigned liveWarps = 0;
   std::array<Barrier, barrierCount> barriers;
   /// What the exited warps did; a barrier counts them as having arrived.
   Knowledge retired;

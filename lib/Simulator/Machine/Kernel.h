@@ -48,6 +48,8 @@ enum class Reads : uint8_t {
   Copy,
   /// Its third input picks one of the first two.
   Select,
+  /// A `wgmma.mma_async`, which may ignore its accumulators.
+  Accumulate,
 };
 
 /// A memory operation's ordering. Acquire and Release are bits.
@@ -73,8 +75,10 @@ struct Modes {
   /// The number of vector elements, and the bytes that one lane accesses.
   uint8_t count = 1, bytes = 0;
   bool flush = false, saturate = false, saturateFinite = false, relu = false;
-  /// The scope is `.cta`.
+  /// The scope is `.cta` or `.cluster`.
   bool blockScope = false;
+  /// An address is in `.shared::cluster`.
+  bool remote = false;
   /// `ld.global.nc`
   bool readOnlyCache = false;
 };
@@ -94,14 +98,15 @@ struct Instruction {
   Flow flow = Flow::Next;
   /// 1 for the first of the steps that a PTX instruction was decoded into.
   uint8_t weight = 0;
-  /// It touches a register that may be read before it is written.
+  /// It touches a register that may be read before it is written, or that a
+  /// `wgmma` uses.
   bool tracked = false;
   /// A branch that closes a loop which only waits for another thread.
   bool repeatsWait = false;
   Reads reads = Reads::All;
   Modes modes;
   /// The Nth address has the Nth input as its base.
-  std::array<AddressMode, 2> addresses;
+  std::array<AddressMode, 3> addresses;
   /// The handler that `execute` wraps or falls back on, if any.
   Handler inner = nullptr;
   std::span<const uint32_t> targets;
@@ -145,8 +150,9 @@ struct Kernel {
   Slot rows = scratchRows;
   std::vector<Literal> literals;
   std::vector<Special> specials;
-  /// The rows that may be read before they are written, with register names.
+  /// The rows of the tracked registers, with their names.
   std::map<Slot, std::string> trackedRows;
+  bool hasWarpgroupProducts = false;
 
   /// The module's.
   std::span<std::byte> constants;

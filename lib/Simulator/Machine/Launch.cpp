@@ -1,6 +1,6 @@
 #include "Machine/Launch.h"
 
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 
 #include <system_error>
 #include <thread>
@@ -30,17 +30,28 @@ Launch::Launch(const LaunchConfig &config)
     : LaunchConfig(config), checks(checksSetting()),
       profilePath(setting("RADDLE_SIM_PROFILE")) {}
 
-void Launch::runBlocks() {
+uint64_t Launch::blockIndex(uint64_t clusterIndex, unsigned rank) const {
+  Dim3 outer = coordinates(clusterIndex, clusterGrid());
+  Dim3 inner = coordinates(rank, cluster);
+  uint64_t index = 0;
+  for (unsigned axis = 3; axis-- > 0;)
+    index = index * grid[axis] + uint64_t(outer[axis]) * cluster[axis] +
+            inner[axis];
+  return index;
+}
+
+void Launch::runClusters() {
   // The caller may have set another rounding mode, or flush-to-zero.
   unsigned callerMode = _mm_getcsr();
   _mm_setcsr(_MM_MASK_MASK);
   try {
-    Block runner(*this);
-    for (uint64_t index = nextBlock++; index < volume(grid) && !stopped;
-         index = nextBlock++)
+    Cluster runner(*this);
+    for (uint64_t index = nextCluster++;
+         index < volume(clusterGrid()) && !stopped; index = nextCluster++)
       runner.run(index);
     std::scoped_lock lock(mutex);
-    counters.add(runner.counters);
+    for (const Block &member : runner.blocks)
+      counters.add(member.counters);
   } catch (...) {
     std::scoped_lock lock(mutex);
     if (!stopped.exchange(true))
@@ -49,30 +60,33 @@ void Launch::runBlocks() {
   _mm_setcsr(callerMode);
 }
 
-void Launch::run() {
+Histories Launch::run() {
   if (checks != Checks::Strict)
     memory.assumeAllWritten();
-  uint64_t count = std::min<uint64_t>(hostThreads(), volume(grid));
+  uint64_t count = std::min<uint64_t>(hostThreads(), volume(clusterGrid()));
   std::vector<std::jthread> threads;
   while (threads.size() + 1 < count) {
     try {
-      threads.emplace_back([this] { runBlocks(); });
+      threads.emplace_back([this] { runClusters(); });
     } catch (const std::system_error &) {
       // The host has no more threads to give, and fewer do the same work.
       break;
     }
   }
-  runBlocks();
+  runClusters();
   threads.clear();
   if (fault)
     std::rethrow_exception(fault);
   if (profilePath)
     writeProfile(*this, profilePath);
+  if (checks != Checks::Strict || !chip.hasClusters())
+    return {};
+  return std::move(histories);
 }
 
 AllocationHistory &Launch::historyOf(const Allocation &allocation) {
   std::scoped_lock lock(mutex);
-  auto [entry, fresh] = histories.try_emplace(&allocation);
+  auto [entry, fresh] = histories.try_emplace(allocation.address);
   if (fresh && checks == Checks::Strict)
     entry->second.shadow = Shadow(allocation.bytes / ShadowPage::bytes + 2);
   if (fresh && profilePath)
@@ -82,7 +96,7 @@ AllocationHistory &Launch::historyOf(const Allocation &allocation) {
 
 uint64_t Launch::uniqueGlobalBytes() const {
   uint64_t bytes = 0;
-  for (const auto &[allocation, history] : histories)
+  for (const auto &[address, history] : histories)
     bytes += history.touched.size();
   return bytes;
 }

@@ -8,6 +8,7 @@ void Frontier::join(const Frontier &other) {
   // can hide a race within a warp but never invents one.
   lanes = (some > all ? lanes : 0) | (other.some > all ? other.lanes : 0);
   some = std::max(some, other.some);
+  proxied = std::max(proxied, other.proxied);
 }
 
 void Clock::join(const Clock &other) {
@@ -17,6 +18,27 @@ void Clock::join(const Clock &other) {
     warps[warp].join(other.warps[warp]);
   for (Prefix prefix : other.acquired)
     join(prefix);
+  afterPrimary |= other.afterPrimary;
+}
+
+void Clock::intersect(const Clock &other) {
+  warps.resize(std::min(warps.size(), other.warps.size()));
+  for (size_t warp = 0; warp < warps.size(); ++warp) {
+    Frontier a = warps[warp], b = other.warps[warp];
+    uint32_t some = std::min(std::max(a.all, a.some), std::max(b.all, b.some));
+    warps[warp] = {std::min(a.all, b.all), some,
+                   (a.all >= some ? allLanes : a.lanes) &
+                       (b.all >= some ? allLanes : b.lanes),
+                   std::min(a.proxied, b.proxied)};
+  }
+}
+
+void Clock::join(Agent agent) {
+  if (!agent.entry)
+    return;
+  if (warps.size() <= agent.entry)
+    warps.resize(agent.entry + 1);
+  warps[agent.entry].join({agent.time});
 }
 
 void Clock::join(Prefix prefix) {
@@ -152,6 +174,23 @@ void WarpOrder::learn(Mask lanes, const Clock &clock) {
     extraSeen.join(clock);
     extraLanes |= lanes;
   }
+}
+
+void WarpOrder::learn(Mask lanes, Agent agent) {
+  if (lanes == present) {
+    known.seen.join(agent);
+  } else {
+    extraSeen.join(agent);
+    extraLanes |= lanes;
+  }
+}
+
+void WarpOrder::fenceProxy(Mask lanes) {
+  Clock before = snapshot(lanes);
+  size_t count = std::min(before.warps.size(), known.seen.warps.size());
+  for (size_t warp = 0; warp < count; ++warp)
+    known.seen.warps[warp].join(
+        {.proxied = std::max(before.warps[warp].all, before.warps[warp].some)});
 }
 
 void WarpOrder::acquire(Mask lanes, const Modes &modes,

@@ -1,9 +1,10 @@
 // Happens-before, as vector clocks.
 //
 // A warp has one time, which advances whenever its lanes publish their
-// accesses. A clock says how far the accesses of each warp of one block are
-// known. Other blocks are known through the release sequences that were
-// acquired, so the size of a clock does not grow with the grid.
+// accesses. A clock says how far the accesses of each warp of one cluster are
+// known. Other clusters are known through the release sequences that were
+// acquired, so the size of a clock does not grow with the grid. Here a "block"
+// is a whole cluster, whose threads and warps are numbered through.
 
 #ifndef RADDLE_SIMULATOR_MACHINE_ORDERING_H
 #define RADDLE_SIMULATOR_MACHINE_ORDERING_H
@@ -31,6 +32,10 @@ struct Event {
     /// One of several unordered writes of the same value.
     Repeated = 64,
     ReadOnlyCache = 128,
+    /// By an `Agent`.
+    Async = 256,
+    /// The write of a `cp.async` that has been waited for.
+    Copied = 512,
   };
   uint32_t block = 0, time = 0, pc = 0;
   uint16_t thread = 0;
@@ -40,11 +45,21 @@ struct Event {
   unsigned warp() const { return thread / warpSize; }
 };
 
+/// A source of asynchronous accesses. It has an entry in the clocks, after
+/// those of the warps, which the waits for its work advance.
+struct Agent {
+  /// Zero until it is needed.
+  uint32_t entry = 0;
+  uint32_t time = 0;
+};
+
 /// The known accesses of a warp: those of any lane before the time `all`, and
 /// those of `lanes` before the time `some`.
 struct Frontier {
   uint32_t all = 0, some = 0;
   Mask lanes = 0;
+  /// The accesses before this time are behind a proxy fence.
+  uint32_t proxied = 0;
 
   void join(const Frontier &other);
   bool covers(const Event &event) const {
@@ -64,8 +79,15 @@ struct Clock {
   /// Missing entries know nothing.
   std::vector<Frontier> warps;
   std::vector<Prefix> acquired;
+  /// A `griddepcontrol.wait` has happened.
+  bool afterPrimary = false;
 
-  bool empty() const { return warps.empty() && acquired.empty(); }
+  bool empty() const {
+    return warps.empty() && acquired.empty() && !afterPrimary;
+  }
+  /// Keeps only those accesses of this block that `other` knows too.
+  void intersect(const Clock &other);
+  void join(Agent agent);
   void join(const Clock &other);
   void join(Prefix prefix);
   bool covers(const Event &event) const {
@@ -147,11 +169,15 @@ public:
   void observe(Mask lanes, const Modes &modes, const ScopedClocks &found);
   /// What a strong write puts into a `ReleaseTable`.
   ScopedClocks release(Mask lanes, const Modes &modes);
+  void fenceProxy(Mask lanes);
+  /// All that `lanes` have done and know.
+  Clock snapshot(Mask lanes);
+  void learn(Mask lanes, const Clock &clock);
+  /// The lanes have waited for an agent's work up to its present time.
+  void learn(Mask lanes, Agent agent);
 
 private:
   void settle();
-  Clock snapshot(Mask lanes);
-  void learn(Mask lanes, const Clock &clock);
   void acquire(Mask lanes, const Modes &modes, const ScopedClocks &clocks);
 
   unsigned self = 0;

@@ -1,39 +1,11 @@
 #include "Machine/Races.h"
 
+#include "Machine/Cluster.h"
+
 #include <cstring>
-#include <thread>
 
 namespace raddle::sim {
 namespace {
-
-/// Holds one page of global memory at a time.
-class PageLock {
-public:
-  ~PageLock() { release(); }
-  void moveTo(ShadowPage &page) {
-    if (held == &page)
-      return;
-    release();
-    while (page.busy.test_and_set(std::memory_order_acquire))
-      std::this_thread::yield();
-    held = &page;
-  }
-
-private:
-  void release() {
-    if (held)
-      held->busy.clear(std::memory_order_release);
-  }
-  ShadowPage *held = nullptr;
-};
-
-std::string_view nameOfAccess(unsigned flags) {
-  if (flags & Event::Pending)
-    return "asynchronous copy";
-  if (flags & Event::Write)
-    return flags & Event::Read ? "atomic update" : "write";
-  return "read";
-}
 
 /// Whether all 32 lanes access whole elements, one after the other.
 bool isCoalesced(const Request &request) {
@@ -56,8 +28,9 @@ public:
   template <bool Writes>
   void run() {
     Shadow &shadow = Global ? warp.block.historyOf(*request.allocation).shadow
-                            : warp.block.shadow;
-    uint64_t origin = Global ? request.start % maxAccessBytes : request.start;
+                            : request.owner->shadow;
+    uint64_t origin = Global ? request.start % maxAccessBytes
+                             : request.start & sharedAddressMask;
     PageLock lock;
     if (Global &&
         settleAsWarp<Writes>(shadow, origin + request.offsets[0], lock))
@@ -104,6 +77,7 @@ private:
   /// The cheap part of `ordered`, which settles nearly every case.
   bool plainlyOrdered(const Event &earlier, const Event &event) const {
     return (!Global || earlier.block == event.block) &&
+           !(earlier.flags & Event::Async) &&
            (earlier.time < frontiers[earlier.warp()].all ||
             earlier.thread == event.thread);
   }
@@ -121,11 +95,7 @@ private:
       return releases.covers(common, earlier) ||
              (extra && releases.covers(*extra, earlier));
     }
-    return earlier.thread == event.thread || common.covers(earlier) ||
-           (extra && extra->covers(earlier)) ||
-           (earlier.warp() == event.warp() &&
-            (earlier.flags & Event::Collective ||
-             warp.order.syncedAfter(laneOf(event), earlier)));
+    return happensBefore(earlier, warp, laneOf(event));
   }
 
   [[noreturn]] void report(std::string_view kind, const Event &event,
@@ -141,10 +111,10 @@ private:
                                    const Event &event) const {
     std::string other = concat("the ", nameOfAccess(earlier.flags), " by ",
                                warp.describe(earlier));
+    std::string_view kind = kindOfConflict(earlier, request.space);
     if (earlier.flags & Event::Pending)
-      report("async_copy_not_awaited", event,
-             concat("comes before the wait for ", other));
-    report(Global ? "global_race" : "shared_race", event,
+      report(kind, event, concat("comes before the wait for ", other));
+    report(kind, event,
            concat(event.flags & Event::ReadOnlyCache
                       ? "goes through the read-only cache, which may miss "
                       : "is not ordered with ",
@@ -191,7 +161,7 @@ private:
   /// allowed: in global memory within a block, and in shared unless strict.
   bool repeats(const Event &write, const Event &event, unsigned offset,
                unsigned bytes) const {
-    if (!stored || write.block != event.block ||
+    if (!stored || write.flags & Event::Async || write.block != event.block ||
         (!Global && warp.block.launch.checks == Checks::Strict))
       return false;
     unsigned lane = laneOf(event), other = laneOf(write);
@@ -284,6 +254,60 @@ void checkInitialized(const Request &request, ByteSet &written) {
 
 } // namespace
 
+std::string_view nameOfAccess(unsigned flags) {
+  if (flags & Event::Pending)
+    return "asynchronous copy";
+  if (flags & Event::Async)
+    return flags & Event::Write ? "asynchronous write" : "asynchronous read";
+  if (flags & Event::Write)
+    return flags & Event::Read ? "atomic update" : "write";
+  return "read";
+}
+
+std::string_view kindOfConflict(const Event &earlier, Space space) {
+  if (space == Space::Global)
+    return "global_race";
+  bool copies = earlier.flags & Event::Write &&
+                earlier.flags & (Event::Pending | Event::Async);
+  return copies ? "async_copy_not_awaited" : "shared_race";
+}
+
+bool happensBefore(const Event &earlier, const Warp &warp, unsigned lane) {
+  const Clock *extra = warp.order.extra(lane);
+  return warp.order.common().covers(earlier) ||
+         (extra && extra->covers(earlier)) ||
+         (earlier.warp() == warp.clockEntry &&
+          (earlier.thread % warpSize == lane ||
+           earlier.flags & Event::Collective ||
+           warp.order.syncedAfter(lane, earlier)));
+}
+
+void checkAgainstPrimary(const Warp &warp, const Instruction &at, unsigned lane,
+                         const Allocation &allocation, uint64_t offset,
+                         unsigned bytes, bool writes) {
+  Histories *primary = warp.block.launch.primary;
+  const Clock *extra = warp.order.extra(lane);
+  if (!primary || warp.order.common().afterPrimary ||
+      (extra && extra->afterPrimary))
+    return;
+  auto history = primary->find(allocation.address);
+  if (history == primary->end())
+    return;
+  uint64_t position = allocation.address % maxAccessBytes + offset;
+  ShadowPage &page = history->second.shadow[position / ShadowPage::bytes];
+  PageLock lock;
+  lock.moveTo(page);
+  for (const Cell &cell : page.cellsOf(position, bytes))
+    if (cell.write.flags || (writes && cell.reads[0].flags))
+      warp.fault(
+          "dependent_launch_race", at, lane,
+          concat(writes ? "write" : "read", " of ", bytes,
+                 " bytes at global address ", hex(allocation.address + offset),
+                 " does not follow a griddepcontrol.wait, but the launch "
+                 "before this one ",
+                 cell.write.flags ? "writes" : "reads", " there"));
+}
+
 void checkAccesses(const Request &request, const LaneBytes *stored) {
   Warp &warp = request.warp;
   const Modes &modes = request.instruction.modes;
@@ -291,13 +315,21 @@ void checkAccesses(const Request &request, const LaneBytes *stored) {
   bool strong = request.flags & Event::Strong;
   bool reads = request.flags & Event::Read;
   ReleaseTable &releases =
-      global ? warp.block.launch.releases : warp.block.releases;
+      global ? warp.block.launch.releases : request.owner->releases;
+  auto location = [&](unsigned lane) {
+    return request.address(lane) & (global ? UINT64_MAX : sharedAddressMask);
+  };
+  if (global && warp.block.launch.primary && !warp.order.common().afterPrimary)
+    for (unsigned lane : LanesOf{request.lanes})
+      checkAgainstPrimary(warp, request.instruction, lane, *request.allocation,
+                          request.offsets[lane], request.sizes[lane],
+                          request.flags & Event::Write);
 
   if (strong && reads)
     for (unsigned lane : LanesOf{request.lanes})
       warp.order.observe(
           1U << lane, modes,
-          releases.read(request.address(lane), warp.block.index));
+          releases.read(location(lane), warp.block.cluster.index));
   if (global)
     checkCells<true>(request, stored);
   else
@@ -309,7 +341,7 @@ void checkAccesses(const Request &request, const LaneBytes *stored) {
     if (!global)
       released.device = {};
     for (unsigned lane : LanesOf{request.lanes})
-      releases.write(request.address(lane), warp.block.index, released, reads);
+      releases.write(location(lane), warp.block.cluster.index, released, reads);
   }
 }
 
@@ -319,7 +351,7 @@ void completeCopy(Warp &warp, const PendingCopy &copy, Mask lanes) {
     ShadowPage &page = warp.block.shadow[address / ShadowPage::bytes];
     for (Cell &cell : page.cellsOf(address, copy.bytes)) {
       cell.write.time = warp.order.now();
-      cell.write.flags &= ~Event::Pending;
+      cell.write.flags = Event::Write | Event::Copied;
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "Machine/Ordering.h"
 
 #include <atomic>
+#include <thread>
 
 namespace raddle::sim {
 
@@ -81,6 +82,27 @@ private:
 };
 
 using Shadow = std::vector<ShadowPage>;
+
+/// Holds one page of global memory at a time.
+class PageLock {
+public:
+  ~PageLock() { release(); }
+  void moveTo(ShadowPage &page) {
+    if (held == &page)
+      return;
+    release();
+    while (page.busy.test_and_set(std::memory_order_acquire))
+      std::this_thread::yield();
+    held = &page;
+  }
+
+private:
+  void release() {
+    if (held)
+      held->busy.clear(std::memory_order_release);
+  }
+  ShadowPage *held = nullptr;
+};
 
 } // namespace raddle::sim
 

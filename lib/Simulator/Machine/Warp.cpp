@@ -5,7 +5,7 @@
 
 #include "Machine/Warp.h"
 
-#include "Machine/Block.h"
+#include "Machine/Cluster.h"
 
 namespace raddle::sim {
 
@@ -14,7 +14,10 @@ constexpr int fullPatience = 1 << 16, pollingCost = 1 << 12;
 
 Warp::Warp(Block &block, unsigned index)
     : block(block), kernel(block.launch.kernel), index(index),
-      local(size_t(kernel.localBytes) * warpSize), rows(kernel.rows) {
+      clockEntry(block.rank * block.launch.warpsPerBlock() + index),
+      local(size_t(kernel.localBytes) * warpSize), rows(kernel.rows),
+      tracking(block.launch.checks == Checks::Strict ||
+               kernel.hasWarpgroupProducts) {
   for (auto [slot, value] : kernel.literals)
     rows[slot].fill(value);
   for (auto [slot, source] : kernel.specials)
@@ -24,11 +27,15 @@ Warp::Warp(Block &block, unsigned index)
     written.assign(kernel.rows, allLanes);
 }
 
-void Warp::reset(unsigned warpCount) {
+void Warp::reset() {
   uint64_t threads = volume(block.launch.block) - thread(0);
   live = threads < warpSize ? (1U << threads) - 1 : allLanes;
   paths.assign(1, {0, live});
-  order.reset(index, warpCount, live);
+  order.reset(clockEntry, block.cluster.blocks.size() * block.warps.size(),
+              live);
+  bulkStores.clear();
+  products = {};
+  clusterArrivals = clusterWaits = registers = 0;
   copies.clear();
   committedGroups.fill(0);
   std::ranges::fill(local, poison);
@@ -43,9 +50,18 @@ void Warp::reset(unsigned warpCount) {
 }
 
 Event Warp::event(const Instruction &at, unsigned lane, unsigned flags) const {
-  return {uint32_t(block.index), order.now(),
-          uint32_t(&at - kernel.code.data()), uint16_t(thread(lane)),
-          uint16_t(flags)};
+  return {uint32_t(block.cluster.index), order.now(),
+          uint32_t(&at - kernel.code.data()),
+          uint16_t(clockEntry * warpSize + lane), uint16_t(flags)};
+}
+
+static std::string describeLine(const Kernel &kernel, const Instruction &at) {
+  std::string text = concat("PTX line ", at.line);
+  auto file = kernel.files->find(at.source.file);
+  if (at.source.line && file != kernel.files->end())
+    text += concat(" (", file->second, ":", at.source.line, ":",
+                   at.source.column, ")");
+  return text;
 }
 
 static std::string describeSite(const Warp &warp, uint64_t block,
@@ -54,18 +70,19 @@ static std::string describeSite(const Warp &warp, uint64_t block,
     return concat("(", point[0], ", ", point[1], ", ", point[2], ")");
   };
   const Launch &launch = warp.block.launch;
-  std::string text =
-      concat("block ", show(coordinates(block, launch.grid)), ", thread ",
-             show(coordinates(thread, launch.block)), ", PTX line ", at.line);
-  auto file = warp.kernel.files->find(at.source.file);
-  if (at.source.line && file != warp.kernel.files->end())
-    text += concat(" (", file->second, ":", at.source.line, ":",
-                   at.source.column, ")");
-  return text;
+  return concat("block ", show(coordinates(block, launch.grid)), ", thread ",
+                show(coordinates(thread, launch.block)), ", ",
+                describeLine(warp.kernel, at));
 }
 
 std::string Warp::describe(const Event &event) const {
-  return describeSite(*this, event.block, event.thread, kernel.code[event.pc]);
+  const Instruction &at = kernel.code[event.pc];
+  if (event.flags & Event::Async)
+    return describeLine(kernel, at);
+  unsigned threads = block.warps.size() * warpSize;
+  return describeSite(
+      *this, block.launch.blockIndex(event.block, event.thread / threads),
+      event.thread % threads, at);
 }
 
 void Warp::fault(std::string_view kind, const Instruction &at, unsigned lane,
@@ -94,6 +111,9 @@ void Warp::trackWrites(const Instruction &instruction, Mask lanes) {
     Mask first = trueLanes(rows[inputs[2]]);
     defined = (written[inputs[0]] & first) | (written[inputs[1]] & ~first);
   } else {
+    if (instruction.reads == Reads::Accumulate &&
+        !trueLanes(rows[inputs[ScaleOfD]]))
+      inputs = inputs.first(inputs.size() - instruction.outputs.size());
     std::ranges::for_each(inputs, require);
   }
   for (Slot slot : instruction.outputs)
@@ -101,8 +121,12 @@ void Warp::trackWrites(const Instruction &instruction, Mask lanes) {
 }
 
 inline void Warp::execute(const Instruction &instruction, Mask lanes) {
-  if (instruction.tracked && !written.empty()) [[unlikely]]
-    trackWrites(instruction, lanes);
+  if (instruction.tracked && tracking) [[unlikely]] {
+    if (!written.empty())
+      trackWrites(instruction, lanes);
+    if (!products.entries.empty() && !products.admit(*this, instruction, lanes))
+      return;
+  }
   instruction.execute(*this, instruction, lanes);
 }
 
@@ -132,7 +156,15 @@ std::optional<Warp::Path> Warp::pickPath() {
   return path;
 }
 
+void Warp::waitUntil(const Instruction &at, std::function<bool()> attempt) {
+  if (attempt())
+    return;
+  blockedAt = &at;
+  retry = std::move(attempt);
+}
+
 void Warp::run() {
+  stalledAt = nullptr;
   patience = fullPatience;
   while (live && !blockedAt && patience > 0) {
     if (std::optional<Path> path = pickPath())

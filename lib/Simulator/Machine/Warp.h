@@ -3,8 +3,11 @@
 #ifndef RADDLE_SIMULATOR_MACHINE_WARP_H
 #define RADDLE_SIMULATOR_MACHINE_WARP_H
 
-#include "Machine/Ordering.h"
+#include "Machine/Transfer.h"
+#include "Machine/Warpgroup.h"
 #include "Support/Error.h"
+
+#include <functional>
 
 namespace raddle::sim {
 
@@ -24,10 +27,17 @@ struct PendingCopy {
 class Warp {
 public:
   Warp(Block &block, unsigned index);
-  void reset(unsigned warpCount);
+  void reset();
 
   /// Runs until the warp exits, blocks or has spun for a while.
   void run();
+  /// Blocks the warp until `attempt` succeeds.
+  void waitUntil(const Instruction &at, std::function<bool()> attempt);
+  /// A test of an mbarrier has failed, so other warps should run.
+  void stall(const Instruction &at) {
+    stalledAt = &at;
+    patience = 0;
+  }
 
   const Row *input(const Instruction &instruction, unsigned position) const {
     return &rows[instruction.inputs[position]];
@@ -47,11 +57,16 @@ public:
 
   Block &block;
   const Kernel &kernel;
-  const unsigned index;
+  /// Within the block, and within the cluster.
+  const unsigned index, clockEntry;
   /// The lanes that have not exited.
   Mask live = 0;
   /// The instruction that the whole warp waits in, or null.
   const Instruction *blockedAt = nullptr;
+  /// What `waitUntil` is waiting for.
+  std::function<bool()> retry;
+  /// The test of an mbarrier that ended the last run, or null.
+  const Instruction *stalledAt = nullptr;
   /// The tally of the last barrier.
   unsigned barrierThreads = 0, barrierVotes = 0;
   /// The warp has read something that another thread may be about to change.
@@ -61,6 +76,13 @@ public:
   WarpOrder order;
   std::vector<PendingCopy> copies;
   Row committedGroups;
+  /// By lane.
+  std::map<unsigned, BulkStores> bulkStores;
+  ProductQueue products;
+  /// How often it has arrived at the cluster's barrier, and waited there.
+  uint32_t clusterArrivals = 0, clusterWaits = 0;
+  /// For each thread, as `setmaxnreg` counts them.
+  unsigned registers = 0;
 
 private:
   /// Lanes that are at the same instruction.
@@ -96,6 +118,8 @@ private:
   std::vector<Mask> written;
   std::vector<Path> paths;
   int patience = 0;
+  /// Whether instructions on tracked registers need a closer look.
+  const bool tracking;
 };
 
 } // namespace raddle::sim

@@ -265,14 +265,22 @@ private:
 
   LaunchBounds parseLaunchBounds() {
     LaunchBounds bounds;
+    bool hasClusters = module.target.sm >= 90;
     while (token.kind == Token::Directive) {
       if (accept(".reqntid"))
         bounds.requiredBlock = parseDim3();
       else if (accept(".maxntid"))
         bounds.maxBlock = parseDim3();
-      else if (accept(".maxnreg") || accept(".minnctapersm") ||
-               accept(".maxnctapersm"))
-        parseCount();
+      else if (accept(".maxnreg"))
+        bounds.maxRegisters = parseCount();
+      else if (accept(".minnctapersm") || accept(".maxnctapersm"))
+        bounds.minBlocks = parseCount();
+      else if (hasClusters && accept(".reqnctapercluster"))
+        bounds.requiredCluster = parseDim3();
+      else if (hasClusters && accept(".maxclusterrank"))
+        bounds.maxClusterBlocks = parseCount();
+      else if (hasClusters && accept(".explicitcluster"))
+        bounds.explicitCluster = true;
       else if (accept(".pragma"))
         skipPast(";");
       else if (!accept(".noreturn"))

@@ -75,7 +75,9 @@ struct Statement {
 
 /// A function's performance directives.
 struct LaunchBounds {
-  std::optional<Dim3> requiredBlock, maxBlock;
+  std::optional<Dim3> requiredBlock, maxBlock, requiredCluster;
+  std::optional<uint32_t> maxRegisters, minBlocks, maxClusterBlocks;
+  bool explicitCluster = false;
 };
 
 struct Function {

@@ -34,9 +34,13 @@ struct Chip {
   /// The first PTX ISA version that knows the chip, times ten.
   unsigned firstPtxVersion;
 
+  /// Clusters, tensor maps and dependent launch came together.
+  bool hasClusters() const { return sm >= 90; }
+
   static constexpr unsigned threadsPerBlock = 1024;
   static constexpr Dim3 maxBlock = {1024, 1024, 64};
   static constexpr Dim3 maxGrid = {0x7fffffff, 65535, 65535};
+  static constexpr unsigned portableClusterBlocks = 8, maxClusterBlocks = 16;
   static constexpr unsigned registersPerBlock = 65536;
   static constexpr unsigned defaultSharedBytes = 48 * 1024;
   /// The start of every block's shared memory belongs to the driver.

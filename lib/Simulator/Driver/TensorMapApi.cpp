@@ -1,0 +1,93 @@
+// The entry point that encodes tensor maps.
+
+#include "Driver/Context.h"
+#include "Support/TensorMap.h"
+
+#include <cstring>
+
+namespace raddle::sim {
+namespace {
+
+/// By `CUtensorMapDataType`, as far as the simulator goes.
+constexpr auto elementSizes =
+    std::to_array<unsigned>({1, 2, 4, 4, 8, 8, 2, 4, 8, 2});
+constexpr unsigned firstFloatType = 6;
+
+void checkRange(std::string_view name, uint64_t value, uint64_t least,
+                uint64_t most) {
+  if (value < least || value > most)
+    refuse(concat("a tensor map's ", name, " is ", value, ", but must be from ",
+                  least, " to ", most));
+}
+
+void checkAligned(std::string_view name, uint64_t value) {
+  if (value % pieceBytes)
+    refuse(concat("a tensor map's ", name, " is ", value,
+                  ", but must be a multiple of 16"));
+}
+
+[[noreturn]] void unsupported(std::string_view what) {
+  refuse(concat("the simulator does not support tensor maps with ", what),
+         Status::NotSupported);
+}
+
+} // namespace
+
+SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
+                               uint64_t address, const uint64_t *sizes,
+                               const uint64_t *strides, const uint32_t *box,
+                               const uint32_t *steps, unsigned interleave,
+                               unsigned swizzleMode, unsigned promotion,
+                               unsigned fill) {
+  return enter([&] {
+    if (!driver().current().chip().hasClusters())
+      refuse("tensor maps need sm_90 or later", Status::NotSupported);
+    if (reinterpret_cast<uintptr_t>(&deref(result)) % TensorMap::alignment)
+      refuse("a tensor map must be aligned to 64 bytes");
+    checkRange("tensorDataType", type, 0, 15);
+    checkRange("tensorRank", rank, 1, TensorMap::maxRank);
+    checkRange("interleave", interleave, 0, 2);
+    checkRange("swizzle", swizzleMode, 0, 6);
+    checkRange("l2Promotion", promotion, 0, 3);
+    checkRange("oobFill", fill, 0, type >= firstFloatType);
+    checkAligned("globalAddress", address);
+    if (type >= elementSizes.size())
+      unsupported(concat("data type ", type));
+    if (interleave || swizzleMode > 3)
+      unsupported("interleaving, or swizzle atoms over 16 bytes");
+
+    TensorMap map = {.address = address,
+                     .strides = {elementSizes[type]},
+                     .rank = uint8_t(rank),
+                     .swizzleSpan = uint8_t(pieceBytes << swizzleMode),
+                     .fillsWithNan = fill != 0};
+    for (unsigned axis = 0; axis < rank; ++axis) {
+      auto name = [&](std::string_view array) {
+        return concat(array, "[", axis, "]");
+      };
+      map.sizes[axis] = (&deref(sizes))[axis];
+      checkRange(name("globalDim"), sizes[axis], 1, uint64_t(1) << 32);
+      checkRange(name("boxDim"), (&deref(box))[axis], 1, 256);
+      checkRange(name("elementStrides"), (&deref(steps))[axis], 1, 8);
+      map.steps[axis] = axis ? steps[axis] : 1;
+      map.counts[axis] = (box[axis] + map.steps[axis] - 1) / map.steps[axis];
+      if (axis + 1 == rank)
+        break;
+      map.strides[axis + 1] = (&deref(strides))[axis];
+      checkRange(name("globalStrides"), strides[axis], 0,
+                 (uint64_t(1) << 40) - 1);
+      checkAligned(name("globalStrides"), strides[axis]);
+    }
+    uint64_t rowBytes = map.counts[0] * map.strides[0];
+    checkAligned("boxDim[0] in bytes", rowBytes);
+    if (swizzleMode)
+      checkRange("swizzled boxDim[0] in bytes", rowBytes, pieceBytes,
+                 map.swizzleSpan);
+    if (rowBytes < map.swizzleSpan)
+      unsupported("a box that is narrower than its swizzle");
+    std::memset(result, 0, TensorMap::bytes);
+    std::memcpy(result, &map, sizeof(map));
+  });
+}
+
+} // namespace raddle::sim

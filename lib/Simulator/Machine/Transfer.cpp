@@ -1,0 +1,41 @@
+#include "Machine/Transfer.h"
+
+#include <cstring>
+
+namespace raddle::sim {
+
+void Transfer::load(std::byte *shared) const {
+  for (auto [far, address, bytes] : pieces) {
+    if (bytes == pieceBytes) {
+      std::memcpy(shared + address, far, pieceBytes);
+      continue;
+    }
+    std::fill_n(shared + address, pieceBytes, fill);
+    std::copy_n(far, bytes, shared + address);
+  }
+}
+
+void Transfer::store(const std::byte *shared) const {
+  for (auto [far, address, bytes] : pieces)
+    std::copy_n(shared + address, bytes, far);
+}
+
+void MBarrier::advanceIfComplete() {
+  if (pending || pendingBytes)
+    return;
+  released.join(agent);
+  completed = released;
+  pending = expected;
+  ++phase;
+}
+
+void MBarrier::landLoads(std::byte *shared) {
+  for (; !pending && !loads.empty(); loads.pop_front()) {
+    loads.front().load(shared);
+    pendingBytes -= std::ssize(loads.front().pieces) * pieceBytes;
+    ++agent.time;
+    advanceIfComplete();
+  }
+}
+
+} // namespace raddle::sim

@@ -1,0 +1,61 @@
+// Bulk copies in flight, and the mbarriers and groups that complete them.
+
+#ifndef RADDLE_SIMULATOR_MACHINE_TRANSFER_H
+#define RADDLE_SIMULATOR_MACHINE_TRANSFER_H
+
+#include "Machine/Ordering.h"
+#include "Support/TensorMap.h"
+
+namespace raddle::sim {
+
+/// A bulk copy, cut into pieces of shared memory.
+struct Transfer {
+  struct Piece {
+    /// The other end of the copy, which has only the first `bytes`.
+    std::byte *far;
+    uint32_t address, bytes;
+  };
+  std::vector<Piece> pieces;
+  /// What a load puts in the rest of a piece.
+  std::byte fill = {};
+  /// The bulk group of a store.
+  uint32_t group = 0;
+
+  void load(std::byte *shared) const;
+  void store(const std::byte *shared) const;
+};
+
+struct MBarrier {
+  /// What a valid mbarrier holds in shared memory.
+  static constexpr uint64_t signature = 0x7265697272616240;
+  static constexpr int32_t maxCount = (1 << 20) - 1;
+
+  /// Ends the phase if it lacks nothing.
+  void advanceIfComplete();
+  /// Lands as many loads as the phase needs, once it lacks nothing else.
+  void landLoads(std::byte *shared);
+
+  Event initialization;
+  /// A `fence.mbarrier_init` has followed the initialization.
+  bool fenced = false;
+  int32_t expected = 0, pending = 0;
+  int64_t pendingBytes = 0;
+  uint32_t phase = 0;
+  /// What has been released so far, and what had been when a phase last ended.
+  Clock released, completed;
+
+  std::deque<Transfer> loads;
+  /// The agent's time counts the loads that have landed.
+  Agent agent;
+};
+
+/// The bulk stores of one thread. The agents' times count groups.
+struct BulkStores {
+  std::deque<Transfer> stores;
+  uint32_t committed = 0;
+  Agent reader, writer;
+};
+
+} // namespace raddle::sim
+
+#endif
