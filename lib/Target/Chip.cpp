@@ -53,7 +53,8 @@ static constexpr Chip kChips[] = {
      .tensorFlopsPerClock = 2730,
      .fmaFlopsPerClock = 256,
      .l2BytesPerClock = 46,
-     .hasFp8 = true},
+     .hasFp8 = true,
+     .wgmmaFlopsPerClock = 4096},
     // B200, taken to run mma.sync as the H100 does.
     {.name = "sm_100",
      .ptxVersion = 86,

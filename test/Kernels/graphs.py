@@ -2,7 +2,7 @@
 
 import itertools
 
-from harness import tensor
+from harness import optimize, tensor
 
 TARGETS = ["sm_80", "sm_89"]
 ALL_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
@@ -110,3 +110,8 @@ def shapes(*all_shapes):
 def kernels(outputs):
     """The launched kernels without their numbers, such as "matmul_general"."""
     return [launch["kernel"].rsplit("_", 1)[0] for launch in outputs.launches]
+
+
+def in_tiles(graph):
+    """The graph's kernels for Hopper, in the tile dialect."""
+    return optimize(graph, "--raddle-fuse", "--convert-raddle-to-plan=target=sm_90a")

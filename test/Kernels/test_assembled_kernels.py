@@ -21,16 +21,30 @@ def expected_instructions(name):
     return [rf"ld\.global\.nc\.{width}", *[r"shfl\.sync"] * reduces]
 
 
-@pytest.mark.parametrize(("name", "target"), [(n, t) for n in WORKLOADS for t in TARGETS if runs_on(n, t)])
-def test_kernels_use_the_fast_instructions_and_do_not_spill(name, target, tmp_path):
-    ptx = tmp_path / "kernels.ptx"
+def assemble(name, target, patterns, folder):
+    ptx = folder / "kernels.ptx"
     command = ["raddle-compile", "-", f"--target={target}", "--emit=ptx", "-o", ptx]
     subprocess.run(command, input=WORKLOADS[name], text=True, check=True, capture_output=True)
     text = ptx.read_text()
-    assert [pattern for pattern in expected_instructions(name) if not re.search(pattern, text)] == []
+    assert [pattern for pattern in patterns if not re.search(pattern, text)] == []
     if not PTXAS:
         pytest.skip("there is no ptxas")
-    command = [PTXAS, "--verbose", "--gpu-name", target, ptx, "-o", tmp_path / "kernels.cubin"]
+    command = [PTXAS, "--verbose", "--gpu-name", target, ptx, "-o", folder / "kernels.cubin"]
     report = subprocess.run(command, text=True, check=True, capture_output=True).stderr
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert len(frames) >= text.count(".entry") and set(frames) == {("0", "0")}, report
+    # ptxas only informs that it has serialised wgmma.
+    assert "C75" not in report
+
+
+@pytest.mark.parametrize(("name", "target"), [(n, t) for n in WORKLOADS for t in TARGETS if runs_on(n, t)])
+def test_kernels_use_the_fast_instructions_and_do_not_spill(name, target, tmp_path):
+    assemble(name, target, expected_instructions(name), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["matmul bf16 4096^3", "matmul f16 dynamic", "row-wise fp8 4096^3", "row-wise fp8 dynamic", "block-sparse 128"],
+)
+def test_large_products_use_wgmma_on_hopper(name, tmp_path):
+    assemble(name, "sm_90a", [r"wgmma\.mma_async"], tmp_path)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from graphs import TARGETS, Graph, kernels, pin
+from graphs import TARGETS, Graph, in_tiles, kernels, pin
 from harness import DTYPES, check, error_of, random, run
 
 
@@ -116,3 +116,11 @@ def test_bad_indices_are_reported_and_never_followed(which, position, value, fla
     arrays[1 if which == "crow" else 2][position] = value
     error = error_of(addmm(*arrays), *arrays, flags=flags)
     assert f"index in {which}" in error and ":2:" in error and "raddle-sim" not in error
+
+
+@pytest.mark.parametrize("block", [(64, 64), (128, 128)])
+def test_large_blocks_use_warpgroups_on_hopper(block):
+    arrays = problem(block, 136)
+    graph = addmm(*arrays, attributes=pin([block[0], 128, 64], [block[0] // 16, 1], 4))
+    assert "tile.wgmma" in in_tiles(graph)
+    check(graph, *arrays, target="sm_90a")

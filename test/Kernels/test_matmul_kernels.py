@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from graphs import TARGETS, Graph, kernels, pin, shapes
+from graphs import TARGETS, Graph, in_tiles, kernels, pin, shapes
 from harness import DTYPES, check, error_of, random, run
 
 
@@ -174,3 +174,34 @@ def test_split_siblings_with_a_transposed_epilogue():
     x = g.argument([24, 2048], "f16")
     gate, up = (g.matmul(x, g.argument([2048, 40], "f16")) for _ in range(2))
     assert kernels(check(g.text(g.transpose(g.map("arith.mulf", gate, up))))) == ["matmul"]
+
+
+@pytest.mark.parametrize("a_transposed", [False, True])
+@pytest.mark.parametrize("b_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("element", "tile", "warps", "stages"),
+    [("f16", [128, 256, 64], 8, 4), ("bf16", [128, 64, 64], 4, 3), ("bf16", [64, 192, 64], 4, 5)],
+)
+def test_warpgroups_in_every_operand_order(element, tile, warps, stages, a_transposed, b_transposed):
+    schedule = pin(tile, [warps, 1], stages)
+    assert "tile.wgmma" in in_tiles(product(136, 280, 456, element, schedule, a_transposed, b_transposed))
+    run_exactly(136, 280, 456, element, schedule, a_transposed, b_transposed, target="sm_90a")
+
+
+@pytest.mark.parametrize(("m", "k"), [(200, 912), (200, 0), (40, 4096)])
+@pytest.mark.parametrize(("element", "depth"), [("f8E4M3FN", 128), ("f8E5M2", 128), ("f16", 64)])
+def test_warpgroups_with_dynamic_empty_and_split_depths(element, depth, m, k):
+    schedule = pin([128, 128, depth], [8, 1], 4)
+    assert "tile.wgmma" in in_tiles(product(m, 72, "?", element, schedule, b_transposed=True))
+    run_exactly(m, 72, k, element, schedule, b_transposed=True, dynamic=m > 64, target="sm_90a")
+
+
+def test_siblings_in_warpgroups():
+    g = Graph()
+    x = g.argument([130, 392], "bf16")
+    gate, up = (
+        g.matmul(x, g.argument([392, 136], "bf16"), attributes=pin([128, 128, 64], [8, 1], 4)) for _ in range(2)
+    )
+    graph = g.text(g.map("arith.mulf", gate, up))
+    assert in_tiles(graph).count("tile.wgmma ") == 2
+    check(graph, target="sm_90a")

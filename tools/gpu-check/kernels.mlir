@@ -154,3 +154,17 @@ func.func @shared_tiles(%x: tensor<3x4104xf16>, %w: tensor<4104x72xf16>, %q: !qu
   %o = raddle.sdpa %q, %k, %v : (!query, !cache, !cache) -> !query
   return %y, %o : tensor<3x72xf16>, !query
 }
+
+// -----
+// targets: sm_90a
+!x = tensor<264x528xf8E4M3FN>
+!a = tensor<264x456xbf16>
+!c = tensor<264x264xbf16>
+func.func @warpgroups(%a: !a, %b: tensor<456x264xbf16>, %x: !x, %w: !x, %scale: tensor<264xf32>) -> (!c, !c) {
+  %c = raddle.matmul %a, %b {raddle.schedule = #raddle.schedule<tile = [128, 256, 64], warps = [8, 1], stages = 4>}
+      : (!a, tensor<456x264xbf16>) -> !c
+  %y = raddle.fp8_rowwise_mm %x, %w, %scale, %scale
+      {raddle.schedule = #raddle.schedule<tile = [128, 128, 128], warps = [8, 1], stages = 4>}
+      : (!x, !x, tensor<264xf32>, tensor<264xf32>) -> !c
+  return %c, %y : !c, !c
+}

@@ -25,7 +25,7 @@ struct Chip {
   int64_t threadsPerMultiprocessor;
   int64_t sharedBytesPerMultiprocessor;
   int64_t sharedBytesPerBlock;
-  /// Dense half-precision tensor-core FLOPs per clock and multiprocessor.
+  /// Dense half-precision `mma.sync` FLOPs per clock and multiprocessor.
   int64_t tensorFlopsPerClock;
   /// f32 FLOPs per clock and multiprocessor without tensor cores.
   int64_t fmaFlopsPerClock;
@@ -33,6 +33,8 @@ struct Chip {
   int64_t l2BytesPerClock;
   /// fp8 products and conversions.
   bool hasFp8;
+  /// As `tensorFlopsPerClock`, for wgmma; 0 for a chip without it.
+  int64_t wgmmaFlopsPerClock = 0;
 };
 
 llvm::ArrayRef<Chip> allChips();

@@ -8,6 +8,7 @@ raddle_library(RaddleToTile
   Frame.cpp
   KernelBuilder.cpp
   Kernels.cpp
+  MainLoop.cpp
   Matmul.cpp
   Operands.cpp
   Pointwise.cpp

@@ -42,6 +42,7 @@ public:
         unit(Multiplier::of(problem, {1, 1})),
         isSparse(space.family == Family::BlockSparse),
         isFast(problem.isTuned() && !findSlowOperand(problem).first),
+        hasWarpgroups(allowsWarpgroups(problem)),
         products(std::ssize(space.roots())),
         bytes(elementBytes(streamedOperands(problem.root()).front())),
         depth(Operands(problem).depth) {}
@@ -50,7 +51,7 @@ public:
     for (int64_t rows : rowChoices())
       for (int64_t cols : {256, 128, 64, 32})
         for (Point warps : {Point{2, 2}, Point{1, 4}, Point{4, 1}, Point{2, 4},
-                            Point{4, 2}, Point{1, 2}, Point{1, 1}})
+                            Point{4, 2}, Point{8, 1}, Point{1, 2}, Point{1, 1}})
           consider({rows, cols}, warps);
     return best;
   }
@@ -95,16 +96,22 @@ private:
   }
 
   /// Clocks that a multiprocessor spends on one element of a tile's depth.
-  double clocksPerDepth(Point shape, Point warps) const {
+  double clocksPerDepth(Point shape, Point warps, bool inWarpgroups) const {
     auto [rows, cols] =
         std::pair<double, double>(shape[kRows], products * shape[kCols]);
-    double flops = unit.usesTensorCores ? 2.0 * chip.tensorFlopsPerClock / bytes
-                                        : chip.fmaFlopsPerClock;
+    int64_t halfFlops =
+        inWarpgroups ? chip.wgmmaFlopsPerClock : chip.tensorFlopsPerClock;
+    double flops =
+        unit.usesTensorCores ? 2.0 * halfFlops / bytes : chip.fmaFlopsPerClock;
+    // Where there is wgmma, mma.sync widens fp8 to f16.
+    if (hasWarpgroups && !inWarpgroups)
+      flops = chip.tensorFlopsPerClock;
     // Each quarter of a multiprocessor needs a warp.
     flops *= std::min(1.0, 0.25 * warps[kRows] * warps[kCols]);
     double compute = 2 * rows * cols / flops;
     double l2 = (rows + cols) * bytes / chip.l2BytesPerClock;
-    double shared = (rows * (warps[kCols] + 1) + cols * (warps[kRows] + 1)) *
+    double rhsReads = inWarpgroups ? rows / 64 : warps[kRows];
+    double shared = (rows * (warps[kCols] + 1) + cols * (rhsReads + 1)) *
                     bytes / kSharedBytesPerClock;
     // The three overlap, though never perfectly.
     return std::max({compute, l2, shared}) + 0.1 * (compute + l2 + shared);
@@ -129,6 +136,15 @@ private:
     if (stages < (isFast ? 3 : 2))
       return;
 
+    auto schedule = ScheduleAttr::get(problem.op.getContext(),
+                                      {shape[kRows], shape[kCols], tileDepth},
+                                      warps, stages);
+    bool inWarpgroups = hasWarpgroups && suitsWarpgroups(schedule, bytes);
+    // wgmma holds on to one more stage, and only it gains from 8 warps in a
+    // column.
+    if (inWarpgroups ? stages < 4 : warps[kRows] == 8)
+      return;
+
     auto tilesOf = [](const Dimension &dimension, int64_t size) {
       return std::ceil(static_cast<double>(estimate(dimension.extent)) / size);
     };
@@ -141,7 +157,8 @@ private:
     auto sharers = static_cast<double>(estimate(parts));
     blocks *= sharers;
     steps = std::ceil(steps / sharers);
-    double step = kBarrierClocks + tileDepth * clocksPerDepth(shape, warps);
+    double step =
+        kBarrierClocks + tileDepth * clocksPerDepth(shape, warps, inWarpgroups);
     double epilogue = 2.0 * sizeof(float) * elements / kSharedBytesPerClock;
     if (parts != 1)
       epilogue = 2 * kStartClocks +
@@ -151,9 +168,7 @@ private:
     if (best && clocks >= bestClocks)
       return;
     bestClocks = clocks;
-    best = ScheduleAttr::get(problem.op.getContext(),
-                             {shape[kRows], shape[kCols], tileDepth}, warps,
-                             stages);
+    best = schedule;
   }
 
   Problem &problem;
@@ -161,7 +176,7 @@ private:
   const KernelSpace &space;
   /// Of a single warp.
   Multiplier unit;
-  bool isSparse, isFast;
+  bool isSparse, isFast, hasWarpgroups;
   int64_t products, bytes;
   Dimension depth;
   ScheduleAttr best;

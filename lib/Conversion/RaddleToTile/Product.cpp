@@ -1,4 +1,5 @@
 #include "Product.h"
+#include "Schedules.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -78,6 +79,21 @@ Val Multiplier::multiplyShared(Val lhs, Val rhs, Val accumulator) const {
   return sums[0];
 }
 
+bool raddle::allowsWarpgroups(Problem &problem) {
+  // wgmma would truncate TF32 operands, which must be rounded.
+  return problem.chip.wgmmaFlopsPerClock != 0 && problem.isTuned() &&
+         !Multiplier::of(problem, {1, 1}).element.isF32() &&
+         !findSlowOperand(problem).first;
+}
+
+bool raddle::suitsWarpgroups(ScheduleAttr schedule, int64_t elementBytes) {
+  ArrayRef<int64_t> tile = schedule.getTile();
+  ArrayRef<int64_t> warps = schedule.getWarps();
+  return warps[kRows] % tile::kWarpgroup == 0 && warps[kCols] == 1 &&
+         schedule.getStages() >= 3 && tile[1] <= tile::kWgmmaMostCols &&
+         tile[1] % 64 == 0 && tile[2] * elementBytes == tile::kWgmmaPanelBytes;
+}
+
 //===----------------------------------------------------------------------===//
 // Tile order
 //===----------------------------------------------------------------------===//
@@ -124,134 +140,4 @@ TileOrigin raddle::locateTile(KernelBuilder &k, Point tile, Val number) {
     row = row % k.size(rowTiles);
   }
   return {row * tile[kRows], col * tile[kCols]};
-}
-
-//===----------------------------------------------------------------------===//
-// Main loop
-//===----------------------------------------------------------------------===//
-
-namespace {
-
-/// A ring of stages in shared memory, each with a tile of every operand.
-class Ring {
-public:
-  Ring(KernelBuilder &k, const Multiplier &multiplier, const Operands &operands)
-      : k(k), multiplier(multiplier),
-        shape{k.schedule.getTile()[0], k.schedule.getTile()[1]} {
-    int64_t depth = k.schedule.getTile()[2];
-    loaders.emplace_back(k, operands.all.front(), Point{shape[kRows], depth});
-    for (const Operand &rhs : llvm::drop_begin(operands.all))
-      loaders.emplace_back(k, rhs, Point{depth, shape[kCols]});
-    for (const OperandLoader &loader : loaders)
-      stageBytes += loader.bytes();
-    first = k.allocateShared(stageBytes * k.schedule.getStages());
-  }
-
-  /// Stages are named by their byte offsets.
-  Val stage(int64_t number) { return k.index(first + number * stageBytes); }
-  Val after(Val current) {
-    Val next = current + stageBytes;
-    Val wraps = equal(next, stage(k.schedule.getStages()));
-    return k.select(wraps, stage(0), next);
-  }
-
-  void fill(Val current, TileOrigin origin, const StepSource &source,
-            Val from) {
-    Vals shared = tilesOf(current);
-    loaders.front().fetch(shared.front(), origin.row, from, source);
-    for (auto [loader, tile] : llvm::drop_begin(llvm::zip(loaders, shared)))
-      loader.fetch(tile, from, origin.col, source);
-    k.commit();
-  }
-
-  /// One fragment of each operand.
-  Vals read(Val current, int64_t from) {
-    Vals shared = tilesOf(current);
-    Vals fragments = {multiplier.readLhs(shared.front(), shape, k.index(from))};
-    for (Val rhs : llvm::drop_begin(shared))
-      fragments.push_back(multiplier.readRhs(rhs, shape, k.index(from)));
-    return fragments;
-  }
-
-  KernelBuilder &k;
-  const Multiplier &multiplier;
-  const Point shape;
-
-private:
-  Vals tilesOf(Val offset) {
-    Vals tiles;
-    for (const OperandLoader &loader : loaders) {
-      tiles.push_back(k.shared(loader.type(), offset));
-      offset = offset + loader.bytes();
-    }
-    return tiles;
-  }
-
-  SmallVector<OperandLoader, 3> loaders;
-  int64_t stageBytes = 0;
-  int64_t first = 0;
-};
-
-} // namespace
-
-Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
-                           const Operands &operands, TileOrigin origin,
-                           const Steps &steps) {
-  Ring ring(k, multiplier, operands);
-  int64_t depth = k.schedule.getTile()[2];
-  int64_t ahead = k.schedule.getStages() - 1;
-  size_t products = operands.all.size() - 1;
-  auto lookUp = [&](Val step) {
-    return steps.lookUp ? steps.lookUp(step) : step;
-  };
-  auto startStep = [&](Val step, Val lookedUp, Val stage) {
-    auto [source, from] = steps.locate(step, lookedUp);
-    ring.fill(stage, origin, source, from);
-  };
-  auto awaitStep = [&] {
-    k.wait(ahead - 1);
-    k.barrier();
-  };
-
-  Vals lookedUp;
-  for (int64_t step : llvm::seq_inclusive<int64_t>(0, ahead))
-    lookedUp.push_back(lookUp(k.index(step)));
-  for (int64_t step : llvm::seq(ahead))
-    startStep(k.index(step), lookedUp[step], ring.stage(step));
-  awaitStep();
-
-  Vals state = {ring.stage(0), ring.stage(ahead), lookedUp.back()};
-  state.append(products, multiplier.zeros(k, ring.shape));
-  state.append(ring.read(state[0], 0));
-  auto runStep = [&](Val step, Vals carried) {
-    auto [reading, free, key] = std::tuple(carried[0], carried[1], carried[2]);
-    Vals earlier(ArrayRef<Val>(carried).slice(3, products));
-    // The tensor core's own fp8 sums are narrow, so each step starts from zero.
-    bool promotes = isFp8(multiplier.element);
-    Vals sums =
-        promotes ? Vals(products, multiplier.zeros(k, ring.shape)) : earlier;
-    Vals fragments(ArrayRef<Val>(carried).drop_front(3 + products));
-    // The last barrier came after all reads of the free stage.
-    startStep(step + ahead, key, free);
-    Vals next = {ring.after(reading), reading, lookUp(step + (ahead + 1))};
-    // Each fragment is read while the one before it is multiplied.
-    for (int64_t from = multiplier.depth(); from <= depth;
-         from += multiplier.depth()) {
-      if (from == depth)
-        awaitStep();
-      Vals current =
-          std::exchange(fragments, from == depth ? ring.read(next[0], 0)
-                                                 : ring.read(reading, from));
-      for (auto [sum, rhs] : llvm::zip_equal(sums, llvm::drop_begin(current)))
-        sum = multiplier.multiply(current.front(), rhs, sum);
-    }
-    next.append(promotes ? addEach(earlier, sums) : sums);
-    next.append(fragments);
-    return next;
-  };
-  Val zero = k.index(0);
-  state = k.loop(zero, steps.count, k.index(1), state, runStep);
-  // The steps past the end still fill their stages with zeros.
-  k.wait(0);
-  return Vals(ArrayRef(state).slice(3, products));
 }

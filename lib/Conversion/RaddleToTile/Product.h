@@ -31,6 +31,11 @@ struct Multiplier {
   Point warps;
 };
 
+/// Whether a product's operands and chip allow wgmma.
+bool allowsWarpgroups(Problem &problem);
+/// Whether such a product then uses wgmma with this schedule.
+bool suitsWarpgroups(ScheduleAttr schedule, int64_t elementBytes);
+
 /// The position of a block's tile in the [batch, row, col] space.
 struct TileOrigin {
   Val row, col;

@@ -171,6 +171,13 @@ void TileBuilder::write(Val value, Val shared) {
 
 void TileBuilder::barrier() { gpu::BarrierOp::create(*this); }
 
+Vals TileBuilder::awaitProducts(int64_t pending, const Vals &sums) {
+  SmallVector<Value> values = unwrap(sums);
+  return wrapAll(tile::WgmmaWaitOp::create(*this, ValueRange(values).getTypes(),
+                                           pending, values)
+                     .getResults());
+}
+
 Vals TileBuilder::loop(Val from, Val to, Val step, const Vals &initial,
                        function_ref<Vals(Val, Vals)> body) {
   auto loop = scf::ForOp::create(

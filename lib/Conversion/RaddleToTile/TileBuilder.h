@@ -74,6 +74,7 @@ public:
   void barrier();
   void commit() { tile::CommitOp::create(*this); }
   void wait(int64_t pending) { tile::WaitOp::create(*this, pending); }
+  Vals awaitProducts(int64_t pending, const Vals &sums);
 
   Vals loop(Val from, Val to, Val step, const Vals &initial,
             llvm::function_ref<Vals(Val, Vals)> body);

@@ -11,4 +11,5 @@ raddle_library(RaddleTileToNVVM
   SharedMemory.cpp
   TileToNVVM.cpp
   Trigonometry.cpp
+  Warpgroups.cpp
   LINK RaddleChips RaddleTileDialect)

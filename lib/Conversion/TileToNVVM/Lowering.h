@@ -105,6 +105,11 @@ void lower(Lowering &l, CopyAsyncOp op);
 void lower(Lowering &l, ReadOp op);
 void lower(Lowering &l, WriteOp op);
 
+// Warpgroups.cpp
+void lower(Lowering &l, FenceOp op);
+void lower(Lowering &l, WgmmaOp op);
+void lower(Lowering &l, WgmmaWaitOp op);
+
 // Collectives.cpp
 void lower(Lowering &l, MmaOp op);
 void lower(Lowering &l, FmaOp op);

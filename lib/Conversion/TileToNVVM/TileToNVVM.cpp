@@ -157,15 +157,17 @@ LogicalResult Lowering::lowerBlock(Block &block) {
   Location outer = getLoc();
   for (Operation &op : block.without_terminator()) {
     setLoc(op.getLoc());
+    if (isa<FenceOp, WgmmaOp, WgmmaWaitOp>(op) && chip.wgmmaFlopsPerClock == 0)
+      return op.emitOpError() << "is not supported on " << chip.name;
     LogicalResult result =
         TypeSwitch<Operation *, LogicalResult>(&op)
             .Case<IotaOp, BroadcastOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
                   CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp, SharedOp,
-                  ReadOp, WriteOp, gpu::BarrierOp, gpu::BlockIdOp>(
-                [&](auto typed) {
-                  lower(*this, typed);
-                  return success();
-                })
+                  ReadOp, WriteOp, FenceOp, WgmmaOp, WgmmaWaitOp,
+                  gpu::BarrierOp, gpu::BlockIdOp>([&](auto typed) {
+              lower(*this, typed);
+              return success();
+            })
             .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
             .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
             .Case([&](scf::IfOp choice) { return lowerIf(*this, choice); })
@@ -293,7 +295,7 @@ struct ConvertTileToNVVM
     auto sharedMemory = LLVM::GlobalOp::create(
         b, module.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
         /*isConstant=*/false, LLVM::Linkage::External, "shared_memory",
-        /*value=*/nullptr, /*alignment=*/128, kSharedSpace);
+        /*value=*/nullptr, /*alignment=*/1024, kSharedSpace);
     for (gpu::GPUFuncOp kernel : kernels)
       if (failed(lowerKernel(kernel, *chip, sharedMemory)))
         return signalPassFailure();

@@ -71,12 +71,15 @@ verifyProduct(Operation *op, Point granule,
   return success();
 }
 
+static bool areHalfOrFp8(Type lhs, Type rhs) {
+  auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
+  return (isFp8(lhs) && isFp8(rhs)) || (lhs == rhs && lhs.isFloat(16));
+}
+
 LogicalResult MmaOp::verify() {
   Type lhs = getElementTypeOrSelf(getLhs());
   Type rhs = getElementTypeOrSelf(getRhs());
-  auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
-  if (!(isFp8(lhs) && isFp8(rhs)) &&
-      (lhs != rhs || !isa<Float16Type, BFloat16Type, Float32Type>(lhs)))
+  if (!areHalfOrFp8(lhs, rhs) && !(lhs.isF32() && rhs.isF32()))
     return emitOpError() << "cannot multiply " << lhs << " by " << rhs;
   return verifyProduct(*this, kMmaGranule, [&](Point shape, Point warps) {
     return mmaLayouts(lhs, shape, warps);
@@ -90,6 +93,46 @@ LogicalResult FmaOp::verify() {
   return verifyProduct(*this, kFmaGranule, [&](Point shape, Point warps) {
     return fmaLayouts(getContext(), shape, warps);
   });
+}
+
+LogicalResult WgmmaOp::verify() {
+  SharedType lhs = getLhs().getType();
+  SharedType rhs = getRhs().getType();
+  Type element = lhs.getElement();
+  if (!areHalfOrFp8(element, rhs.getElement()) ||
+      lhs.getCols() != rhs.getRows() ||
+      lhs.getCols() % mmaDepth(element) != 0 ||
+      rhs.getCols() > kWgmmaMostCols ||
+      (element.isFloat(8) &&
+       (lhs.getAxis() != kCols || rhs.getAxis() != kRows)) ||
+      llvm::any_of(std::array{lhs, rhs}, [](SharedType type) {
+        return type.getPanelBytes() != kWgmmaPanelBytes ||
+               type.getChunk() != kVectorBytes;
+      }))
+    return emitOpError() << "cannot multiply " << lhs << " by " << rhs;
+  int64_t threads = 1;
+  for (const Digit &digit : layoutOf(getType()).getThreads())
+    threads *= digit.extent;
+  int64_t warps = threads / kWarpSize;
+  Point shape = {lhs.getRows(), rhs.getCols()};
+  if (warps % kWarpgroup != 0 ||
+      shape[kRows] % (kMmaGranule[kRows] * warps) != 0 ||
+      shape[kCols] % kMmaGranule[kCols] != 0 ||
+      !getType().getElementType().isF32() || shapeOf(getResult()) != shape ||
+      layoutOf(getType()) !=
+          mmaLayouts(element, shape, {warps, 1}).accumulator ||
+      (getAccumulator() && getAccumulator().getType() != getType()))
+    return emitOpError() << "cannot accumulate in " << getType();
+  return success();
+}
+
+LogicalResult WgmmaWaitOp::verify() {
+  if (getSums().getTypes() != getResultTypes() ||
+      !llvm::all_of(getSums(), [](Value sums) {
+        return getElementTypeOrSelf(sums).isF32();
+      }))
+    return emitOpError() << "must give back its f32 tiles";
+  return success();
 }
 
 int64_t ReduceOp::scratchBytes(RankedTensorType input) {

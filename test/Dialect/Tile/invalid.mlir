@@ -56,3 +56,14 @@ func.func @too_small(%x: tensor<1x64xf32, #wide>, %shared: !tile.shared<1, 32, f
   tile.write %x, %shared : tensor<1x64xf32, #wide>, !tile.shared<1, 32, f32, axis = 1, chunk = 16>
   return
 }
+
+// -----
+
+#acc = #tile.layout<registers = [cols(2, 1), rows(2, 8)], threads = [cols(4, 2), rows(8, 1), rows(4, 16)]>
+!a = !tile.shared<64, 32, f16, axis = 1, chunk = 16>
+!b = !tile.shared<32, 8, f16, axis = 0, chunk = 16>
+func.func @narrow_panels(%a: !a, %b: !b) {
+  // expected-error @below {{cannot multiply}}
+  %y = tile.wgmma %a, %b : (!a, !b) -> tensor<64x8xf32, #acc>
+  return
+}

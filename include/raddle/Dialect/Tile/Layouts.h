@@ -27,6 +27,11 @@ constexpr Point kMmaGranule = {16, 8};
 /// The accumulator tile of one warp in an FMA product, before repetition.
 constexpr Point kFmaGranule = {4, 32};
 constexpr int64_t kFmaDepth = 4;
+/// The warps that issue one wgmma together.
+constexpr int64_t kWarpgroup = 4;
+/// The width of the shared panels that wgmma reads.
+constexpr int64_t kWgmmaPanelBytes = 128;
+constexpr int64_t kWgmmaMostCols = 256;
 
 /// How many elements one `mma.sync` contracts.
 inline int64_t mmaDepth(mlir::Type element) { return 32 / bytesOf(element); }

@@ -287,6 +287,38 @@ def Tile_ReadOp : Tile_Op<"read"> {
   let hasVerifier = 1;
 }
 
+def Tile_FenceOp : Tile_Op<"fence"> {
+  let summary = "Lets `tile.wgmma` see this thread's writes, after a barrier";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_WgmmaOp : Tile_Op<"wgmma"> {
+  let summary = "Starts `accumulator + lhs * rhs` on whole shared tiles";
+  let description = [{
+    Each warpgroup takes 64 rows at a time, so the result has the layout of
+    `tile.mma` with all warps along the rows. Without an accumulator the sums
+    start from zero. The operands have panels of 128 bytes, at multiples of 1024,
+    and those of fp8 are contiguous along the depth. Until a `tile.wgmma_wait`
+    has passed it on, the result may only be another `tile.wgmma`'s accumulator.
+  }];
+  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$lhs,
+                       Arg<Tile_SharedType, "", [MemRead]>:$rhs,
+                       Optional<Tile_Registers>:$accumulator);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_WgmmaWaitOp : Tile_Op<"wgmma_wait"> {
+  let summary = "Waits until at most `pending` `tile.wgmma`s are under way";
+  let description = [{ Gives `sums` back, ready for use. }];
+  let arguments = (ins ConfinedAttr<I32Attr, [IntNonNegative]>:$pending,
+                       Variadic<Tile_Registers>:$sums);
+  let results = (outs Variadic<Tile_Registers>:$results);
+  let assemblyFormat = "$pending `(` $sums `)` attr-dict `:` functional-type($sums, $results)";
+  let hasVerifier = 1;
+}
+
 def Tile_WriteOp : Tile_Op<"write"> {
   let summary = "Writes a whole shared tile";
   let arguments = (ins Tile_Registers:$value,
