@@ -10,6 +10,20 @@
 
 namespace raddle {
 
+/// How TMA sees a tensor, and the box that one copy moves. Dimensions run from
+/// the contiguous one outwards, and everything counts elements.
+struct TensorMap {
+  Expr offset;
+  Exprs sizes;
+  /// Of all dimensions but the first.
+  Exprs strides;
+  llvm::SmallVector<int64_t> box;
+  /// 32, 64 or 128; 0 for none.
+  int64_t swizzleBytes = 0;
+
+  bool operator==(const TensorMap &) const = default;
+};
+
 /// What the host passes for one parameter of a kernel.
 struct KernelParameter {
   enum class Kind : uint8_t {
@@ -19,11 +33,13 @@ struct KernelParameter {
     Counters,   ///< `size` bytes of counters.
     Status,     ///< The status word.
     StatusCode, ///< The code that stands for `message`.
+    TensorMap,  ///< `map`, of the buffer of `tensor`.
   };
   Kind kind;
   mlir::Value tensor;
   Expr size;
   std::string message;
+  TensorMap map;
 };
 
 /// What a kernel takes for granted. All of it must hold for a launch.
@@ -46,7 +62,12 @@ struct Guard {
 struct TileKernel {
   mlir::OwningOpRef<mlir::gpu::GPUFuncOp> function;
   llvm::SmallVector<KernelParameter> parameters;
+  /// A multiple of `clusterSize`.
   Expr blocks;
+  int64_t clusterSize = 1;
+  /// If not 0, the kernel is persistent: it does all its work with any number
+  /// of clusters, and at most so many blocks should run on a multiprocessor.
+  int64_t residentBlocks = 0;
   int64_t sharedBytes = 0;
   Guard guard;
 };
