@@ -6,7 +6,7 @@ import zlib
 TYPES = ["i1", "i8", "i16", "i32", "i64", "f8E4M3FN", "f8E5M2", "f16", "bf16", "f32"]
 OPS = ["constant", "size", "aligned", "add", "sub", "mul", "div", "mod", "min", "max", "eq", "le", "and", "not"]
 BUFFERS = ["argument", "result", "weight", "workspace", "counters", "status"]
-PARAMETERS = ["buffer", "i32", "i64"]
+PARAMETERS = ["buffer", "i32", "i64", "map"]
 
 
 def number(value):
@@ -44,6 +44,7 @@ class Function:
     def __init__(self, name="main"):
         self.name = name
         self.exprs, self.arguments, self.results, self.checks, self.buffers, self.launches = ([] for _ in range(6))
+        self.maps = []
         self.zero, self.one = self.constant(0), self.constant(1)
         self.workspace_bytes = self.counter_bytes = self.zero
 
@@ -66,14 +67,21 @@ class Function:
     def check(self, condition, message, *values):
         self.checks.append(record(number(condition), text(message), sequence(map(number, values))))
 
-    def launch(self, kernel, grid, parameters=(), guard=None):
+    def tensor_map(self, buffer, element, sizes, strides, box, offset=0, swizzle=0):
+        lists = (sequence(map(number, items)) for items in (sizes, strides, box))
+        self.maps.append(record(number(buffer), number(TYPES.index(element)), number(offset), *lists, number(swizzle)))
+        return len(self.maps) - 1
+
+    def launch(self, kernel, grid, parameters=(), guard=None, cluster=1, resident=0, dependent=False):
         grid = b"".join(map(number, [*grid, self.one, self.one][:3]))
         parameters = sequence(record(number(PARAMETERS.index(kind)), number(index)) for kind, index in parameters)
-        self.launches.append(record(number(kernel), number(self.one if guard is None else guard), grid, parameters))
+        guard, modes = number(self.one if guard is None else guard), map(number, (cluster, resident, dependent))
+        self.launches.append(record(number(kernel), guard, grid, parameters, *modes))
 
     def encode(self):
         lists = [self.exprs, self.arguments, self.results, self.checks, self.buffers, self.launches]
-        return record(text(self.name), *map(sequence, lists), number(self.workspace_bytes), number(self.counter_bytes))
+        sizes = map(number, (self.workspace_bytes, self.counter_bytes))
+        return record(text(self.name), *map(sequence, lists), *sizes, sequence(self.maps))
 
 
 def kernel(name, ptx="ptx", cubin="", threads=32, shared_bytes=0):
@@ -136,3 +144,72 @@ def add_program(element="i8", width=1, addends=(1, 2), bad=1, target="sm_80", **
         f.launch(0, [size], [*(("buffer", buffer) for buffer in buffers), ("i32", f.constant(code))])
     kernels = [kernel("add", ADD_PTX, threads=1, **kernel_options)]
     return program([f], kernels, [bytes([addend]) for addend in addends], ["add.mlir:3:4: unlucky input"], target)
+
+
+# Copies between two tensor maps in boxes of 4 rows, which the blocks take in turn. It needs clusters of `size`.
+COPY_PTX = """
+.version 8.4
+.target sm_90a
+.address_size 64
+.shared .align 128 .b8 box[64];
+.shared .align 8 .b64 full;
+.visible .entry copy(.param .u32 rows, .param .align 64 .b8 from[128], .param .align 64 .b8 to[128], .param .u32 size) {
+  .reg .pred %p;
+  .reg .b32 %row, %rows, %step, %phase, %size, %zero;
+  .reg .b64 %from, %to;
+  ld.param.u32 %size, [size];
+  mov.u32 %step, %cluster_nctaid.x;
+  setp.ne.u32 %p, %size, %step;
+  @%p trap;
+  mbarrier.init.shared.b64 [full], 1;
+  fence.mbarrier_init.release.cluster;
+  cvta.param.u64 %from, from;
+  cvta.param.u64 %to, to;
+  ld.param.u32 %rows, [rows];
+  mov.u32 %row, %ctaid.x;
+  shl.b32 %row, %row, 2;
+  mov.u32 %step, %nctaid.x;
+  mov.u32 %phase, 0;
+  mov.u32 %zero, 0;
+  griddepcontrol.wait;
+  griddepcontrol.launch_dependents;
+NEXT:
+  setp.ge.u32 %p, %row, %rows;
+  @%p ret;
+  mbarrier.arrive.expect_tx.shared.b64 _, [full], 64;
+  cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [box], [%from, {%zero, %row}], [full];
+WAIT:
+  mbarrier.try_wait.parity.shared.b64 %p, [full], %phase;
+  @!%p bra WAIT;
+  cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%to, {%zero, %row}], [box];
+  cp.async.bulk.commit_group;
+  cp.async.bulk.wait_group 0;
+  xor.b32 %phase, %phase, 1;
+  mad.lo.u32 %row, %step, 4, %row;
+  bra NEXT;
+}
+"""
+
+
+def copy_program(cluster=2):
+    """Moves the rows of a [?, 32] tensor of bytes one up, through the workspace, and swaps the halves of each.
+
+    The last row becomes 0. Each of the four launches is persistent and dependent, and moves 8 f16 of each row.
+    """
+    f = Function()
+    rows, half, whole = f.expr("size", 0, 0), f.constant(8), f.constant(16)
+    x, y = (f.tensor(role, "i8", [rows, f.constant(32)]) for role in ("argument", "result"))
+    f.workspace_bytes = f.expr("mul", rows, whole)
+    between = f.buffer("workspace", f.zero)
+
+    def view(buffer, stride, offset, count=rows):
+        return ("map", f.tensor_map(buffer, "f16", [half, count], [stride], [8, 4], offset))
+
+    def copy(*maps):
+        parameters = [("i32", rows), *maps, ("i32", f.constant(cluster))]
+        f.launch(0, [f.expr("mul", rows, f.constant(cluster))], parameters, cluster=cluster, resident=1, dependent=True)
+
+    for source, destination in [(f.zero, half), (half, f.zero)]:
+        copy(view(x, whole, f.expr("add", whole, source), f.expr("sub", rows, f.one)), view(between, half, f.zero))
+        copy(view(between, half, f.zero), view(y, whole, destination))
+    return program([f], [kernel("copy", COPY_PTX, threads=1)], target="sm_90a")

@@ -36,17 +36,24 @@ constexpr auto fields<Check> =
 template <>
 constexpr auto fields<Buffer> = std::tuple(&Buffer::kind, &Buffer::index);
 template <>
+constexpr auto fields<TensorMap> =
+    std::tuple(&TensorMap::buffer, &TensorMap::type, &TensorMap::offset,
+               &TensorMap::sizes, &TensorMap::strides, &TensorMap::box,
+               &TensorMap::swizzleBytes);
+template <>
 constexpr auto fields<KernelArgument> =
     std::tuple(&KernelArgument::kind, &KernelArgument::index);
 template <>
-constexpr auto fields<Launch> = std::tuple(&Launch::kernel, &Launch::guard,
-                                           &Launch::grid, &Launch::arguments);
+constexpr auto fields<Launch> =
+    std::tuple(&Launch::kernel, &Launch::guard, &Launch::grid,
+               &Launch::arguments, &Launch::clusterSize,
+               &Launch::residentBlocks, &Launch::isDependent);
 template <>
 constexpr auto fields<Function> =
     std::tuple(&Function::name, &Function::exprs, &Function::arguments,
                &Function::results, &Function::checks, &Function::buffers,
                &Function::launches, &Function::workspaceBytes,
-               &Function::counterBytes);
+               &Function::counterBytes, &Function::tensorMaps);
 template <>
 constexpr auto fields<Kernel> =
     std::tuple(&Kernel::name, &Kernel::ptx, &Kernel::cubin, &Kernel::threads,
@@ -68,7 +75,7 @@ constexpr auto lastValue(ElementType) { return ElementType::F32; }
 constexpr auto lastValue(Expr::Op) { return Expr::Op::Not; }
 constexpr auto lastValue(Buffer::Kind) { return Buffer::Kind::Status; }
 constexpr auto lastValue(KernelArgument::Kind) {
-  return KernelArgument::Kind::Int64;
+  return KernelArgument::Kind::TensorMap;
 }
 
 /// Calls `visit(tag, member)` for each field of `R`, in order.
@@ -137,6 +144,7 @@ struct Encoder {
     text += static_cast<char>(value);
   }
   void put(uint32_t value) { put(uint64_t{value}); }
+  void put(bool value) { put(static_cast<uint64_t>(value)); }
   void put(int64_t value) {
     put(static_cast<uint64_t>(value) << 1 ^ static_cast<uint64_t>(value >> 63));
   }
@@ -233,6 +241,12 @@ private:
     if (wide > UINT32_MAX)
       throw corrupt(wide, " does not fit a 32-bit field");
     value = wide;
+  }
+  void get(bool &value) {
+    uint64_t number = next();
+    if (number > 1)
+      throw corrupt(number, " is neither false nor true");
+    value = number == 1;
   }
   void get(int64_t &value) {
     uint64_t folded = next();

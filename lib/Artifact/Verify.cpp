@@ -40,6 +40,8 @@ public:
       for (ExprId value : check.values)
         verifyUse(value);
     }
+    for (const TensorMap &map : function.tensorMaps)
+      verifyTensorMap(map);
     for (const Launch &launch : function.launches)
       verifyLaunch(launch);
     verifyUse(function.workspaceBytes);
@@ -120,14 +122,43 @@ private:
     }
   }
 
+  void verifyTensorMap(const TensorMap &map) const {
+    lookUp(function.buffers, map.buffer, "buffer");
+    verifyUse(map.offset);
+    for (ExprId size : map.sizes)
+      verifyUse(size);
+    for (ExprId stride : map.strides)
+      verifyUse(stride);
+    size_t rank = map.sizes.size();
+    if (rank > TensorMap::maxRank || map.strides.size() + 1 != rank ||
+        map.box.size() != rank)
+      throw Error("a tensor map has ", counted(rank, "size"), ", ",
+                  counted(map.strides.size(), "stride"), " and a box of ",
+                  counted(map.box.size(), "side"));
+    for (uint32_t side : map.box)
+      if (side == 0 || side > 256)
+        throw Error("a tensor map's box has a side of ", side);
+    uint32_t swizzle = map.swizzleBytes;
+    uint32_t rowBytes = map.box.front() * byteWidth(map.type);
+    bool fitsSwizzle = (swizzle == 32 || swizzle == 64 || swizzle == 128) &&
+                       rowBytes <= swizzle;
+    if (rowBytes % TensorMap::granuleBytes || (swizzle && !fitsSwizzle))
+      throw Error("a tensor map's box has rows of ", rowBytes,
+                  " bytes and a swizzle of ", swizzle);
+  }
+
   void verifyLaunch(const Launch &launch) const {
     lookUp(program.kernels, launch.kernel, "kernel");
     verifyUse(launch.guard);
     for (ExprId blocks : launch.grid)
       verifyUse(blocks);
+    if (launch.clusterSize == 0 || launch.clusterSize > 16)
+      throw Error("it launches clusters of ", launch.clusterSize, " blocks");
     for (const KernelArgument &argument : launch.arguments) {
       if (argument.kind == KernelArgument::Kind::Buffer)
         lookUp(function.buffers, argument.index, "buffer");
+      else if (argument.kind == KernelArgument::Kind::TensorMap)
+        lookUp(function.tensorMaps, argument.index, "tensor map");
       else
         verifyUse(argument.index);
     }

@@ -78,11 +78,11 @@ public:
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::WeightOp weight) { return addWeight(weight); })
         .Case<plan::ArgumentOp, plan::ResultOp, plan::WorkspaceOp,
-              plan::CountersOp, plan::StatusOp, plan::CheckOp, plan::LaunchOp>(
-            [&](auto typed) {
-              record(typed);
-              return success();
-            })
+              plan::CountersOp, plan::StatusOp, plan::TensorMapOp,
+              plan::CheckOp, plan::LaunchOp>([&](auto typed) {
+          record(typed);
+          return success();
+        })
         .Default([&](Operation *) { return addArithmetic(op); });
   }
 
@@ -197,6 +197,18 @@ private:
 
   void record(plan::StatusOp op) { addBuffer(op, Buffer::Kind::Status); }
 
+  void record(plan::TensorMapOp op) {
+    artifact::TensorMap map = {
+        .buffer = idOf(op.getBuffer()),
+        .type = *toElementType(op.getElement()),
+        .offset = idOf(op.getOffset()),
+        .sizes = idsOf(op.getSizes()),
+        .strides = idsOf(op.getStrides()),
+        .box = std::vector<uint32_t>(op.getBox().begin(), op.getBox().end()),
+        .swizzleBytes = static_cast<uint32_t>(op.getSwizzle())};
+    ids[op] = append(function.tensorMaps, std::move(map));
+  }
+
   void record(plan::CheckOp op) {
     function.checks.push_back({idOf(op.getCondition()),
                                located(op.getLoc(), op.getMessage()),
@@ -205,15 +217,21 @@ private:
 
   void record(plan::LaunchOp op) {
     auto [number, code] = state.kernels.at(op.getKernel());
-    state.program.kernels[number].sharedBytes = op.getSharedBytes();
+    uint32_t &sharedBytes = state.program.kernels[number].sharedBytes;
+    sharedBytes = std::max<uint32_t>(sharedBytes, op.getSharedBytes());
     ExprId one = constant(1);
     Launch launch = {number,
                      op.getGuard() ? idOf(op.getGuard()) : one,
                      {idOf(op.getBlocks()), one, one}};
+    launch.clusterSize = op.getCluster();
+    launch.residentBlocks = op.getResident();
+    launch.isDependent = op.getDependent();
     for (auto [argument, type] :
          llvm::zip_equal(op.getArguments(), code.getArgumentTypes())) {
       auto kind = KernelArgument::Kind::Buffer;
-      if (type.isInteger())
+      if (isa<plan::TensorMapType>(argument.getType()))
+        kind = KernelArgument::Kind::TensorMap;
+      else if (type.isInteger())
         kind = type.isInteger(32) ? KernelArgument::Kind::Int32
                                   : KernelArgument::Kind::Int64;
       launch.arguments.push_back({kind, idOf(argument)});
@@ -222,7 +240,7 @@ private:
   }
 
   ProgramState &state;
-  /// The expression of a number, or the position of a buffer.
+  /// The expression of a number, or the position of a buffer or a map.
   DenseMap<Value, uint32_t> ids;
 };
 

@@ -3,6 +3,7 @@ raddle_library(RaddleRuntime NO_MLIR
   Context.cpp
   Device.cpp
   Driver.cpp
+  EncodedMap.cpp
   Executable.cpp
   HostCall.cpp
   HostTensor.cpp

@@ -1,7 +1,7 @@
 #include "raddle/Runtime/Context.h"
 
 #include "Driver.h"
-#include "raddle/Artifact/Error.h"
+#include "Limits.h"
 
 #include <algorithm>
 #include <utility>
@@ -21,6 +21,7 @@ Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
   size_t numValues = 0, numLaunches = 0, numParameters = 0;
   for (const artifact::Function &function :
        executable->getProgram().functions) {
+    tensorMaps.emplace_back(function.tensorMaps.size());
     numValues = std::max(numValues, function.exprs.size());
     numLaunches = std::max(numLaunches, function.launches.size());
     for (const artifact::Launch &launch : function.launches)
@@ -29,9 +30,7 @@ Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
   values.reserve(numValues);
   launches.reserve(numLaunches);
   parameters.resize(numParameters);
-  // On a little-endian host a 32-bit parameter is the start of its slot.
-  for (uint64_t &parameter : parameters)
-    parameterPointers.push_back(&parameter);
+  parameterPointers.resize(numParameters);
 }
 
 Context::~Context() {
@@ -57,33 +56,42 @@ bool Context::grow(DeviceMemory &memory, int64_t bytes) {
   return true;
 }
 
+/// The most blocks of a persistent kernel: whole clusters, and at least one.
+static int64_t residentLimit(const artifact::Launch &launch,
+                             int64_t multiprocessors) {
+  int64_t clusters =
+      launch.residentBlocks * multiprocessors / launch.clusterSize;
+  return std::max<int64_t>(clusters, 1) * launch.clusterSize;
+}
+
 void Context::selectLaunches(const artifact::Function &function) {
-  constexpr std::array<int64_t, 3> gridLimits = {INT32_MAX, 65535, 65535};
   for (const artifact::Launch &launch : function.launches) {
     auto isZero = [&](artifact::ExprId id) { return values[id] == 0; };
     if (isZero(launch.guard) || std::ranges::any_of(launch.grid, isZero))
       continue;
-    auto require = [&](const char *what, int64_t value, int64_t min,
-                       int64_t max) {
-      if (value < min || value > max)
-        throw Error("the sizes are out of range for kernel ",
-                    executable->getProgram().kernels[launch.kernel].name, ": ",
-                    what, " is ", value, ", but must be from ", min, " to ",
-                    max);
-    };
+    const std::string &name =
+        executable->getProgram().kernels[launch.kernel].name;
     LaunchRecord record = {&launch};
     for (int axis = 0; axis < 3; ++axis) {
       int64_t blocks = values[launch.grid[axis]];
-      require("a side of its grid", blocks, 1, gridLimits[axis]);
+      if (axis == 0 && launch.residentBlocks)
+        blocks = std::min(blocks,
+                          residentLimit(launch, device.getMultiprocessors()));
+      requireRange(name, "a side of its grid", blocks, 1, maxGrid[axis]);
       record.grid[axis] = blocks;
     }
+    if (record.grid[0] % launch.clusterSize)
+      throw Error("kernel ", name, " has ", counted(record.grid[0], "block"),
+                  ", which clusters of ", launch.clusterSize, " do not divide");
     for (auto [kind, index] : launch.arguments) {
       if (kind == KernelArgument::Kind::Int32)
-        require("a 32-bit argument", values[index], INT32_MIN, INT32_MAX);
+        requireRange(name, "a 32-bit argument", values[index], INT32_MIN,
+                     INT32_MAX);
       if (kind == KernelArgument::Kind::Buffer &&
           function.buffers[index].kind == Buffer::Kind::Workspace)
-        require("a workspace offset", values[function.buffers[index].index], 0,
-                values[function.workspaceBytes]);
+        requireRange(name, "a workspace offset",
+                     values[function.buffers[index].index], 0,
+                     values[function.workspaceBytes]);
     }
     launches.push_back(record);
   }
@@ -119,21 +127,56 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
     }
     return 0;
   };
-  const Driver &driver = device.getDriver();
-  for (const auto &[launch, grid] : launches) {
-    std::ranges::transform(
-        launch->arguments, parameters.begin(), [&](KernelArgument argument) {
-          return argument.kind == KernelArgument::Kind::Buffer
-                     ? addressOf(function.buffers[argument.index])
-                     : static_cast<uint64_t>(values[argument.index]);
-        });
-    const artifact::Kernel &kernel = program.kernels[launch->kernel];
-    if (int result = driver.cuLaunchKernel(
-            executable->getKernel(launch->kernel), grid[0], grid[1], grid[2],
-            kernel.threads, 1, 1, kernel.sharedBytes, stream,
-            parameterPointers.data(), nullptr))
-      driver.fail(result, "run kernel " + kernel.name);
+  // A map that cannot be encoded refuses the call, so all come first.
+  std::vector<EncodedMap> &encoded = tensorMaps[index];
+  for (const auto &[launch, grid] : launches)
+    for (auto [kind, number] : launch->arguments)
+      if (kind == KernelArgument::Kind::TensorMap) {
+        const artifact::TensorMap &map = function.tensorMaps[number];
+        encoded[number].update(device.getDriver(), map,
+                               addressOf(function.buffers[map.buffer]), values,
+                               program.kernels[launch->kernel].name);
+      }
+
+  for (const LaunchRecord &record : launches) {
+    size_t slot = 0;
+    for (auto [kind, number] : record.launch->arguments) {
+      // On a little-endian host a 32-bit parameter is the start of its slot.
+      parameterPointers[slot] = &parameters[slot];
+      if (kind == KernelArgument::Kind::TensorMap)
+        parameterPointers[slot] = encoded[number].data();
+      else if (kind == KernelArgument::Kind::Buffer)
+        parameters[slot] = addressOf(function.buffers[number]);
+      else
+        parameters[slot] = values[number];
+      ++slot;
+    }
+    enqueue(record);
   }
+}
+
+void Context::enqueue(const LaunchRecord &record) {
+  const artifact::Launch &launch = *record.launch;
+  const artifact::Kernel &kernel =
+      executable->getProgram().kernels[launch.kernel];
+  std::array<cuda::LaunchAttribute, 2> attributes;
+  uint32_t count = 0;
+  if (launch.clusterSize > 1)
+    attributes[count++] = {cuda::launchClusterDimension,
+                           {launch.clusterSize, 1, 1}};
+  if (launch.isDependent)
+    attributes[count++] = {cuda::launchProgrammaticSerialization, {1}};
+  cuda::LaunchConfig config = {.grid = record.grid,
+                               .block = {kernel.threads, 1, 1},
+                               .sharedBytes = kernel.sharedBytes,
+                               .stream = stream,
+                               .attributes = attributes.data(),
+                               .attributeCount = count};
+  const Driver &driver = device.getDriver();
+  if (int result =
+          driver.cuLaunchKernelEx(&config, executable->getKernel(launch.kernel),
+                                  parameterPointers.data(), nullptr))
+    driver.fail(result, "run kernel " + kernel.name);
 }
 
 void Context::synchronize() {

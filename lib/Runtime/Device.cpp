@@ -39,6 +39,7 @@ struct Chip {
     capability = 10 * query(cuda::deviceCapabilityMajor) +
                  query(cuda::deviceCapabilityMinor);
     sharedBytes = query(cuda::deviceSharedBytesOptIn);
+    multiprocessors = query(cuda::deviceMultiprocessors);
     char name[256] = {};
     driver.check(driver.cuDeviceGetName(name, sizeof(name) - 1, handle),
                  "query the device");
@@ -62,6 +63,7 @@ struct Chip {
 
   int handle = 0;
   int capability = 0;
+  int multiprocessors = 0;
   uint32_t sharedBytes = 0;
   std::string description;
 };
@@ -127,6 +129,7 @@ Device::Device(const Driver &driver, int ordinal)
     : driver(driver), ordinal(ordinal) {
   Chip chip(driver, ordinal);
   handle = chip.handle;
+  multiprocessors = chip.multiprocessors;
   description = chip.description;
   driver.check(driver.cuDevicePrimaryCtxRetain(&context, handle),
                "open " + description);

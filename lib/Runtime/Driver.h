@@ -4,6 +4,7 @@
 #ifndef RADDLE_LIB_RUNTIME_DRIVER_H
 #define RADDLE_LIB_RUNTIME_DRIVER_H
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -13,11 +14,32 @@ namespace raddle::runtime {
 
 // Values from cuda.h.
 namespace cuda {
+constexpr int deviceMultiprocessors = 16;
 constexpr int deviceCapabilityMajor = 75;
 constexpr int deviceCapabilityMinor = 76;
 constexpr int deviceSharedBytesOptIn = 97;
 constexpr int functionMaxDynamicSharedBytes = 8;
+constexpr int functionAllowsLargeClusters = 14;
 constexpr unsigned hostRegisterDeviceMap = 2;
+constexpr int launchClusterDimension = 4;
+constexpr int launchProgrammaticSerialization = 6;
+constexpr int tensorMapUint64 = 4;
+constexpr int tensorMapPromote128Bytes = 2;
+
+/// `CUlaunchAttribute`
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<uint32_t, 16> value;
+};
+
+/// `CUlaunchConfig`
+struct LaunchConfig {
+  std::array<uint32_t, 3> grid, block;
+  uint32_t sharedBytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  uint32_t attributeCount;
+};
 } // namespace cuda
 
 #define RADDLE_DRIVER_FUNCTIONS(X)                                             \
@@ -44,8 +66,9 @@ constexpr unsigned hostRegisterDeviceMap = 2;
   X(cuMemcpyDtoH_v2, void *, uint64_t, size_t)                                 \
   X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                  \
   X(cuStreamSynchronize, void *)                                               \
-  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned,  \
-    unsigned, unsigned, void *, void **, void **)
+  X(cuLaunchKernelEx, const cuda::LaunchConfig *, void *, void **, void **)    \
+  X(cuTensorMapEncodeTiled, void *, int, uint32_t, uint64_t, const uint64_t *, \
+    const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)
 
 /// A driver library, initialised. It stays loaded until the process ends.
 struct Driver {

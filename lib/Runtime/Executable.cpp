@@ -1,6 +1,7 @@
 #include "raddle/Runtime/Executable.h"
 
 #include "Driver.h"
+#include "Limits.h"
 #include "raddle/Artifact/Verify.h"
 
 namespace raddle::runtime {
@@ -13,6 +14,15 @@ Executable::Executable(std::shared_ptr<const artifact::Program> source,
   Device::Scope scope(*device);
   for (const artifact::Kernel &kernel : program->kernels)
     loadKernel(kernel);
+  const Driver &driver = device->getDriver();
+  for (const artifact::Function &function : program->functions)
+    for (const artifact::Launch &launch : function.launches)
+      if (launch.clusterSize > portableClusterSize)
+        driver.check(
+            driver.cuFuncSetAttribute(kernels[launch.kernel],
+                                      cuda::functionAllowsLargeClusters, 1),
+            concat("allow clusters of ", launch.clusterSize, " blocks on ",
+                   device->getDescription()));
   for (const artifact::Weight &weight : program->weights) {
     weights.push_back(DeviceMemory::allocate(device, weight.data.size()));
     weights.back().upload(0, weight.data);

@@ -65,6 +65,10 @@ def test_bad_file(load, data, cause):
         load(data)
 
 
+def add_map(f, sizes=(1, 1), strides=(1,), box=(4, 1), **options):
+    f.tensor_map(f.buffer("status"), "f32", sizes, strides, box, **options)
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -89,6 +93,20 @@ def test_bad_file(load, data, cause):
         (lambda f: f.launch(0, [1], guard=10), "refers to expression 10"),
         (lambda f: f.launch(0, [1], [("buffer", 3)]), "refers to buffer 3"),
         (lambda f: f.launch(0, [1], [("i64", 11)]), "refers to expression 11"),
+        (lambda f: f.launch(0, [1], [("map", 0)]), "refers to tensor map 0"),
+        (lambda f: f.launch(0, [1], cluster=0), "launches clusters of 0 blocks"),
+        (lambda f: f.launch(0, [1], cluster=17), "launches clusters of 17 blocks"),
+        (lambda f: f.tensor_map(0, "f32", [1], [], [4]), "refers to buffer 0"),
+        (lambda f: add_map(f, offset=14), "refers to expression 14"),
+        (lambda f: add_map(f, sizes=[1, 15]), "refers to expression 15"),
+        (lambda f: add_map(f, strides=[16]), "refers to expression 16"),
+        (lambda f: add_map(f, sizes=[], strides=[], box=[]), "has 0 sizes, 0 strides and a box of 0 sides"),
+        (lambda f: add_map(f, sizes=[1] * 6, strides=[1] * 5, box=[4] * 6), "has 6 sizes"),
+        (lambda f: add_map(f, box=[4]), "has 2 sizes, 1 stride and a box of 1 side"),
+        (lambda f: add_map(f, box=[4, 257]), "box has a side of 257"),
+        (lambda f: add_map(f, box=[6, 1]), "rows of 24 bytes and a swizzle of 0"),
+        (lambda f: add_map(f, box=[16, 1], swizzle=32), "rows of 64 bytes and a swizzle of 32"),
+        (lambda f: add_map(f, swizzle=48), "rows of 16 bytes and a swizzle of 48"),
         (lambda f: setattr(f, "workspace_bytes", 12), "refers to expression 12"),
         (lambda f: setattr(f, "counter_bytes", 13), "refers to expression 13"),
     ],

@@ -1,6 +1,7 @@
 """A runtime written from docs/launching.md. It reads the printed plan and calls the driver, without Raddle's."""
 
 import ctypes
+import functools
 import operator
 import re
 import subprocess
@@ -23,31 +24,55 @@ ARITHMETIC = {
     "cmpi sle": operator.le,
 }
 ARENA_BYTES = 1 << 20
+# Any number of resident blocks must do, and few make a persistent kernel loop.
+MULTIPROCESSORS = 2
+
+
+def encode(text, address, offset, *numbers):
+    box, swizzle, element = re.search(r"box \[(.*)\] swizzle (\d+) : (\w+)", text).groups()
+    box, width = list(map(int, box.split(","))), np.dtype(DTYPES[element]).itemsize
+    sizes, strides = numbers[: len(box)], numbers[len(box) :]
+    room = (ctypes.c_char * 192)()
+    encoded = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 64)
+    if all(sizes):
+        strides = [16 if size == 1 else stride * width for size, stride in zip(sizes[1:], strides, strict=True)]
+        wide, narrow = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5
+        tensor = {1: 0, 2: 1, 4: 2, 8: 4}[width], len(box), ctypes.c_uint64(address + offset * width)
+        shape = wide(*sizes), wide(*strides), narrow(*box), narrow(1, 1, 1, 1, 1)
+        driver.call("cuTensorMapEncodeTiled", encoded, *tensor, *shape, 0, [0, 32, 64, 128].index(int(swizzle)), 2, 0)
+    return encoded
 
 
 class Host:
-    def __init__(self, graph):
+    def __init__(self, graph, target="sm_80"):
         def emit(kind):
-            command = ["raddle-compile", "-", "--target=sm_80", f"--emit={kind}"]
+            command = ["raddle-compile", "-", f"--target={target}", f"--emit={kind}"]
             return subprocess.run(command, input=graph, stdout=subprocess.PIPE, text=True, check=True).stdout
 
         self.lowered = emit("nvvm")
-        driver.select(80)
+        driver.select(int(re.search(r"\d+", target)[0]))
         self.module = driver.get(ctypes.c_void_p, "cuModuleLoadData", emit("ptx").encode())
         self.workspace = driver.allocate(ARENA_BYTES).value
         self.counters = driver.upload(np.zeros(ARENA_BYTES, np.uint8)).value
         self.status = driver.upload(driver.words(1))
         self.used = set()
 
-    def launch(self, name, blocks, shared, arguments):
+    def launch(self, text, blocks, *arguments):
+        name, shared = re.search(r"@(\w+).* shared (\d+)", text).groups()
+        options = {key: int(value) for key, value in re.findall(r"(cluster|resident) = (\d+)", text)}
+        cluster, dependent = options.get("cluster", 1), "dependent" in text
+        if resident := options.get("resident"):
+            blocks = min(blocks, max(resident * MULTIPROCESSORS // cluster, 1) * cluster)
         header = re.search(rf"llvm\.func @{name}\(.*", self.lowered)[0]
         threads = int(re.search(r"nvvm\.reqntid = array<i32: (\d+)", header)[1])
         types = [ctypes.c_int32 if kind == "i32" else ctypes.c_int64 for kind in re.findall(r"%arg\d+: (\w*)", header)]
         kernel = driver.get(ctypes.c_void_p, "cuModuleGetFunction", self.module, name.encode())
-        driver.call("cuFuncSetAttribute", kernel, driver.MAX_DYNAMIC_SHARED, shared)
-        values = [kind(argument) for kind, argument in zip(types, arguments, strict=True)]
-        driver.launch(kernel, values, blocks, threads, shared)
-        self.used.add(name)
+        driver.call("cuFuncSetAttribute", kernel, driver.MAX_DYNAMIC_SHARED, int(shared))
+        if cluster > 8:
+            driver.call("cuFuncSetAttribute", kernel, driver.LARGE_CLUSTERS, 1)
+        values = [value() if callable(value) else kind(value) for kind, value in zip(types, arguments, strict=True)]
+        driver.launch(kernel, values, blocks, threads, int(shared), cluster, dependent)
+        self.used.update([name, *options])
 
     def call(self, *arrays, offset=0):
         """Each argument lies `offset` elements into its allocation."""
@@ -92,11 +117,12 @@ class Host:
                 case "check":
                     if not operands[0]:
                         raise ValueError(re.search(r'"(.*)"', rest)[1].format(*operands[1:]))
+                case "tensor_map":
+                    value = functools.partial(encode, rest, *operands)
                 case "launch":
                     guard = operands.pop(0) if " if " in rest else True
-                    kernel, shared = re.search(r"@(\w+).* shared (\d+)", rest).groups()
                     if guard and operands[0]:
-                        self.launch(kernel, operands[0], int(shared), operands[1:])
+                        self.launch(rest, *operands)
                 case _:
                     value = ARITHMETIC[op](*operands)
             if name:
@@ -112,13 +138,15 @@ def strict(monkeypatch):
     monkeypatch.setenv("RADDLE_SIM_CHECKS", "strict")
 
 
-def test_guards_sizes_and_the_workspace():
-    host = Host("""
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_guards_sizes_and_the_workspace(target):
+    graph = """
     func.func @f(%x: tensor<?x?xf16>, %w: tensor<64x64xf16>) -> tensor<?x64xf32> {
       %y = raddle.matmul %x, %w : (tensor<?x?xf16>, tensor<64x64xf16>) -> tensor<?x64xf16>
       %z = raddle.matmul %y, %w : (tensor<?x64xf16>, tensor<64x64xf16>) -> tensor<?x64xf32>
       return %z : tensor<?x64xf32>
-    }""")
+    }"""
+    host = Host(graph, target)
     w = np.sign(random((64, 64), "f16"))
     for rows, offset, is_general in [(0, 0, False), (70, 0, False), (33, 1, True)]:
         x = np.sign(random((rows, 64), "f16"))

@@ -1,5 +1,5 @@
-// A CUDA driver that runs nothing and records how it is called. It reads these
-// variables on each call:
+// A CUDA driver that runs nothing and records how it is called. Each device has
+// 7 multiprocessors. It reads these variables on each call:
 //   TEST_DRIVER_LOG      the file that gets a line for each call
 //   TEST_DRIVER_CHIPS    "CAPABILITY:SHARED_BYTES" for each device
 //   TEST_DRIVER_FAILS    the start of the log line of the calls that fail
@@ -8,12 +8,25 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <string_view>
 
 namespace {
 
 constexpr int outOfMemory = 2, invalidDevice = 101;
-constexpr int capabilityMajor = 75, capabilityMinor = 76;
+constexpr int multiprocessors = 16, capabilityMajor = 75, capabilityMinor = 76;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) unsigned value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], sharedBytes;
+  uintptr_t stream;
+  const LaunchAttribute *attributes;
+  unsigned count;
+};
 
 thread_local uintptr_t currentContext = 0;
 uint64_t nextAddress = 0x100000;
@@ -80,6 +93,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   findChip(device, capability, sharedBytes);
   *value = attribute == capabilityMajor   ? capability / 10
            : attribute == capabilityMinor ? capability % 10
+           : attribute == multiprocessors ? 7
                                           : sharedBytes;
   return 0;
 }
@@ -139,10 +153,24 @@ int cuMemsetD8Async(uint64_t, unsigned char value, size_t bytes,
 int cuStreamSynchronize(uintptr_t stream) {
   return record("wait for stream %zu", stream);
 }
-int cuLaunchKernel(const char *function, unsigned x, unsigned y, unsigned z,
-                   unsigned, unsigned, unsigned, unsigned, uintptr_t stream,
-                   void **, void **) {
-  return record("launch %s %ux%ux%u on stream %zu of context %zu", function, x,
-                y, z, stream, currentContext);
+int cuLaunchKernelEx(const LaunchConfig *config, const char *function, void **,
+                     void **) {
+  char attributes[64] = "";
+  for (auto &[id, value] : std::span(config->attributes, config->count)) {
+    size_t used = std::strlen(attributes);
+    std::snprintf(attributes + used, sizeof(attributes) - used, " %d=%u", id,
+                  value[0]);
+  }
+  return record("launch %s %ux%ux%u on stream %zu of context %zu%s", function,
+                config->grid[0], config->grid[1], config->grid[2],
+                config->stream, currentContext, attributes);
+}
+int cuTensorMapEncodeTiled(void *, int type, unsigned rank, uint64_t address,
+                           const uint64_t *sizes, const uint64_t *strides,
+                           const unsigned *, const unsigned *, int, int swizzle,
+                           int promotion, int fill) {
+  return record("encode %#zx type %d, %zu rows %zu apart, modes %d %d %d",
+                address, type, sizes[rank - 1],
+                rank > 1 ? strides[rank - 2] : 0, swizzle, promotion, fill);
 }
 }

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from c_api import AUTO, CUDA, Failure, tensor
 from environment import BUILD_DIR
-from handmade import Function, add_program, kernel, program
+from handmade import Function, add_program, copy_program, kernel, program
 
 DRIVER = str(BUILD_DIR / "lib/libraddle_test_driver.so")
 
@@ -51,9 +51,11 @@ def test_a_warm_call_only_launches(load, calls):
     assert calls() == []
 
 
-def test_a_warm_call_allocates_no_host_memory(tmp_path):
-    (tmp_path / "add.rdl").write_bytes(add_program())
-    cold, *warm = map(int, subprocess.check_output(["raddle-test-warm-call", tmp_path / "add.rdl"]).split())
+@pytest.mark.parametrize(("make", "cols"), [(add_program, "2"), (copy_program, "32")])
+def test_a_warm_call_allocates_no_host_memory(tmp_path, monkeypatch, make, cols):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", "90:232448")
+    (tmp_path / "a.rdl").write_bytes(make())
+    cold, *warm = map(int, subprocess.check_output(["raddle-test-warm-call", tmp_path / "a.rdl", cols]).split())
     assert cold > 0
     assert warm == [0, 0]
 
@@ -159,11 +161,72 @@ def test_guards_follow_the_addresses(load, calls):
 
 
 @pytest.mark.parametrize(
+    ("blocks", "options", "launched"),
+    [
+        (100, {"resident": 2}, "14x1x1"),
+        (2**40, {"resident": 1}, "7x1x1"),
+        (3, {"resident": 1, "dependent": True}, "3x1x1 6=1"),
+        (100, {"resident": 1, "cluster": 2}, "6x1x1 4=2"),
+        (96, {"resident": 1, "cluster": 8, "dependent": True}, "8x1x1 4=8 6=1"),
+        (96, {"cluster": 16}, "96x1x1 4=16"),
+    ],
+)
+def test_launch_attributes(load, calls, blocks, options, launched):
+    f = Function()
+    f.launch(0, [f.constant(blocks)], **options)
+    loaded = load(program([f], [kernel("k")]), kind=CUDA)
+    assert ("attribute k 14=1" in calls()) == (options.get("cluster", 1) > 8)
+    loaded.call([], [])
+    assert [re.sub(r" on stream \d+ of context \d+", "", line) for line in calls()] == [f"launch k {launched}"]
+
+
+def test_clusters_divide_the_grid(load):
+    f = Function()
+    f.launch(0, [f.constant(3)], cluster=2)
+    with pytest.raises(Failure, match="kernel k has 3 blocks, which clusters of 2 do not divide"):
+        load(program([f], [kernel("k")]), kind=CUDA).call([], [])
+
+
+def test_a_tensor_map_is_encoded_when_it_changes(load, calls, monkeypatch):
+    f = Function()
+    rows, cols = f.expr("size", 0, 0), f.expr("size", 0, 1)
+    x = f.tensor("argument", "bf16", [rows, cols])
+    view = f.tensor_map(x, "bf16", [cols, rows], [cols], [64, 8], offset=f.constant(8), swizzle=128)
+    f.launch(0, [f.one])
+    f.launch(0, [f.one], [("map", view)], guard=f.expr("aligned", x, 16))
+    loaded = load(program([f], [kernel("k")]), kind=CUDA)
+
+    def encodings(shape, address=0x1000):
+        calls()
+        loaded.call([tensor("bf16", shape, address)], [])
+        return [line for line in calls() if not line.startswith("launch")]
+
+    assert encodings([5, 64]) == ["encode 0x1010 type 1, 5 rows 128 apart, modes 3 2 0"]
+    assert encodings([5, 64]) == []
+    assert encodings([6, 64], 0x1002) == [], "its launch does not run"
+    assert encodings([5, 64], 0x2000) == ["encode 0x2010 type 1, 5 rows 128 apart, modes 3 2 0"]
+    assert encodings([0, 64]) == []
+    assert encodings([1, 9]) == ["encode 0x1010 type 1, 1 rows 32 apart, modes 3 2 0"]
+    monkeypatch.setenv("TEST_DRIVER_FAILS", "encode")
+    for _ in range(2):
+        with pytest.raises(Failure, match="cannot encode a tensor map of kernel k"):
+            encodings([7, 64])
+        assert [line.split()[0] for line in calls()] == ["encode"]
+
+
+def launch_map(f, rows=2, stride=4):
+    view = f.tensor_map(f.buffer("status"), "f32", [f.one, f.constant(rows)], [f.constant(stride)], [4, 1])
+    f.launch(0, [f.one], [("map", view)])
+
+
+@pytest.mark.parametrize(
     ("add_launch", "message"),
     [
         (lambda f: f.launch(0, [f.one, f.constant(65536)]), "a side of its grid is 65536, but must be from 1 to 65535"),
         (lambda f: f.launch(0, [f.one], [("i32", f.constant(2**31))]), "a 32-bit argument is 2147483648"),
         (lambda f: f.launch(0, [f.one], [("buffer", f.buffer("workspace", f.one))]), "a workspace offset is 1"),
+        (lambda f: launch_map(f, rows=2**32 + 1), "a tensor map's size is 4294967297"),
+        (lambda f: launch_map(f, stride=-4), "a tensor map's stride is -4"),
     ],
 )
 def test_a_refused_call_launches_nothing(load, calls, add_launch, message):

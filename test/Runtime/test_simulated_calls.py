@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from c_api import Failure, invoke
 from environment import BUILD_DIR
-from handmade import add_program
+from handmade import add_program, copy_program
 
 
 def test_weights_and_a_growing_workspace(load):
@@ -15,6 +15,16 @@ def test_weights_and_a_growing_workspace(load):
     for rows in (1, 300, 2):
         x = np.random.default_rng(rows).integers(20, 100, (rows, 2), np.int8)
         assert (loaded.run(x) == x + 12).all()
+
+
+@pytest.mark.parametrize("cluster", [1, 2, 16])
+def test_tensor_maps_clusters_and_dependent_launches(load, monkeypatch, cluster):
+    monkeypatch.setenv("RADDLE_SIM_CHECKS", "strict")
+    loaded = load(copy_program(cluster))
+    # With 2 rows the argument's map has 1; 1101 are more than the resident blocks take at once.
+    for rows in (7, 2, 1101, 7):
+        x = np.random.default_rng(rows).integers(1, 100, (rows, 32), np.int8)
+        np.testing.assert_array_equal(loaded.run(x), np.pad(np.roll(x[1:], 16, axis=1), [(0, 1), (0, 0)]))
 
 
 def test_status_is_reported_once(load):

@@ -73,11 +73,31 @@ struct Buffer {
   uint32_t index = 0;
 };
 
+/// How TMA sees a buffer, and the box that one copy moves. Dimensions run from
+/// the contiguous one outwards, and all but the swizzle counts elements.
+struct TensorMap {
+  static constexpr size_t maxRank = 5;
+  /// What the address, the strides and a row of the box are multiples of.
+  static constexpr uint32_t granuleBytes = 16;
+
+  /// A position in `Function::buffers`.
+  uint32_t buffer = 0;
+  ElementType type = ElementType::F32;
+  ExprId offset = 0;
+  std::vector<ExprId> sizes;
+  /// Of all dimensions but the first.
+  std::vector<ExprId> strides;
+  std::vector<uint32_t> box;
+  /// 32, 64 or 128; 0 for none.
+  uint32_t swizzleBytes = 0;
+};
+
 struct KernelArgument {
   enum class Kind : uint8_t {
-    Buffer, ///< `index` is a position in `Function::buffers`.
-    Int32,  ///< `index` is an `ExprId`.
-    Int64,  ///< `index` is an `ExprId`.
+    Buffer,    ///< `index` is a position in `Function::buffers`.
+    Int32,     ///< `index` is an `ExprId`.
+    Int64,     ///< `index` is an `ExprId`.
+    TensorMap, ///< `index` is a position in `Function::tensorMaps`.
   };
   Kind kind = Kind::Buffer;
   uint32_t index = 0;
@@ -89,6 +109,12 @@ struct Launch {
   ExprId guard = 0;
   std::array<ExprId, 3> grid = {};
   std::vector<KernelArgument> arguments;
+  /// The blocks of a cluster, along the grid's first axis.
+  uint32_t clusterSize = 1;
+  /// If not 0, that axis is cut to so many blocks for each multiprocessor.
+  uint32_t residentBlocks = 0;
+  /// Whether it may start early, because its kernel waits for earlier launches.
+  bool isDependent = false;
 };
 
 struct Function {
@@ -101,6 +127,7 @@ struct Function {
   std::vector<Launch> launches;
   ExprId workspaceBytes = 0;
   ExprId counterBytes = 0;
+  std::vector<TensorMap> tensorMaps;
 };
 
 struct Kernel {

@@ -2,6 +2,7 @@
 #define RADDLE_RUNTIME_CONTEXT_H
 
 #include "raddle/Artifact/Plan.h"
+#include "raddle/Runtime/EncodedMap.h"
 #include "raddle/Runtime/Executable.h"
 
 namespace raddle::runtime {
@@ -39,6 +40,7 @@ public:
 
 private:
   void selectLaunches(const artifact::Function &function);
+  void enqueue(const LaunchRecord &record);
   bool grow(DeviceMemory &memory, int64_t bytes);
   void clear(const DeviceMemory &memory);
 
@@ -50,6 +52,8 @@ private:
   DeviceMemory status;
   /// Memory that was outgrown, which a captured CUDA graph may still use.
   std::vector<DeviceMemory> retired;
+  /// For each function, its tensor maps as the last call left them.
+  std::vector<std::vector<EncodedMap>> tensorMaps;
 
   // The state of one call, kept for its capacity.
   std::vector<int64_t> values;

@@ -35,6 +35,7 @@ public:
   const Driver &getDriver() const { return driver; }
   /// Such as "NVIDIA L4 (sm_89)".
   const std::string &getDescription() const { return description; }
+  int getMultiprocessors() const { return multiprocessors; }
 
   /// Throws unless the chip can run `program`.
   void checkCanRun(const artifact::Program &program) const;
@@ -57,6 +58,7 @@ private:
   const Driver &driver;
   int ordinal;
   int handle = 0;
+  int multiprocessors = 0;
   void *context = nullptr;
   std::string description;
 };

@@ -43,6 +43,7 @@ private:
   LogicalResult addKernel(KernelOp kernel);
   Value bufferOf(Value tensor);
   Value buildGuard(const Guard &guard);
+  Value buildTensorMap(Value tensor, const TensorMap &map);
   Value buildArgument(const KernelParameter &parameter);
   void launch(TileKernel kernel, const Twine &stem, Value guard);
 
@@ -146,6 +147,17 @@ Value PlanBuilder::buildGuard(const Guard &guard) {
   return all;
 }
 
+Value PlanBuilder::buildTensorMap(Value tensor, const TensorMap &map) {
+  auto build = [&](Expr e) { return exprs.build(e); };
+  Value buffer = bufferOf(tensor);
+  Value offset = build(map.offset);
+  auto extents = llvm::map_to_vector(map.sizes, build);
+  auto strides = llvm::map_to_vector(map.strides, build);
+  return plan::TensorMapOp::create(body, buffer, offset, extents, strides,
+                                   map.box, map.swizzleBytes,
+                                   tensorType(tensor).getElementType());
+}
+
 Value PlanBuilder::buildArgument(const KernelParameter &parameter) {
   switch (parameter.kind) {
   case KernelParameter::Kind::Tensor:
@@ -160,6 +172,8 @@ Value PlanBuilder::buildArgument(const KernelParameter &parameter) {
     return plan::StatusOp::create(body);
   case KernelParameter::Kind::StatusCode:
     return plan::StatusCodeOp::create(body, parameter.message);
+  case KernelParameter::Kind::TensorMap:
+    return buildTensorMap(parameter.tensor, parameter.map);
   }
   llvm_unreachable("unknown kind of parameter");
 }
@@ -171,7 +185,8 @@ void PlanBuilder::launch(TileKernel kernel, const Twine &stem, Value guard) {
       });
   StringAttr name = kernels.add(std::move(kernel.function), stem.str());
   plan::LaunchOp::create(body, name, guard, exprs.build(kernel.blocks),
-                         kernel.sharedBytes, arguments);
+                         kernel.sharedBytes, arguments, kernel.clusterSize,
+                         kernel.residentBlocks);
 }
 
 LogicalResult PlanBuilder::addKernel(KernelOp kernel) {

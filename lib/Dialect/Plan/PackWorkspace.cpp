@@ -40,14 +40,25 @@ static bool precedes(Operation *a, Operation *b) {
   return a->isBeforeInBlock(b);
 }
 
+/// A launch also uses the buffers of its tensor maps.
+static SmallVector<Operation *> usersOf(TemporaryOp temporary) {
+  SmallVector<Operation *> users;
+  for (Operation *user : temporary->getUsers()) {
+    users.push_back(user);
+    if (isa<TensorMapOp>(user))
+      llvm::append_range(users, user->getUsers());
+  }
+  return users;
+}
+
 static SmallVector<Slot, 0> assignSlots(FuncOp function) {
   SmallVector<Slot, 0> slots;
   for (TemporaryOp temporary : function.getOps<TemporaryOp>()) {
     Operation *first = temporary;
     Operation *last = temporary;
-    if (!temporary->use_empty()) {
-      first = *llvm::min_element(temporary->getUsers(), precedes);
-      last = *llvm::max_element(temporary->getUsers(), precedes);
+    if (SmallVector<Operation *> users = usersOf(temporary); !users.empty()) {
+      first = *llvm::min_element(users, precedes);
+      last = *llvm::max_element(users, precedes);
     }
     Value bytes = temporary.getBytes();
     Slot *best = nullptr;

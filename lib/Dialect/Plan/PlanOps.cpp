@@ -21,7 +21,7 @@ void PlanDialect::initialize() {
 #define GET_OP_LIST
 #include "raddle/Dialect/Plan/PlanOps.cpp.inc"
       >();
-  addTypes<BufferType>();
+  addTypes<BufferType, TensorMapType>();
 }
 
 LogicalResult SizeOp::verify() {
@@ -31,6 +31,17 @@ LogicalResult SizeOp::verify() {
   if (getDim() >= argument.getTensorType().getShape().size())
     return emitOpError() << "dimension " << getDimAttr().getInt()
                          << " is out of range for " << argument.getTensorType();
+  return success();
+}
+
+LogicalResult TensorMapOp::verify() {
+  size_t rank = getSizes().size();
+  if (getStrides().size() + 1 != rank || getBox().size() != rank)
+    return emitOpError()
+           << "needs a side of the box for each size and a stride "
+              "for all but the first, but has "
+           << rank << " sizes, " << getStrides().size() << " strides and "
+           << getBox().size() << " sides";
   return success();
 }
 

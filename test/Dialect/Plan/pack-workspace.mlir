@@ -24,6 +24,32 @@ plan.func @chain {
 
 // -----
 
+// A buffer lives until the last launch that takes a map of it.
+// CHECK-LABEL: plan.func @mapped
+//       CHECK:   %[[A:.*]] = plan.workspace %c0 to %[[END:.*]]
+//       CHECK:   %[[B:.*]] = plan.workspace %[[END]] to
+//       CHECK:   %[[MAP:.*]] = plan.tensor_map %[[A]][%{{.*}}] sizes[%{{.*}}] strides[] box [64] swizzle 128 : f16
+//       CHECK:   plan.launch {{.*}}(%[[MAP]], %[[B]]) {cluster = 2 : i64, dependent, resident = 1 : i64}
+gpu.module @k {}
+plan.func @mapped {
+  %n = arith.constant 128 : index
+  %a = plan.temporary %n
+  %map = plan.tensor_map %a[%n] sizes [%n] strides [] box [64] swizzle 128 : f16
+  %b = plan.temporary %n
+  plan.launch @k blocks %n shared 0 (%map, %b) {cluster = 2, resident = 1, dependent} : !plan.tensor_map, !plan.buffer
+}
+
+// -----
+
+plan.func @map_without_a_stride {
+  %x = plan.argument tensor<8x8xf16>
+  %n = arith.constant 8 : index
+  // expected-error @below {{has 2 sizes, 0 strides and 2 sides}}
+  %map = plan.tensor_map %x[%n] sizes [%n, %n] strides [] box [8, 8] swizzle 0 : f16
+}
+
+// -----
+
 plan.func @late_size {
   %early = arith.constant 1 : index
   %a = plan.temporary %early

@@ -31,6 +31,11 @@ def Plan_BufferType : TypeDef<Plan_Dialect, "Buffer"> {
   let summary = "An address in device memory";
 }
 
+def Plan_TensorMapType : TypeDef<Plan_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "The 128 bytes that describe a tensor to TMA";
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []>
     : Op<Plan_Dialect, mnemonic, traits>;
 
@@ -118,6 +123,24 @@ def Plan_IsAlignedOp : Plan_BodyOp<"is_aligned", [Pure]> {
   let assemblyFormat = "$buffer `,` $bytes attr-dict";
 }
 
+def Plan_TensorMapOp : Plan_BodyOp<"tensor_map", [AttrSizedOperandSegments, Pure]> {
+  let summary = "How TMA sees a buffer, and the box that one copy moves";
+  let description = [{
+    Dimensions run from the contiguous one outwards, and the first has no
+    stride. `swizzle` is in bytes; everything else counts elements. Only a
+    launch that runs needs its maps to be valid.
+  }];
+  let arguments = (ins Plan_BufferType:$buffer, Index:$offset, Variadic<Index>:$sizes,
+                       Variadic<Index>:$strides, DenseI64ArrayAttr:$box,
+                       I64Attr:$swizzle, TypeAttr:$element);
+  let results = (outs Plan_TensorMapType:$map);
+  let assemblyFormat = [{
+    $buffer `[` $offset `]` `sizes` `[` $sizes `]` `strides` `[` $strides `]`
+    `box` $box `swizzle` $swizzle attr-dict `:` $element
+  }];
+  let hasVerifier = 1;
+}
+
 def Plan_CheckOp : Plan_BodyOp<"check"> {
   let summary = "Refuses the call, before any launch, unless `condition` holds";
   let description = [{ `{0}`, `{1}`, ... in the message stand for `values`. }];
@@ -128,9 +151,19 @@ def Plan_CheckOp : Plan_BodyOp<"check"> {
 def Plan_LaunchOp : Plan_BodyOp<"launch",
     [AttrSizedOperandSegments, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs the kernel of a `gpu.module`, if the guard holds";
+  let description = [{
+    `blocks` is a multiple of `cluster`. With `resident` the kernel does all its
+    work with any number of clusters, and at most so many blocks should run on a
+    multiprocessor. A `dependent` launch may start before the one ahead of it
+    has finished, because its kernel waits for that itself.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Optional<I1>:$guard, Index:$blocks,
                        I64Attr:$shared_bytes,
-                       Variadic<AnyTypeOf<[Plan_BufferType, Index]>>:$arguments);
+                       Variadic<AnyTypeOf<[Plan_BufferType, Plan_TensorMapType,
+                                           Index]>>:$arguments,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$cluster,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$resident,
+                       UnitAttr:$dependent);
   let assemblyFormat = [{
     $kernel (`if` $guard^)? `blocks` $blocks `shared` $shared_bytes
     `(` $arguments `)` attr-dict `:` type($arguments)
