@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from driver import Driver, DriverError
@@ -42,18 +43,25 @@ def main() -> int:
     driver = Driver()
     for device in driver.devices():
         print(f"device: {driver.name(device)}, compute capability {driver.capability(device) / 10}")
+    cases = [
+        case
+        for case in json.loads((HERE / "cases.json").read_text())
+        if options.filter in case["name"] and case["target"] in (options.target or [case["target"]])
+    ]
+    can_run = {case["target"]: driver.device_for(case["target"]) is not None for case in cases}
+
+    def judge(target: str, command: list[str]) -> tuple[str, str]:
+        if not can_run[target]:
+            return "skipped", f"no device runs {target}"
+        detail = find_failure(command) or ""
+        return "failed" if detail else "passed", detail
+
     counts: Counter[str] = Counter()
-    for case in json.loads((HERE / "cases.json").read_text()):
-        target = case["target"]
-        if options.filter not in case["name"] or target not in (options.target or [target]):
-            continue
-        if driver.device_for(target) is None:
-            outcome, detail = "skipped", f"no device runs {target}"
-        else:
-            detail = find_failure(case["command"]) or ""
-            outcome = "failed" if detail else "passed"
-        counts[outcome] += 1
-        print(f"{outcome:8}{target:8}{case['name']}", *detail.splitlines(), sep="\n    ", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        verdicts = pool.map(lambda case: judge(case["target"], case["command"]), cases)
+        for case, (outcome, detail) in zip(cases, verdicts, strict=True):
+            counts[outcome] += 1
+            print(f"{outcome:8}{case['target']:8}{case['name']}", *detail.splitlines(), sep="\n    ", flush=True)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return int(counts["failed"] > 0 or counts["passed"] == 0)
 

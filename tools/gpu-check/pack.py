@@ -1,19 +1,26 @@
 """Packs BUILD/gpu-check: the runtime, a runner, and cases with their expected results.
 
-usage: pack.py BUILD CORPUS
+usage: pack.py BUILD CORPUS [--rehearsal-only]
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from problems import PROBLEMS, REHEARSAL, Problem, graph_of
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-TARGETS = ["sm_80", "sm_89"]
+TARGETS = ["sm_80", "sm_89", "sm_90a"]
+TIMED_TARGET = "sm_90a"
 
 Case = dict[str, Any]
 
@@ -68,11 +75,26 @@ def pack_corpus(corpus: Path, pack: Path) -> list[Case]:
     return cases
 
 
-def main(build: Path, corpus: Path) -> None:
+def pack_problems(schedules: Mapping[Problem, Sequence[str]], folder: Path) -> None:
+    """Compiles each problem with each of its schedules, of which the empty one is the compiler's choice."""
+    folder.mkdir(parents=True)
+
+    def compile_one(number: int, problem: Problem) -> Case:
+        artifacts = {schedule or "raddle": f"{number}_{n}.rdl" for n, schedule in enumerate(schedules[problem])}
+        for schedule, file in zip(schedules[problem], artifacts.values(), strict=True):
+            run("raddle-compile", f"--target={TIMED_TARGET}", "-o", folder / file, graph=graph_of(problem, schedule))
+        return {"name": problem.name, "kind": type(problem).__name__, "fields": asdict(problem), "artifacts": artifacts}
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        entries = list(pool.map(compile_one, range(len(schedules)), schedules))
+    (folder / "index.json").write_text(json.dumps(entries, indent=1))
+
+
+def main(build: Path, corpus: Path, rehearsal_only: bool) -> None:
     pack = build / "gpu-check"
     shutil.rmtree(pack, ignore_errors=True)
     for folder, files in [
-        (HERE, ["check.py", "corpus.py", "driver.py"]),
+        (HERE, ["check.py", "corpus.py", "driver.py", "peers.py", "problems.py", "program.py", "speed.py"]),
         (ROOT, ["include/raddle-c/Runtime.h"]),
         (build, ["bin/raddle-replay", "bin/raddle-test-c-api", "lib/libraddle_runtime.so", "lib/libraddle_sim.so"]),
     ]:
@@ -85,9 +107,12 @@ def main(build: Path, corpus: Path) -> None:
     cases += [case for graph in graphs for case in pack_graph(graph, pack)]
     cases.append(pack_c_api(pack))
     (pack / "cases.json").write_text(json.dumps(cases, indent=1))
+    pack_problems(dict.fromkeys(REHEARSAL, ("",)), pack / "rehearsal")
+    if not rehearsal_only:
+        pack_problems(dict.fromkeys(PROBLEMS, ("",)), pack / "problems")
     size = sum(path.stat().st_size for path in pack.rglob("*"))
     print(f"Packed {len(cases)} cases into {pack} ({size / 2**20:.1f} MiB)")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), "--rehearsal-only" in sys.argv)

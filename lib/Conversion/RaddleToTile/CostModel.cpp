@@ -139,6 +139,8 @@ private:
     auto schedule = ScheduleAttr::get(problem.op.getContext(),
                                       {shape[kRows], shape[kCols], tileDepth},
                                       warps, stages);
+    if (!checkProductSchedule(problem, schedule).empty())
+      return;
     bool inWarpgroups = hasWarpgroups && suitsWarpgroups(schedule, bytes);
     // wgmma holds on to one more stage, and only it gains from 8 warps in a
     // column.

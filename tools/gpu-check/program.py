@@ -1,0 +1,75 @@
+"""An artifact that takes PyTorch's tensors, through the runtime's C API."""
+
+from __future__ import annotations
+
+import ctypes as c
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# In the order of RaddleElementType.
+DTYPES = [
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32),
+]
+CUDA, ANY_DEVICE = 1, -1
+
+
+class RaddleTensor(c.Structure):
+    _fields_ = (("type", c.c_int), ("rank", c.c_size_t), ("shape", c.c_int64 * 16), ("address", c.c_uint64))
+
+
+class RaddleFunction(c.Structure):
+    _fields_ = (("index", c.c_size_t), ("arguments", c.c_size_t), ("results", c.c_size_t))
+
+
+class Program:
+    """It has one result. Tensors on the CPU are mapped, which only the simulator allows."""
+
+    def __init__(self, library: Path, artifact: Path, stream: int) -> None:
+        self._library = c.CDLL(str(library))
+        self._library.raddleGetLastError.restype = c.c_char_p
+        self._program = self._handle("raddleProgramLoad", bytes(artifact), CUDA, ANY_DEVICE)
+        self._function = RaddleFunction()
+        self._call("raddleProgramFindFunction", c.c_bool, self._program, None, c.byref(self._function))
+        self._context = self._handle("raddleContextCreate", self._program, c.c_void_p(stream))
+        self._mapped: list[c.c_void_p] = []
+
+    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
+        function = self._library[name]
+        function.restype = result
+        if not (answer := function(*arguments)):
+            raise RuntimeError(self._library.raddleGetLastError().decode())
+        return answer
+
+    def _handle(self, name: str, *arguments: Any) -> c.c_void_p:
+        return c.c_void_p(self._call(name, c.c_void_p, *arguments))
+
+    def _describe(self, tensor: torch.Tensor) -> RaddleTensor:
+        address = tensor.data_ptr()
+        if not tensor.is_cuda:
+            memory = self._handle("raddleMemoryMap", self._program, c.c_void_p(address), c.c_size_t(tensor.nbytes))
+            self._mapped.append(memory)
+            address = self._call("raddleMemoryGetAddress", c.c_uint64, memory)
+        return RaddleTensor(DTYPES.index(tensor.dtype), tensor.dim(), (c.c_int64 * 16)(*tensor.shape), address)
+
+    def __call__(self, *inputs: torch.Tensor, poison: bool = False) -> torch.Tensor:
+        arguments: Sequence[RaddleTensor] = [self._describe(tensor) for tensor in inputs]
+        given = (RaddleTensor * len(inputs))(*arguments), c.c_size_t(len(inputs))
+        kind = RaddleTensor()
+        self._call(
+            "raddleProgramInferResults", c.c_bool, self._program, self._function, *given, c.byref(kind), c.c_size_t(1)
+        )
+        result = torch.empty(kind.shape[: kind.rank], dtype=DTYPES[kind.type])
+        if poison:
+            result.fill_(torch.nan if result.is_floating_point() else -1)
+        wanted = c.byref(self._describe(result)), c.c_size_t(1)
+        self._call("raddleContextCall", c.c_bool, self._context, self._function, *given, *wanted)
+        return result
+
+    def synchronize(self) -> None:
+        self._call("raddleContextSynchronize", c.c_bool, self._context)
+        while self._mapped:
+            self._library.raddleMemoryDestroy(self._mapped.pop())
