@@ -1,10 +1,18 @@
 import os
 
+import harness
 import pytest
 from c_api import Program
 from environment import BUILD_DIR, search_path
 
 os.environ["PATH"] = search_path(BUILD_DIR)
+
+
+@pytest.fixture(params=["sm_89", "sm_90a"])
+def each_target(request, monkeypatch):
+    """Repeats a test with each default target for the harness."""
+    monkeypatch.setattr(harness, "TARGET", request.param)
+    return request.param
 
 
 @pytest.fixture

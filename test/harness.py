@@ -17,6 +17,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
+# Of a run that names none, so that no test depends on the machine's GPU.
+TARGET = os.environ.get("RADDLE_TEST_TARGET", "sm_89")
 DTYPES = {
     "i1": np.bool_,
     "i8": np.int8,
@@ -100,8 +102,7 @@ def run(graph, *inputs, device="sim", target=None, function=None, passes=(), fla
     text = optimize(graph, *passes) if passes else _text_of(graph)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = ["raddle-run", "-", f"--device={device}", *flags]
-        command += [f"--target={target}"] if target else []
+        command = ["raddle-run", "-", f"--device={device}", f"--target={target or TARGET}", *flags]
         command += [f"--function={function}"] if function else []
         for number, array in enumerate(inputs):
             _save(folder / f"input{number}.npy", array)

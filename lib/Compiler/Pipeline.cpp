@@ -30,7 +30,7 @@ static void buildGraphStage(OpPassManager &pm, const CompileOptions &options) {
 }
 
 static void buildKernelStage(OpPassManager &pm, const CompileOptions &options) {
-  pm.addPass(createFuse());
+  pm.addPass(createFuse({options.target}));
   pm.addPass(createChooseSchedules({options.target}));
 }
 

@@ -111,6 +111,20 @@ std::shared_ptr<const Device> releasing(std::shared_ptr<const Device> device,
 // Device
 //===----------------------------------------------------------------------===//
 
+std::vector<int> listGpus() {
+  try {
+    const Driver &driver = Driver::getCuda();
+    int count = 0;
+    driver.check(driver.cuDeviceGetCount(&count), "count the devices");
+    std::vector<int> capabilities(count);
+    for (int ordinal = 0; ordinal < count; ++ordinal)
+      capabilities[ordinal] = Chip(driver, ordinal).capability;
+    return capabilities;
+  } catch (const Error &) {
+    return {};
+  }
+}
+
 std::shared_ptr<const Device> Device::open(DeviceKind kind,
                                            const artifact::Program &program,
                                            std::optional<int> ordinal) {

@@ -7,7 +7,7 @@ using namespace mlir;
 using namespace raddle;
 
 static constexpr int64_t kKiB = 1024;
-static constexpr StringLiteral kDefaultChip = "sm_89";
+static constexpr StringLiteral kDefaultChip = "sm_90a";
 
 static constexpr Chip kChips[] = {
     // A100
@@ -54,7 +54,9 @@ static constexpr Chip kChips[] = {
      .fmaFlopsPerClock = 256,
      .l2BytesPerClock = 46,
      .hasFp8 = true,
-     .wgmmaFlopsPerClock = 4096},
+     .wgmmaFlopsPerClock = 4096,
+     .clusterBlocks = 16,
+     .hasDependentLaunch = true},
     // B200, taken to run mma.sync as the H100 does.
     {.name = "sm_100",
      .ptxVersion = 86,
@@ -65,7 +67,9 @@ static constexpr Chip kChips[] = {
      .tensorFlopsPerClock = 2730,
      .fmaFlopsPerClock = 256,
      .l2BytesPerClock = 46,
-     .hasFp8 = true},
+     .hasFp8 = true,
+     .clusterBlocks = 8,
+     .hasDependentLaunch = true},
     // RTX PRO 6000
     {.name = "sm_120",
      .ptxVersion = 87,
@@ -76,7 +80,9 @@ static constexpr Chip kChips[] = {
      .tensorFlopsPerClock = 1024,
      .fmaFlopsPerClock = 256,
      .l2BytesPerClock = 16,
-     .hasFp8 = true},
+     .hasFp8 = true,
+     .clusterBlocks = 8,
+     .hasDependentLaunch = true},
 };
 
 ArrayRef<Chip> raddle::allChips() { return kChips; }
@@ -87,6 +93,17 @@ const Chip *raddle::lookupChip(StringRef name, Location loc) {
       return &chip;
   emitError(loc) << "unknown target '" << name << "'; the targets are "
                  << listChips([](const Chip &) { return true; });
+  return nullptr;
+}
+
+const Chip *raddle::bestChipFor(int capability) {
+  for (const Chip &chip : llvm::reverse(kChips)) {
+    StringRef digits = chip.name.drop_front(StringRef("sm_").size());
+    bool isExact = digits.consume_back("a");
+    if (int own = 0; llvm::to_integer(digits, own) &&
+                     (isExact ? own == capability : own <= capability))
+      return &chip;
+  }
   return nullptr;
 }
 

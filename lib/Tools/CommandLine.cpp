@@ -1,6 +1,7 @@
 #include "raddle/Tools/CommandLine.h"
 
 #include "raddle/Artifact/Error.h"
+#include "raddle/Runtime/Device.h"
 #include "raddle/Target/Chip.h"
 #include "raddle/Tools/Source.h"
 
@@ -17,8 +18,17 @@ namespace cl = llvm::cl;
 
 static llvm::StringRef describeTargets() {
   static const std::string text =
-      "The chip: " + listChips([](const Chip &) { return true; });
+      "The chip: " + listChips([](const Chip &) { return true; }) +
+      ".\nThe default is the GPU that is present, else sm_90a";
   return text;
+}
+
+/// The best target for the first GPU that has one; else the compiler's default.
+static std::string findPresentTarget() {
+  for (int capability : runtime::listGpus())
+    if (const Chip *chip = bestChipFor(capability))
+      return chip->name.str();
+  return "";
 }
 
 CommonFlags::CommonFlags()
@@ -42,7 +52,9 @@ InputFile CommonFlags::readInput() const {
 }
 
 CompileOptions CommonFlags::getCompileOptions() const {
-  return {.target = target, .attention = attention, .dumpDir = dumpDir};
+  return {.target = target.empty() ? findPresentTarget() : target.getValue(),
+          .attention = attention,
+          .dumpDir = dumpDir};
 }
 
 int raddle::runTool(int argc, char **argv, CommonFlags &flags,

@@ -5,6 +5,7 @@
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -33,6 +34,15 @@ Source::Source(InputFile input)
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
+  // A bad flag or a missing tool has no place in the source.
+  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+    if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
+        diagnostic.getSeverity() != DiagnosticSeverity::Error ||
+        !diagnostic.getNotes().empty())
+      return failure();
+    llvm::WithColor::error() << diagnostic << "\n";
+    return success();
+  });
   sources->AddNewSourceBuffer(makeBuffer(file), SMLoc());
   module = parseSourceFile<ModuleOp>(sources, &context);
   orThrow(success(module.get() != nullptr));

@@ -1,8 +1,8 @@
 // Every op, to PTX and to numbers, with attention both ways.
 // RUN: raddle-opt %s --raddle-lower-to-nvvm="target=sm_89 attention=fused" | FileCheck %s --check-prefixes=NVVM,FUSED
 // RUN: raddle-opt %s --raddle-lower-to-nvvm="attention=decomposed" | FileCheck %s --check-prefix=NVVM --implicit-check-not=@attention
-// RUN: raddle-compile %s --emit=ptx --attention=fused -o %t.fused.ptx && FileCheck %s --check-prefix=PTX < %t.fused.ptx
-// RUN: raddle-compile %s --emit=ptx --attention=decomposed -o %t.parts.ptx && FileCheck %s --check-prefix=PTX < %t.parts.ptx
+// RUN: raddle-compile %s --target=sm_89 --emit=ptx --attention=fused -o %t.fused.ptx && FileCheck %s --check-prefix=PTX < %t.fused.ptx
+// RUN: raddle-compile %s --target=sm_89 --emit=ptx --attention=decomposed -o %t.parts.ptx && FileCheck %s --check-prefix=PTX < %t.parts.ptx
 // RUN: %if ptxas %{ ptxas --gpu-name sm_89 %t.fused.ptx -o %t.cubin && ptxas --gpu-name sm_89 %t.parts.ptx -o %t.cubin %}
 // RUN: raddle-run %s --device=sim --check --shape=40x128 --attention=fused
 // RUN: raddle-run %s --device=sim --check --shape=37x128 --attention=decomposed

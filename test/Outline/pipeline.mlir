@@ -15,7 +15,7 @@
 // CHECK-NEXT: "host.use"
 // CHECK-NEXT: call @graph
 // CHECK: func.func private @main_part0(tensor<8x8xf32>) -> tensor<8x8xf32> attributes {plan.compiled}
-// CHECK-NEXT: module @raddle attributes {plan.module, plan.target = "sm_89"} {
+// CHECK-NEXT: module @raddle attributes {plan.module, plan.target = "sm_90a"} {
 // CHECK-NEXT: plan.func @graph
 // CHECK: plan.func @main_part0 attributes {raddle.flops = 1024 : i64}
 // CHECK: nvvm.

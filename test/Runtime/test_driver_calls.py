@@ -129,6 +129,41 @@ def test_unsuitable_gpu(load, monkeypatch, chips, target, shared_bytes, message)
     assert "Raddle simulator" in load(data, kind=AUTO).device
 
 
+@pytest.mark.parametrize(
+    ("chips", "target"),
+    [
+        ("", "sm_90a"),
+        ("75:65536", "sm_90a"),
+        ("75:65536 87:166912 90:232448", "sm_86"),
+        ("89:101376", "sm_89"),
+        ("90:232448", "sm_90a"),
+        ("103:232448", "sm_100"),
+        ("121:101376", "sm_120"),
+    ],
+)
+def test_the_tools_compile_for_the_gpu_that_is_present(monkeypatch, chips, target):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", chips)
+    graph = """
+    func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+      return %x : tensor<4xf32>
+    }"""
+
+    def output(*command):
+        return subprocess.run(command, input=graph, capture_output=True, text=True, check=True).stdout
+
+    assert f".target {target}\n" in output("raddle-compile", "--emit=ptx")
+    assert f"({target.removesuffix('a')})" in output("raddle-run", "--device=sim")
+    assert ".target sm_80\n" in output("raddle-compile", "--emit=ptx", "--target=sm_80")
+    assert 'plan.target = "sm_90a"' in output("raddle-opt", "--raddle-lower-to-nvvm")
+
+
+@pytest.mark.parametrize("tool", ["raddle-compile --emit=ptx", "raddle-run"])
+def test_an_unknown_target_has_no_place_in_the_source(tool):
+    done = subprocess.run([*tool.split(), "--target=sm_7"], input="", capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch("error: unknown target 'sm_7'; the targets are sm_80, .*\n", done.stderr)
+
+
 def test_device_by_number(load, monkeypatch):
     monkeypatch.setenv("TEST_DRIVER_CHIPS", "80:166912 90:232448")
     assert load(add_program(), kind=CUDA, device=1).device == "Card 1 (sm_90)"

@@ -287,6 +287,26 @@ def test_copy_between_blocks():
     np.testing.assert_array_equal(out, np.arange(128) ^ 32)
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "size"), [("b32", "%i", 4), ("b64", "%d1", 8), ("v4.u32", "{%i, %t, %b, %i}", 16)]
+)
+def test_asynchronous_stores(kind, value, size, fault, monkeypatch):
+    """Each thread sends to its place in the other block, and reads the last word that came."""
+    monkeypatch.setenv("RADDLE_SIM_CHECKS", "strict")
+    body = f"""{INIT} {MEET} mad.lo.u32 %r1, %t, {size}, %s; {PEER} mapa.shared::cluster.u32 %r4, full, %r2;
+    mov.b64 %d1, {{%t, %i}}; st.async.weak.shared::cluster.{SIGNAL}.{kind} [%r3], {value}, [%r4]; {expect(32 * size)}
+    {wait()} ld.shared.b32 %r0, [%r1+{size - 4}]; st.global.b32 [%own0], %r0; {MEET}"""
+    out = words(128)
+    run(body, out, grid=4, cluster=2, **HOPPER)
+    np.testing.assert_array_equal(out, np.arange(128) ^ 32)
+    for old, new, expected in [
+        (wait(), MEET, "async_copy_not_awaited"),
+        (expect(32 * size), expect(33 * size), "deadlock"),
+        (f"%t, {size}, %s", "%t, 0, %s", "async_copy_not_awaited"),
+    ]:
+        assert expected in fault(body.replace(old, new), out, grid=4, cluster=2, **HOPPER)
+
+
 def test_cluster_registers(fault):
     names = ["clusterid.x", "clusterid.y", "cluster_ctaid.x", "cluster_ctaid.y", "cluster_ctarank", "nclusterid.y"]
     body = "mov.u32 %r0, %ctaid.y; mad.lo.u32 %r0, %r0, 4, %b; mad.wide.u32 %d0, %r0, 24, %arg0;"

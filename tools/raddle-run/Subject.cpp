@@ -30,23 +30,24 @@ static FailureOr<ArgumentType> describe(BlockArgument argument) {
 }
 
 Subject::Subject(const CommonFlags &flags, const std::string &name)
-    : options(flags.getCompileOptions()), name(name) {
-  options.mixed = false;
+    : name(name) {
   InputFile file = flags.readInput();
   if (artifact::isArtifact(file) || file.name.ends_with(".rdl")) {
     program = std::make_shared<artifact::Program>(artifact::read(file));
     selectFromArtifact(flags);
   } else {
+    options = flags.getCompileOptions();
+    options.mixed = false;
     source.emplace(std::move(file));
     selectFromGraph();
   }
 }
 
 void Subject::selectFromArtifact(const CommonFlags &flags) {
-  if (!options.target.empty() && options.target != program->target)
+  if (!flags.target.empty() && flags.target != program->target)
     throw Error(flags.path.getValue(), " is compiled for ", program->target,
-                ", not for ", options.target);
-  if (flags.attention.getNumOccurrences() || !options.dumpDir.empty())
+                ", not for ", flags.target.getValue());
+  if (flags.attention.getNumOccurrences() || !flags.dumpDir.empty())
     throw Error(flags.path.getValue(), " is compiled already, so --attention "
                                        "and --dump-dir do not apply");
   const artifact::Function &function =
@@ -59,7 +60,8 @@ void Subject::selectFromArtifact(const CommonFlags &flags) {
 
 void Subject::selectFromGraph() {
   ModuleOp module = source->getModule();
-  orThrow(success(lookupChip(options.target, module.getLoc()) != nullptr));
+  Location nowhere = UnknownLoc::get(module.getContext());
+  orThrow(success(lookupChip(options.target, nowhere) != nullptr));
   std::vector<std::string> names;
   for (auto function : module.getOps<func::FuncOp>())
     if (function.isPublic() && !function.isExternal())

@@ -26,6 +26,9 @@ mlir::OperandRange streamedOperands(mlir::Operation *root);
 /// that.
 int64_t estimate(Expr size, int64_t typical = 1024);
 
+/// The most elements of a reduction's row that one block holds in registers.
+constexpr int64_t kHeldByBlock = 1 << 14;
+
 /// The iteration space of a kernel, [batch, row, col], and where in it the
 /// values lie that depend on the kernel's roots.
 ///

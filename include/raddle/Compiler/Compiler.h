@@ -12,7 +12,7 @@ namespace raddle {
 enum class AttentionMode : uint8_t { Fused, Decomposed };
 
 struct CompileOptions {
-  /// Empty for the default target.
+  /// Empty for sm_90a, whatever GPU is present.
   std::string target;
   AttentionMode attention = AttentionMode::Fused;
   /// A folder that receives the IR after each stage; empty for none.

@@ -18,6 +18,10 @@ enum class DeviceKind : uint8_t {
   Simulator,
 };
 
+/// The capability of each GPU, such as 89; none if the CUDA driver is missing
+/// or does not start.
+std::vector<int> listGpus();
+
 /// A device's primary context, which it shares with the rest of the process.
 class Device {
 public:

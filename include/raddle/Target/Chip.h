@@ -35,6 +35,10 @@ struct Chip {
   bool hasFp8;
   /// As `tensorFlopsPerClock`, for wgmma; 0 for a chip without it.
   int64_t wgmmaFlopsPerClock = 0;
+  /// The most blocks of a cluster, here and on every chip that runs this code.
+  int64_t clusterBlocks = 1;
+  /// Whether a launch can start before the one ahead of it has finished.
+  bool hasDependentLaunch = false;
 };
 
 llvm::ArrayRef<Chip> allChips();
@@ -42,6 +46,10 @@ llvm::ArrayRef<Chip> allChips();
 /// The chip called `name`, or the default one for an empty name. An unknown
 /// name gives null, and an error at `loc` that lists the known ones.
 const Chip *lookupChip(llvm::StringRef name, mlir::Location loc);
+
+/// The latest chip whose code runs on a GPU of `capability`, such as 89; null
+/// if there is none.
+const Chip *bestChipFor(int capability);
 
 /// The names of the chips that `filter` accepts, for a message.
 std::string listChips(llvm::function_ref<bool(const Chip &)> filter);

@@ -38,6 +38,7 @@ public:
 private:
   Value buildSymbol(const Atom &symbol);
   Value compare(CmpIPredicate predicate, Expr lhs, Expr rhs);
+  Value both(Value a, Value b);
   LogicalResult addChecks();
   LogicalResult addResults();
   LogicalResult addKernel(KernelOp kernel);
@@ -73,6 +74,13 @@ Value PlanBuilder::buildSymbol(const Atom &symbol) {
 Value PlanBuilder::compare(CmpIPredicate predicate, Expr lhs, Expr rhs) {
   Value left = exprs.build(lhs);
   return arith::CmpIOp::create(header, predicate, left, exprs.build(rhs));
+}
+
+/// A null condition stands for true.
+Value PlanBuilder::both(Value a, Value b) {
+  if (!a || !b)
+    return a ? a : b;
+  return arith::AndIOp::create(header, a, b);
 }
 
 static std::string fillIn(const SizeCheck &check) {
@@ -133,9 +141,7 @@ Value PlanBuilder::bufferOf(Value tensor) {
 
 Value PlanBuilder::buildGuard(const Guard &guard) {
   Value all;
-  auto require = [&](Value condition) {
-    all = all ? arith::AndIOp::create(header, all, condition) : condition;
-  };
+  auto require = [&](Value condition) { all = both(all, condition); };
   ExprContext &context = sizes.context();
   for (auto [tensor, bytes] : guard.aligned)
     require(plan::IsAlignedOp::create(header, buffers.at(tensor), bytes));
@@ -144,6 +150,8 @@ Value PlanBuilder::buildGuard(const Guard &guard) {
         compare(CmpIPredicate::eq, mod(size, divisor), context.constant(0)));
   for (Expr size : guard.small)
     require(compare(CmpIPredicate::sle, size, context.constant(Guard::kSmall)));
+  for (auto [size, limit] : guard.large)
+    require(compare(CmpIPredicate::sle, context.constant(limit + 1), size));
   return all;
 }
 
@@ -183,10 +191,11 @@ void PlanBuilder::launch(TileKernel kernel, const Twine &stem, Value guard) {
       llvm::map_to_vector(kernel.parameters, [&](const KernelParameter &p) {
         return buildArgument(p);
       });
+  bool isDependent = tile::awaitsLaunches(*kernel.function);
   StringAttr name = kernels.add(std::move(kernel.function), stem.str());
   plan::LaunchOp::create(body, name, guard, exprs.build(kernel.blocks),
                          kernel.sharedBytes, arguments, kernel.clusterSize,
-                         kernel.residentBlocks);
+                         kernel.residentBlocks, isDependent);
 }
 
 LogicalResult PlanBuilder::addKernel(KernelOp kernel) {
@@ -194,22 +203,26 @@ LogicalResult PlanBuilder::addKernel(KernelOp kernel) {
   if (llvm::all_of(kernel.getResults(),
                    [&](Value result) { return sizes.elementsOf(result) == 0; }))
     return success();
-  FailureOr<TileKernel> tuned =
-      buildTileKernel(kernel, sizes, chip, Variant::Tuned);
-  if (failed(tuned))
-    return failure();
-  StringRef family = stringifyFamily(kernel.getFamily());
-  Value guard = buildGuard(tuned->guard);
-  launch(std::move(*tuned), family, guard);
-  if (!guard)
-    return success();
-  FailureOr<TileKernel> general =
-      buildTileKernel(kernel, sizes, chip, Variant::General);
-  if (failed(general))
-    return failure();
-  Value yes = arith::ConstantOp::create(header, header.getBoolAttr(true));
-  launch(std::move(*general), family + "_general",
-         arith::XOrIOp::create(header, guard, yes));
+  // The first variant whose guard holds is the one that runs.
+  Value isLeft;
+  bool needsShort = false;
+  for (auto [variant, suffix] :
+       {std::pair(Variant::Tuned, ""), std::pair(Variant::Short, "_short"),
+        std::pair(Variant::General, "_general")}) {
+    if (variant == Variant::Short && !needsShort)
+      continue;
+    FailureOr<TileKernel> built = buildTileKernel(kernel, sizes, chip, variant);
+    if (failed(built))
+      return failure();
+    needsShort = !built->guard.large.empty();
+    Value holds = buildGuard(built->guard);
+    launch(std::move(*built), stringifyFamily(kernel.getFamily()) + suffix,
+           both(isLeft, holds));
+    if (!holds)
+      break;
+    Value yes = arith::ConstantOp::create(header, header.getBoolAttr(true));
+    isLeft = both(isLeft, arith::XOrIOp::create(header, holds, yes));
+  }
   return success();
 }
 

@@ -29,6 +29,11 @@ Val KernelBuilder::grid(Expr blocks) {
   return wrap(gpu::BlockIdOp::create(*this, gpu::Dimension::x));
 }
 
+void KernelBuilder::awaitEarlierLaunches() {
+  if (problem.chip.hasDependentLaunch)
+    tile::AwaitLaunchesOp::create(*this);
+}
+
 Value KernelBuilder::addParameter(KernelParameter parameter, Type type) {
   Block &entry = kernel.function->front();
   for (auto [known, argument] :
@@ -128,6 +133,10 @@ FailureOr<TileKernel> KernelBuilder::finish() {
     return failure();
   gpu::ReturnOp::create(*this);
   gpu::GPUFuncOp function = *kernel.function;
+  if (!tile::awaitsLaunches(function)) {
+    setInsertionPointToStart(&function.front());
+    awaitEarlierLaunches();
+  }
   function.setType(getFunctionType(function.front().getArgumentTypes(), {}));
   function->setAttr(tile::TileDialect::kIndexBitsAttr,
                     getI64IntegerAttr(chooseIndexBits()));

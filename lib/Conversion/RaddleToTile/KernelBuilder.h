@@ -17,6 +17,12 @@ public:
 
   /// Launches `blocks` blocks, and gives this one's number.
   Val grid(Expr blocks);
+  /// Makes clusters of `blocks` neighbouring blocks, which must divide the
+  /// grid.
+  void cluster(int64_t blocks) { kernel.clusterSize = blocks; }
+  /// Lets what comes before overlap earlier launches; it must not touch global
+  /// memory. Every block must get here. By default that is the kernel's start.
+  void awaitEarlierLaunches();
   /// An expression over sizes alone, which the host evaluates.
   Val size(Expr expr);
   /// The memory of a tensor that the kernel reads, or of one of its results.

@@ -49,7 +49,7 @@ FailureOr<ScheduleAttr> raddle::scheduleOf(Problem &problem) {
       return sdpa.emitOpError() << "must be decomposed, because " << why;
   const FamilySchedule &family = familyOf(problem);
   ScheduleAttr pinned = problem.op.getScheduleAttr();
-  if (!pinned || !problem.isTuned()) {
+  if (!pinned || problem.variant != Variant::Tuned) {
     // Choosing tries out assumptions that the kernel may not need.
     Problem trial = problem;
     return family.choose(trial);

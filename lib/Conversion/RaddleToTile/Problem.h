@@ -19,7 +19,7 @@ public:
   ExprContext &exprs() const { return sizes.context(); }
   mlir::OperandRange results() { return op.getBody()->back().getOperands(); }
   mlir::Operation *root() const { return space->roots().front(); }
-  bool isTuned() const { return variant == Variant::Tuned; }
+  bool isTuned() const { return variant != Variant::General; }
   bool computes(mlir::Value value) const;
   /// Where a kernel with roots can store `value`: one that depends on them, or
   /// that leads to a reduction through pointwise ops. Null if it cannot.
@@ -55,12 +55,12 @@ public:
   KernelOp op;
   SizeAnalysis &sizes;
   const Chip &chip;
+  Variant variant;
   /// Empty for a pointwise kernel.
   std::optional<KernelSpace> space;
   Guard guard;
 
 private:
-  Variant variant;
   llvm::DenseMap<mlir::Value, KernelSpace::Placement> prologue;
   mlir::Operation *misfit = nullptr;
 };

@@ -1,5 +1,6 @@
 raddle_library(RaddleTileToNVVM
   Casts.cpp
+  Clusters.cpp
   Collectives.cpp
   Elementwise.cpp
   Exponentials.cpp

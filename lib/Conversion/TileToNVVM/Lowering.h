@@ -28,6 +28,8 @@ public:
 
   const Chip &chip;
   const mlir::Type indexType;
+  /// Whether the kernel may start while an earlier launch writes its inputs.
+  bool startsEarly = false;
 
   /// The LLVM type of one element of `type`; fp8 is held as i8.
   mlir::Type scalarType(mlir::Type type);
@@ -109,6 +111,12 @@ void lower(Lowering &l, WriteOp op);
 void lower(Lowering &l, FenceOp op);
 void lower(Lowering &l, WgmmaOp op);
 void lower(Lowering &l, WgmmaWaitOp op);
+
+// Clusters.cpp
+void lower(Lowering &l, AwaitLaunchesOp op);
+void lower(Lowering &l, ClusterBarrierOp op);
+void lower(Lowering &l, OpenMailboxesOp op);
+void lower(Lowering &l, ClusterGatherOp op);
 
 // Collectives.cpp
 void lower(Lowering &l, MmaOp op);

@@ -157,17 +157,23 @@ LogicalResult Lowering::lowerBlock(Block &block) {
   Location outer = getLoc();
   for (Operation &op : block.without_terminator()) {
     setLoc(op.getLoc());
-    if (isa<FenceOp, WgmmaOp, WgmmaWaitOp>(op) && chip.wgmmaFlopsPerClock == 0)
+    if ((isa<FenceOp, WgmmaOp, WgmmaWaitOp>(op) &&
+         chip.wgmmaFlopsPerClock == 0) ||
+        (isa<AwaitLaunchesOp>(op) && !chip.hasDependentLaunch) ||
+        (isa<ClusterBarrierOp, OpenMailboxesOp, ClusterGatherOp>(op) &&
+         chip.clusterBlocks == 1))
       return op.emitOpError() << "is not supported on " << chip.name;
     LogicalResult result =
         TypeSwitch<Operation *, LogicalResult>(&op)
             .Case<IotaOp, BroadcastOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
                   CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp, SharedOp,
                   ReadOp, WriteOp, FenceOp, WgmmaOp, WgmmaWaitOp,
-                  gpu::BarrierOp, gpu::BlockIdOp>([&](auto typed) {
-              lower(*this, typed);
-              return success();
-            })
+                  AwaitLaunchesOp, ClusterBarrierOp, OpenMailboxesOp,
+                  ClusterGatherOp, gpu::BarrierOp, gpu::BlockIdOp>(
+                [&](auto typed) {
+                  lower(*this, typed);
+                  return success();
+                })
             .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
             .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
             .Case([&](scf::IfOp choice) { return lowerIf(*this, choice); })
@@ -264,6 +270,7 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
 
   Lowering l(kernel.getLoc(), entry, chip, indexType,
              LLVM::AddressOfOp::create(b, sharedMemory));
+  l.startsEarly = awaitsLaunches(kernel);
   for (auto [source, parameter] :
        llvm::zip_equal(kernel.getArguments(), entry->getArguments()))
     l.define(source, parameter);

@@ -235,3 +235,28 @@ LogicalResult WriteOp::verify() {
   return verifyFits(*this, getValue().getType(), getShared().getType(),
                     /*whole=*/true);
 }
+
+//===----------------------------------------------------------------------===//
+// Clusters and other launches
+//===----------------------------------------------------------------------===//
+
+bool raddle::tile::awaitsLaunches(Operation *kernel) {
+  return kernel->walk([](AwaitLaunchesOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
+int64_t ClusterGatherOp::getBlocks() { return shapeOf(getResult(0))[kCols]; }
+
+LogicalResult ClusterGatherOp::verify() {
+  if (getInputs().empty() || getInputs().size() != getNumResults())
+    return emitOpError() << "needs inputs, and a result for each";
+  for (auto [input, result] : llvm::zip(getInputs(), getResults())) {
+    Type element = getElementTypeOrSelf(input);
+    if (shapeOf(input) != Point{1, 1} || bytesOf(element) < 4 ||
+        shapeOf(result) != Point{1, getBlocks()} || getBlocks() > kWarpSize ||
+        getElementTypeOrSelf(result) != element)
+      return emitOpError() << "cannot gather " << input.getType() << " into "
+                           << result.getType();
+  }
+  return success();
+}

@@ -1,5 +1,5 @@
-// `cp.async.bulk`, with and without a tensor map. A copy is checked when it is
-// issued, and its bytes move in the wait that needs them.
+// `cp.async.bulk`, with and without a tensor map, and `st.async`. A copy is
+// checked when it is issued, and its bytes move in the wait that needs them.
 
 #include "Instructions/Opcodes.h"
 #include "Machine/Access.h"
@@ -15,11 +15,11 @@ using enum Type;
 
 /// The inputs of a copy. The near end is in shared memory; the far end is a
 /// tensor map or plain memory. The last is a size, or `modes.count`
-/// coordinates.
+/// coordinates or values.
 enum Input : uint8_t { Near, Far, Signal, Receivers, Extent };
 
 /// The bits of `modes.variant`.
-enum Variant : uint8_t { Tensor = 1, Multicast = 2 };
+enum Variant : uint8_t { Tensor = 1, Multicast = 2, FromRegisters = 4 };
 
 constexpr unsigned sectorBytes = 32, wavefrontBytes = 128;
 
@@ -31,6 +31,8 @@ public:
         farFlags(loads ? Event::Read : Event::Write) {
     if (at.modes.variant & Tensor)
       cutBox();
+    else if (at.modes.variant & FromRegisters)
+      takeValues();
     else
       cutRange();
     if (launch.checks != Checks::Off)
@@ -147,6 +149,15 @@ private:
     addRow(address, bytes, pieceBytes, far.host(lane), 0, bytes);
   }
 
+  void takeValues() {
+    unsigned bytes = at.modes.bytes, rows = bytes / at.modes.count / 4;
+    transfer.pieces.push_back({nullptr, locateNear(bytes, bytes), 0});
+    transfer.words.resize(bytes);
+    for (size_t word = 0; word < bytes / 4; ++word)
+      std::memcpy(&transfer.words[4 * word],
+                  &warp.input(at, Extent + word / rows)[word % rows][lane], 4);
+  }
+
   TensorMap readMap() const {
     TensorMap map;
     std::memcpy(&map,
@@ -229,8 +240,7 @@ private:
 
   void checkNear(Block &owner, Agent agent, uint32_t time) const {
     uint64_t wavefronts =
-        (transfer.pieces.size() * pieceBytes + wavefrontBytes - 1) /
-        wavefrontBytes;
+        (transfer.bytes() + wavefrontBytes - 1) / wavefrontBytes;
     block.counters.sharedWavefronts += wavefronts;
     block.counters.sharedWavefrontsIdeal += wavefronts;
     if (launch.checks == Checks::Off)
@@ -241,7 +251,9 @@ private:
     for (const Transfer::Piece &piece : transfer.pieces)
       if (loads || piece.bytes)
         access.checkShared(owner, piece.address,
-                           loads ? pieceBytes : piece.bytes);
+                           loads
+                               ? std::min<size_t>(pieceBytes, transfer.bytes())
+                               : piece.bytes);
   }
 
   void checkFar(Agent agent, uint32_t time) const {
@@ -356,6 +368,27 @@ void decodeTransfer(Decoder &d) {
 }
 
 } // namespace
+
+void decodeAsyncStore(Decoder &d) {
+  d.require(90, 81);
+  d.take("weak");
+  d.takeOne({"mbarrier::complete_tx::bytes"});
+  d.modes.type = d.takeType({B32, B64, U32, U64, S32, S64, F32, F64});
+  takeVector(d);
+  if (d.takeSpace() != Space::Shared || !d.modes.remote ||
+      d.modes.bytes > pieceBytes)
+    d.unsupported();
+  if (d.operandCount() != 3)
+    d.fail("expected an address, a value and an mbarrier");
+  d.modes.variant = FromRegisters;
+  // The far end is never used, but keeps the addresses in their positions.
+  std::vector<Slot> inputs = {d.address(0, Space::Shared),
+                              d.address(0, Space::Shared),
+                              d.address(2, Space::Shared), d.literal(0)};
+  for (Slot value : d.uses(1, d.modes.count, d.modes.type))
+    inputs.push_back(value);
+  d.emit(load, {}, inputs);
+}
 
 void decodeBulkCopy(Decoder &d) {
   d.require(90, 80);

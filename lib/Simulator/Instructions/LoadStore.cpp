@@ -134,6 +134,8 @@ void decodeLoad(Decoder &d) {
 }
 
 void decodeStore(Decoder &d) {
+  if (d.take("async"))
+    return decodeAsyncStore(d);
   Space space = takeAccess(d);
   d.takeAny({"wb", "cg", "cs", "wt"});
   Handler handler =

@@ -24,6 +24,7 @@ void addMoveOpcodes(OpcodeTable &table);
 void addWarpgroupOpcodes(OpcodeTable &table);
 
 /// Families that share their first word with another one.
+void decodeAsyncStore(Decoder &d);
 void decodeBulkCopy(Decoder &d);
 void decodeClusterBarrier(Decoder &d);
 void decodeCopyArrival(Decoder &d);

@@ -5,6 +5,10 @@
 namespace raddle::sim {
 
 void Transfer::load(std::byte *shared) const {
+  if (!words.empty()) {
+    std::copy_n(words.data(), words.size(), shared + pieces.front().address);
+    return;
+  }
   for (auto [far, address, bytes] : pieces) {
     if (bytes == pieceBytes) {
       std::memcpy(shared + address, far, pieceBytes);
@@ -32,7 +36,7 @@ void MBarrier::advanceIfComplete() {
 void MBarrier::landLoads(std::byte *shared) {
   for (; !pending && !loads.empty(); loads.pop_front()) {
     loads.front().load(shared);
-    pendingBytes -= std::ssize(loads.front().pieces) * pieceBytes;
+    pendingBytes -= int64_t(loads.front().bytes());
     ++agent.time;
     advanceIfComplete();
   }

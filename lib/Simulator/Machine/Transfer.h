@@ -18,9 +18,14 @@ struct Transfer {
   std::vector<Piece> pieces;
   /// What a load puts in the rest of a piece.
   std::byte fill = {};
+  /// What an `st.async` puts at its one piece's address, instead of a piece.
+  std::vector<std::byte> words;
   /// The bulk group of a store.
   uint32_t group = 0;
 
+  size_t bytes() const {
+    return words.empty() ? pieces.size() * pieceBytes : words.size();
+  }
   void load(std::byte *shared) const;
   void store(const std::byte *shared) const;
 };

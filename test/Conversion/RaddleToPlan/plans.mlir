@@ -1,4 +1,4 @@
-// RUN: raddle-opt %s --split-input-file --verify-diagnostics --raddle-fuse --convert-raddle-to-plan | FileCheck %s
+// RUN: raddle-opt %s --split-input-file --verify-diagnostics --raddle-fuse --convert-raddle-to-plan=target=sm_89 | FileCheck %s
 
 // CHECK-LABEL: plan.func @guarded
 //       CHECK:   %[[X:.*]] = plan.argument tensor<?x?xf16>

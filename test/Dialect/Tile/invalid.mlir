@@ -67,3 +67,13 @@ func.func @narrow_panels(%a: !a, %b: !b) {
   %y = tile.wgmma %a, %b : (!a, !b) -> tensor<64x8xf32, #acc>
   return
 }
+
+// -----
+
+#one = #tile.layout<registers = [], threads = [same(32)]>
+#four = #tile.layout<registers = [], threads = [cols(4, 1), same(8)]>
+func.func @gather_of_halves(%x: tensor<1x1xf16, #one>) {
+  // expected-error @below {{cannot gather}}
+  %all = tile.cluster_gather %x mailbox 0 : tensor<1x1xf16, #one> -> tensor<1x4xf16, #four>
+  return
+}

@@ -52,9 +52,12 @@ struct Guard {
   llvm::MapVector<mlir::Value, int64_t> aligned;
   /// Sizes of at most `kSmall`.
   Exprs small;
+  /// Sizes and what they must exceed, for the kernel to be worth its while.
+  llvm::SmallVector<std::pair<Expr, int64_t>> large;
 
   bool empty() const {
-    return divisible.empty() && aligned.empty() && small.empty();
+    return divisible.empty() && aligned.empty() && small.empty() &&
+           large.empty();
   }
 };
 
@@ -75,6 +78,8 @@ struct TileKernel {
 enum class Variant : uint8_t {
   /// Assumes the alignment and divisibility that make it fast.
   Tuned,
+  /// Tuned too, for the sizes that the tuned guard's `large` leaves out.
+  Short,
   /// Has an empty guard, and is small so that it compiles quickly.
   General,
 };

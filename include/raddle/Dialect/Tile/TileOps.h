@@ -50,6 +50,9 @@ bool isTile(mlir::Type type);
 /// The size of an element in memory; an index counts as 64 bits.
 int64_t bytesOf(mlir::Type element);
 
+/// Whether `kernel` holds a `tile.await_launches`.
+bool awaitsLaunches(mlir::Operation *kernel);
+
 } // namespace raddle::tile
 
 #include "raddle/Dialect/Tile/TileDialect.h.inc"

@@ -327,4 +327,55 @@ def Tile_WriteOp : Tile_Op<"write"> {
   let hasVerifier = 1;
 }
 
+//===----------------------------------------------------------------------===//
+// Clusters and other launches
+//===----------------------------------------------------------------------===//
+
+def Tile_AwaitLaunchesOp : Tile_Op<"await_launches"> {
+  let summary = "Waits for all earlier work on the stream, and lets the next launch start";
+  let description = [{
+    A kernel with this op may start while the launch before it still runs. Every
+    block must run it, and touch no global memory until then. Since that memory
+    may change during the kernel's life, all its loads are `coherent`.
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ClusterBarrierOp : Tile_Op<"cluster_barrier"> {
+  let summary = "A barrier of all threads of the cluster, which orders their accesses";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_OpenMailboxesOp : Tile_Op<"open_mailboxes"> {
+  let summary = "Prepares the shared memory at these bytes for `tile.cluster_gather`";
+  let description = [{
+    It arrives at the cluster's barrier without waiting. The gather that is
+    marked `first` waits, and no `tile.cluster_barrier` may lie between them.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$mailboxes);
+  let assemblyFormat = "$mailboxes attr-dict";
+}
+
+def Tile_ClusterGatherOp : Tile_Op<"cluster_gather"> {
+  let summary = "Gives every block of the cluster one value from each";
+  let description = [{
+    Each input is a tile of one element, of 32 or 64 bits. Its result has one
+    row, with a column for each block in the order of their ranks. The values
+    meet in the shared memory at byte `mailbox`, which serves only once.
+  }];
+  let arguments = (ins Variadic<Tile_Registers>:$inputs, I64Attr:$mailbox, UnitAttr:$first);
+  let results = (outs Variadic<Tile_Registers>:$results);
+  let assemblyFormat = [{
+    $inputs `mailbox` $mailbox attr-dict `:` type($inputs) `->` type($results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getBlocks();
+    /// Room for an mbarrier and the widest values.
+    static int64_t mailboxBytes(size_t inputs, int64_t blocks) {
+      return 8 * (1 + static_cast<int64_t>(inputs) * blocks);
+    }
+  }];
+}
+
 #endif // RADDLE_DIALECT_TILE_TILEOPS_TD

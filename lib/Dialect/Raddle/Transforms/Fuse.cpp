@@ -4,6 +4,7 @@
 #include "raddle/Analysis/ExprBuilder.h"
 #include "raddle/Analysis/IndexMaps.h"
 #include "raddle/Dialect/Raddle/IR/GraphTypes.h"
+#include "raddle/Target/Chip.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"
@@ -160,7 +161,12 @@ static LogicalResult fuse(FunctionOpInterface function) {
 namespace {
 
 struct FusePass : raddle::impl::FuseBase<FusePass> {
+  using Base::Base;
+
   void runOnOperation() override {
+    const Chip *chip = lookupChip(target, getOperation()->getLoc());
+    if (!chip)
+      return signalPassFailure();
     getOperation()->walk<WalkOrder::PreOrder>(
         [&](FunctionOpInterface function) {
           if (!function.isExternal() &&

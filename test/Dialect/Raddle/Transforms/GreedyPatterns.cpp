@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
     populateExpandCompositesPatterns(patterns);
     populateFlattenFp8BatchPatterns(patterns);
     populateSplitReductionsPatterns(patterns,
-                                    *lookupChip("", module->getLoc()));
+                                    *lookupChip("sm_89", module->getLoc()));
   }
   if (failed(applyPatternsGreedily(*module, std::move(patterns))) ||
       failed(verify(*module)))

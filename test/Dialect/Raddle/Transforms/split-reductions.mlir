@@ -1,8 +1,8 @@
-// RUN: raddle-opt %s --raddle-split-reductions --verify-diagnostics -o %t
+// RUN: raddle-opt %s --raddle-split-reductions=target=sm_89 --verify-diagnostics -o %t
 // RUN: FileCheck %s --implicit-check-not=raddle.reduce < %t
 
 // A second run finds nothing to split.
-// RUN: raddle-opt %t --raddle-split-reductions | diff %t -
+// RUN: raddle-opt %t --raddle-split-reductions=target=sm_89 | diff %t -
 
 // CHECK-LABEL: @inner
 // CHECK-NEXT: %[[CHUNKS:.+]] = raddle.reshape %arg0 : {{.*}} -> tensor<2x256x4096xf16>

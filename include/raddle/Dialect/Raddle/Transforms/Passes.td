@@ -55,6 +55,10 @@ def Fuse : GraphRewrite<"raddle-fuse"> {
     one get a kernel of their own, with a remark. A function that already has
     kernels is left alone.
   }];
+  let options = [
+    Option<"target", "target", "std::string", /*default=*/"\"\"",
+           "The chip, whose clusters decide how long a row one kernel can hold">
+  ];
 }
 
 def SplitReductions : GraphRewrite<"raddle-split-reductions"> {

@@ -1,0 +1,113 @@
+// What ties a block to the others of its cluster, and to other launches.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+
+void raddle::tile::lower(Lowering &l, AwaitLaunchesOp) {
+  NVVM::GriddepcontrolOp::create(l, NVVM::GridDepActionKind::wait);
+  NVVM::GriddepcontrolOp::create(l, NVVM::GridDepActionKind::launch_dependents);
+}
+
+void raddle::tile::lower(Lowering &l, ClusterBarrierOp) {
+  NVVM::ClusterArriveOp::create(l, /*aligned=*/nullptr);
+  NVVM::ClusterWaitOp::create(l, /*aligned=*/nullptr);
+}
+
+/// An address in this block's shared memory, as an i32.
+static Value sharedWord(Lowering &l, Value bytes, int64_t constantBytes) {
+  return l.pure<LLVM::PtrToIntOp>(l.getI32Type(),
+                                  l.sharedAddress(bytes, constantBytes));
+}
+
+static void inFirstThreads(Lowering &l, int64_t count,
+                           function_ref<void()> build) {
+  auto body = [&] {
+    build();
+    return Values();
+  };
+  l.branch(l.compare(LLVM::ICmpPredicate::ult, l.threadId(), count), body,
+           nullptr);
+}
+
+void raddle::tile::lower(Lowering &l, OpenMailboxesOp op) {
+  inFirstThreads(l, 1, [&] {
+    for (int64_t mailbox : op.getMailboxes())
+      NVVM::MBarrierInitOp::create(l, l.sharedAddress({}, mailbox), l.i32(1),
+                                   /*predicate=*/nullptr);
+    NVVM::FenceMbarrierInitOp::create(l);
+  });
+  // A release would cost a fence over all of global memory.
+  NVVM::ClusterArriveRelaxedOp::create(l, /*aligned=*/nullptr);
+}
+
+/// Waits for the first phase of the mbarrier at `address`, and for what other
+/// blocks sent to it.
+static void awaitMail(Lowering &l, Value address) {
+  l.assembly("{\n.reg .pred done;\nWAIT${:uid}:\n"
+             "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, "
+             "[$0], 0;\n@!done bra WAIT${:uid};\n}",
+             "r,~{memory}", {}, address, /*hasSideEffects=*/true);
+}
+
+void raddle::tile::lower(Lowering &l, ClusterGatherOp op) {
+  Type i32 = l.getI32Type();
+  int64_t blocks = op.getBlocks();
+  int64_t mailbox = op.getMailboxAttr().getInt();
+  // The mbarrier comes first, then a table for each input.
+  auto tableOf = [&](size_t number) {
+    return mailbox + ClusterGatherOp::mailboxBytes(number, blocks);
+  };
+  Value signal = sharedWord(l, {}, mailbox);
+  if (op.getFirst())
+    NVVM::ClusterWaitOp::create(l, /*aligned=*/nullptr);
+
+  // Thread `t` writes to block `t`.
+  int64_t expected = 0;
+  inFirstThreads(l, blocks, [&] {
+    auto inReceiver = [&](Value address) {
+      return l.assembly("mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r", i32,
+                        {address, l.threadId()}, /*hasSideEffects=*/false)[0];
+    };
+    Value rank = NVVM::ClusterId::create(l, i32);
+    Value remoteSignal = inReceiver(signal);
+    for (auto [number, input] : llvm::enumerate(op.getInputs())) {
+      Type element = l.scalarType(input.getType());
+      int64_t bytes = bytesOf(element);
+      Value slot =
+          inReceiver(sharedWord(l, l.scale(rank, bytes), tableOf(number)));
+      l.assembly(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b" +
+              Twine(8 * bytes) + " [$0], $1, [$2];",
+          bytes == 4 ? "r,r,r" : "r,l,r", {},
+          {slot, l.pack(l.registersOf(input), element)[0], remoteSignal},
+          /*hasSideEffects=*/true);
+      expected += blocks * bytes;
+    }
+  });
+  inFirstThreads(l, 1, [&] {
+    l.assembly("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", "r,r",
+               {}, {signal, l.i32(expected)}, /*hasSideEffects=*/true);
+  });
+  awaitMail(l, signal);
+
+  for (OpResult result : op.getResults()) {
+    Type element = l.scalarType(result.getType());
+    int64_t bytes = bytesOf(element);
+    Distribution distribution(result.getType());
+    Value origin = l.scale(l.originOf(distribution, kCols), bytes);
+    Values words;
+    for (Point point : distribution.registers())
+      words.append(l.loadWords(
+          l.sharedAddress(origin, tableOf(result.getResultNumber()) +
+                                      point[kCols] * bytes),
+          element, 1, /*invariant=*/false));
+    l.define(result, l.unpack(words, element));
+  }
+}
