@@ -49,7 +49,7 @@ static std::pair<Exprs, Exprs> keptAndReduced(ReduceOp reduce,
 /// keys and values go together, so that those are read once.
 static int64_t headsPerTile(SizeAnalysis &sizes, Operation *root) {
   auto sdpa = dyn_cast<SdpaOp>(root);
-  if (!sdpa || sdpa.getCausal())
+  if (!sdpa)
     return 1;
   auto headsOf = [&](Value tensor) { return sizes.sizesOf(tensor).end()[-3]; };
   constexpr int64_t kFewQueries = 16;

@@ -235,6 +235,12 @@ private:
     if (sdpa.getMask())
       broadcasts(sdpa.getMask(), withLast(query, key[heads + 1]),
                  "sizes of the mask and the scores");
+    for (Value input : sdpa.getScoreInputs())
+      broadcasts(input, withLast(query, key[heads + 1]),
+                 "sizes of a score input and the scores");
+    if (sdpa.getLengths())
+      broadcasts(sdpa.getLengths(), ArrayRef(query).take_front(heads),
+                 "sizes of lengths and the batch");
     define(withLast(query, value.back()));
   }
 

@@ -176,6 +176,9 @@ private:
         .Case<BmmOp, MatmulOp>([&](auto product) {
           scaleAsWeight(product.getRhs(), sizeOf(product.getLhs(), -1));
         })
+        .Case([&](SdpaOp sdpa) {
+          limit(sdpa.getLengths(), {0, double(sizeOf(sdpa.getKey(), -2))});
+        })
         .Case([&](AddmmBsrOp addmm) {
           scaleAsWeight(addmm.getValues(), sizeOf(addmm.getDense(), 0));
         })

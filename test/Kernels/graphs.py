@@ -76,8 +76,32 @@ class Graph:
         name = "matmul" if len(b.shape) == 2 else "bmm"
         return self.op(name, [a, b], [*a.shape[:-1], b.shape[-1]], element, attributes)
 
-    def sdpa(self, q, k, v, *mask, element=None, attributes=""):
-        return self.op("sdpa", [q, k, v, *mask], [*q.shape[:-1], v.shape[-1]], element, attributes)
+    def sdpa(self, q, k, v, *mask, element=None, attributes="", lengths=None, score=None):
+        """`score` is the inputs and then the ops, which take %s, %x0, %x1, ... and give %r."""
+        operands = [q, k, v, *mask]
+        text = ", ".join(x.name for x in operands)
+        if lengths:
+            operands.append(lengths)
+            text += f" lengths({lengths.name})"
+        if score:
+            *inputs, body = score
+            operands += inputs
+            arguments = "".join(f", %x{number}: {x.element}" for number, x in enumerate(inputs))
+            text += f" score({', '.join(x.name for x in inputs)}) "
+            text += f"{{\n^bb0(%s: f32{arguments}):\n{body}\nraddle.yield %r : f32\n}}"
+        text = f"raddle.sdpa {text} {{{attributes}}} : ({', '.join(x.type for x in operands)}) -> RESULT"
+        return self.line(text, [*q.shape[:-1], v.shape[-1]], element or q.element)
+
+    def iota(self, shape, dim, element="i64"):
+        return self.line(f"raddle.iota{self.sizes(shape)} {{dim = {dim}}} : RESULT", shape, element)
+
+    def compare(self, predicate, a, b):
+        name = "cmpi" if a.element.startswith("i") else "cmpf"
+        return self.line(f"arith.{name} {predicate}, {a.name}, {b.name} : {a.type}", a.shape, "i1")
+
+    def select(self, condition, a, b):
+        text = f"arith.select {condition.name}, {a.name}, {b.name} : {condition.type}, RESULT"
+        return self.line(text, a.shape, a.element)
 
     def reduce(self, kind, x, dims, keepdim=False, element=None, attributes=""):
         shape = [1 if dim in dims else size for dim, size in enumerate(x.shape) if keepdim or dim not in dims]

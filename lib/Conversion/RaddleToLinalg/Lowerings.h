@@ -11,7 +11,7 @@
 namespace raddle::to_linalg {
 
 // Products.cpp
-mlir::Value lower(LinalgBuilder &b, SdpaOp op, Sizes sizes);
+mlir::Value lower(LinalgBuilder &b, SdpaOp op, Sizes sizes, CheckBuilder check);
 mlir::Value lower(LinalgBuilder &b, BmmOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, MatmulOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, Fp8RowwiseMmOp op, Sizes sizes);

@@ -160,26 +160,112 @@ static Value buildScale(LinalgBuilder &b, SdpaOp op) {
   return b.createOrFold<DivFOp>(buildF64(b, 1), root);
 }
 
-Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes) {
+/// The number of keys of each sequence, as indices, each checked.
+static Value buildLengths(LinalgBuilder &b, Value lengths, Value keys,
+                          CheckBuilder check) {
+  MixedSizes sizes = buildSizes(b, lengths);
+  Value wide = b.map(sizes, b.getIndexType(), b.leading(lengths),
+                     [&](ValueRange elements) -> Value {
+                       return IndexCastOp::create(b, b.getIndexType(),
+                                                  elements[0]);
+                     });
+  Values index;
+  OpBuilder::InsertionGuard guard(b);
+  for (OpFoldResult size : sizes) {
+    Value zero = ConstantIndexOp::create(b, 0);
+    Value end = b.indexValue(size);
+    auto loop = scf::ForOp::create(b, zero, end, ConstantIndexOp::create(b, 1));
+    index.push_back(loop.getInductionVar());
+    b.setInsertionPointToStart(loop.getBody());
+  }
+  Value length = tensor::ExtractOp::create(b, wide, index);
+  check(b, CmpIOp::create(b, CmpIPredicate::ule, length, keys),
+        "'raddle.sdpa' op has a length that is out of range: it is {0}, but "
+        "there are {1} keys",
+        {length, keys});
+  return wide;
+}
+
+/// Within `rank` loops over the scores, whether the current key exists and the
+/// causal rule lets the current query see it.
+static Value buildSees(LinalgBuilder &b, SdpaOp op, Value length, Value queries,
+                       size_t rank) {
+  Value key = b.loopIndex(rank - 1);
+  Value sees = CmpIOp::create(b, CmpIPredicate::ult, key, length);
+  if (!op.getCausal())
+    return sees;
+  Value offset = ConstantIndexOp::create(b, op.getOffsetValue());
+  if (op.getFromEnd())
+    offset = AddIOp::create(b, offset, SubIOp::create(b, length, queries));
+  Value age =
+      SubIOp::create(b, AddIOp::create(b, b.loopIndex(rank - 2), offset), key);
+  // Without a sign, the age of a later key exceeds every window.
+  Value window = ConstantIndexOp::create(
+      b, op.getWindow() ? op.getWindowAttr().getInt()
+                        : std::numeric_limits<int64_t>::max());
+  return AndIOp::create(b, sees,
+                        CmpIOp::create(b, CmpIPredicate::ult, age, window));
+}
+
+/// The f64 `score` after the op's score function, which is one on f32.
+static Value buildScore(LinalgBuilder &b, SdpaOp op, Value score,
+                        ValueRange inputs) {
+  if (op.getScore().empty())
+    return score;
+  Values arguments = {narrow(b, score, b.getF32Type())};
+  llvm::append_range(arguments, inputs);
+  return widen(
+      b, op.applyScore(arguments, [&](Operation *inner, ValueRange operands) {
+        return operands.empty() ? b.clone(*inner)->getResult(0)
+                                : buildElementwise(b, inner, operands);
+      }));
+}
+
+Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes,
+                       CheckBuilder check) {
   size_t rank = sizes.size();
   Sizes batch = sizes.drop_back(2);
   Value query = buildOperand(b, op.getQuery());
   Value key = buildRepeated(
       b, buildOperand(b, op.getKey(), /*transposed=*/true), batch);
   Value value = buildRepeated(b, buildOperand(b, op.getValue()), batch);
-
   MixedSizes scoreSizes(sizes);
   scoreSizes.back() = buildSizes(b, key).back();
+  Value queries = b.indexValue(sizes[rank - 2]);
+  Value keys = b.indexValue(scoreSizes.back());
+
   SmallVector<Access> inputs{b.leading(buildSums(b, query, key, scoreSizes))};
+  for (Value input : op.getScoreInputs())
+    inputs.push_back(b.broadcast(input, rank));
   if (op.getMask())
     inputs.push_back(b.broadcast(op.getMask(), rank));
+  if (op.getLengths()) {
+    inputs.push_back(
+        b.broadcast(buildLengths(b, op.getLengths(), keys, check), rank - 3));
+    value = b.map(buildSizes(b, value), b.getF32Type(),
+                  {b.leading(value), inputs.back()}, [&](ValueRange elements) {
+                    Value exists =
+                        CmpIOp::create(b, CmpIPredicate::ult,
+                                       b.loopIndex(rank - 2), elements[1]);
+                    return SelectOp::create(
+                        b, exists, elements[0],
+                        ConstantOp::create(b, b.getF32FloatAttr(0)));
+                  });
+  }
   Value scale = buildScale(b, op);
+  Value hidden = buildF64(b, -std::numeric_limits<double>::infinity());
   Value scores =
       b.map(scoreSizes, b.getF64Type(), inputs, [&](ValueRange elements) {
-        Value score = MulFOp::create(b, elements[0], scale);
-        return AddFOp::create(
-            b, score,
-            buildMaskTerm(b, elements.drop_front(), op.getCausal(), rank));
+        size_t count = op.getScoreInputs().size();
+        Value score = buildScore(b, op, MulFOp::create(b, elements[0], scale),
+                                 elements.slice(1, count));
+        if (op.getMask())
+          score = AddFOp::create(
+              b, score,
+              buildMaskTerm(b, elements[1 + count], /*causal=*/false, rank));
+        Value length = op.getLengths() ? elements.back() : keys;
+        return SelectOp::create(b, buildSees(b, op, length, queries, rank),
+                                score, hidden);
       });
 
   Value weights = buildSoftmax(b, scores, static_cast<int64_t>(rank) - 1,

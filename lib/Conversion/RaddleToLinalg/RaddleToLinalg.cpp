@@ -42,12 +42,12 @@ static Value lowerPointwise(LinalgBuilder &b, Operation *op, Sizes sizes) {
 static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
                       CheckBuilder check) {
   return TypeSwitch<Operation *, Values>(op)
-      .Case<SdpaOp, BmmOp, MatmulOp, Fp8RowwiseMmOp, AdditiveMaskOp, ReduceOp,
+      .Case<BmmOp, MatmulOp, Fp8RowwiseMmOp, AdditiveMaskOp, ReduceOp,
             SoftmaxOp, QuantizeFp8RowwiseOp, ReshapeOp, TransposeOp,
             BroadcastOp, SliceOp, PadOp, IotaOp>(
           [&](auto typed) { return Values{lower(b, typed, sizes)}; })
-      .Case([&](AddmmBsrOp addmm) {
-        return Values{lower(b, addmm, sizes, check)};
+      .Case<SdpaOp, AddmmBsrOp>([&](auto typed) {
+        return Values{lower(b, typed, sizes, check)};
       })
       .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
 }
@@ -82,7 +82,8 @@ static LogicalResult convertOp(Operation *op, CheckBuilder check) {
 }
 
 static bool isGraphOp(Operation *op) {
-  return isa_and_present<RaddleDialect>(op->getDialect()) || isPointwise(op);
+  return isPointwise(op) ||
+         (isa_and_present<RaddleDialect>(op->getDialect()) && !isa<YieldOp>(op));
 }
 
 static void inlineKernel(RewriterBase &rewriter, KernelOp kernel) {
@@ -161,7 +162,7 @@ struct ConvertGraphOp : RewritePattern {
       separateSincos(rewriter, sincos);
       return success();
     }
-    if (!isGraphOp(op) || isa<YieldOp>(op))
+    if (!isGraphOp(op))
       return failure();
     if (auto kernel = dyn_cast<KernelOp>(op)) {
       inlineKernel(rewriter, kernel);

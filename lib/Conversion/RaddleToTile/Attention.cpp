@@ -1,32 +1,40 @@
-// Flash attention. A block takes a tile of queries, which its warps divide, and
-// passes over the keys with an online softmax; the scores stay in registers.
+// Flash attention on mma.sync. A block takes a tile of queries and passes over
+// the keys that they see, with an online softmax.
 
 #include "Epilogue.h"
+#include "OnlineSoftmax.h"
 #include "Schedules.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
-
-#include <numbers>
+#include "Visibility.h"
 
 using namespace mlir;
 using namespace raddle;
 
-static constexpr double kInfinity = std::numeric_limits<double>::infinity();
-static constexpr int64_t kStages = 2;
+static constexpr int64_t kLeastStages = 2;
+static constexpr int64_t kMostStages = 8;
 static constexpr int64_t kMaxHeadSize = 256;
+
+/// The warps along the queries and along the keys.
+static Point warpsOf(ScheduleAttr schedule) {
+  ArrayRef<int64_t> warps = schedule.getWarps();
+  return {warps.front(), warps.size() > 1 ? warps.back() : 1};
+}
+
+/// Whether there are so few queries that blocks may have to share their keys.
+static bool isDecoding(Problem &problem) {
+  Exprs sizes = problem.sizes.sizesOf(problem.root()->getResult(0));
+  bool packsHeads = problem.space->row.extent != sizes.end()[-2];
+  return hasFewRows(problem) || (problem.isTuned() && packsHeads);
+}
 
 namespace {
 
 /// What follows from an op and the warps, whatever the tile.
 struct Geometry {
-  Geometry(SdpaOp sdpa, SizeAnalysis &sizes, int64_t warps)
+  Geometry(SdpaOp sdpa, SizeAnalysis &sizes, Point warps)
       : bytes(elementBytes(sdpa.getQuery())) {
     Type element = sdpa.getQuery().getType().getElementType();
-    scores = {element, !element.isF32() || sdpa.getTf32(), {warps, 1}};
-    // Probabilities in fp8 would lose too much, so the values are widened.
-    values = scores;
-    if (isFp8(element))
-      values.element = Float16Type::get(sdpa.getContext());
+    scores = {element, !element.isF32() || sdpa.getTf32(), warps};
+    values = {weightTypeOf(sdpa), scores.usesTensorCores, warps};
     auto padded = [&](Value tensor, int64_t multiple) {
       int64_t bound = sizes.sizesOf(tensor).back().range().upper;
       return roundUp(std::clamp<int64_t>(bound, 1, kMaxHeadSize + 1),
@@ -36,16 +44,24 @@ struct Geometry {
     valueSize = padded(sdpa.getValue(), scores.granule()[kCols]);
   }
 
-  /// Only a half-precision accumulator has the layout of a left operand.
-  bool keepsWeightsInRegisters() const { return !values.element.isF32(); }
+  bool isHalf() const { return !values.element.isF32(); }
+  /// Only a half-precision accumulator of whole rows has the layout of a left
+  /// operand.
+  bool keepsWeightsInRegisters() const {
+    return isHalf() && scores.warps[kCols] == 1;
+  }
   Point leastTile() const {
     return {scores.granule()[kRows],
             std::max<int64_t>(scores.granule()[kCols], 16)};
   }
-  int64_t sharedBytes(Point tile) const {
-    auto [queries, keys] = tile;
-    return bytes * (queries * keySize + kStages * keys * (keySize + valueSize) +
-                    (keepsWeightsInRegisters() ? 0 : queries * keys));
+  int64_t stageBytes(Point tile) const {
+    return bytes * tile[kCols] * (keySize + valueSize);
+  }
+  int64_t sharedBytes(Point tile, int64_t stages = kLeastStages) const {
+    int64_t weightBytes =
+        keepsWeightsInRegisters() ? 0 : tile::bytesOf(values.element);
+    return tile[kRows] * (keySize * bytes + tile[kCols] * weightBytes) +
+           stages * stageBytes(tile);
   }
 
   int64_t bytes;
@@ -57,62 +73,62 @@ class Attention {
 public:
   explicit Attention(KernelBuilder &k)
       : k(k), sdpa(cast<SdpaOp>(k.problem.root())), space(*k.problem.space),
-        geometry(sdpa, k.problem.sizes, k.schedule.getWarps().front()),
+        geometry(sdpa, k.problem.sizes, warpsOf(k.schedule)),
         tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
-        operands(k.problem),
+        stages(k.schedule.getStages()), operands(k.problem),
         queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
         keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
         values(k, operands.all[2], {tile[kCols], geometry.valueSize}),
-        split(k, space.batch.extent * queryTiles(), countKeyParts()) {}
+        split(k, space.batch.extent * queryTiles(), countKeyParts()),
+        firstRow(assignTile()), visibility(k, operands, tile, firstRow),
+        softmax(k, geometry.scores.layouts(tile).accumulator) {}
 
   void emit();
 
 private:
   Expr queryTiles() const { return ceilDiv(space.row.extent, tile[kRows]); }
   Expr countKeyParts();
-  void assignTile();
-  Val exponential(Val x, Val rowMax);
-  Val scale();
-  Val maskScores(Val scores, Val firstKey);
-  Vals softmaxStep(Val scores, Val &rowMax, Val &rowSums);
+  Val assignTile();
+  Vals tilesAt(Val stage);
+  void startTile(Val firstKey, Val stage);
+  Vals addTile(Val firstKey, Val stage, Vals carried);
   Val addWeightedValues(Val weights, Val sharedValues, Val output);
-  void finish(Val output, Val rowMax, Val rowSum);
+  void finish(const Vals &partial);
 
   KernelBuilder &k;
   SdpaOp sdpa;
   const KernelSpace &space;
   Geometry geometry;
   Point tile;
+  int64_t stages;
   Operands operands;
   OperandLoader queries, keys, values;
   Split split;
-  Val firstQuery;
+  Val firstRow;
+  Visibility visibility;
+  OnlineSoftmax softmax;
+  Val sharedQueries;
 };
 
 } // namespace
 
-/// A column, in the layout of another tile whose rows lie alike.
-static Val inRowsOf(Val other, Val column) {
-  return column.b->broadcast(column, tile::layoutOf(other.value.getType()),
-                             column.shape());
-}
-
 /// A few queries cannot fill the chip, so blocks share their keys.
 Expr Attention::countKeyParts() {
   const Chip &chip = k.problem.chip;
-  if (!hasFewRows(k.problem) || sdpa.getCausal())
+  if (!isDecoding(k.problem))
     return k.problem.exprs().constant(1);
   int64_t resident = std::clamp<int64_t>(
-      chip.sharedBytesPerMultiprocessor / geometry.sharedBytes(tile), 1, 2);
-  Expr parts = countParts(
-      space.batch.extent * queryTiles(), resident * chip.multiprocessors,
-      ceilDiv(operands.keys.extent, tile[kCols]), /*leastSteps=*/2);
+      chip.sharedBytesPerMultiprocessor / geometry.sharedBytes(tile, stages), 1,
+      2);
+  Expr visited = mostVisitedKeys(k.problem);
+  Expr parts = countParts(space.batch.extent * queryTiles(),
+                          resident * chip.multiprocessors,
+                          ceilDiv(visited, tile[kCols]), /*leastSteps=*/2);
   // Past this many, the last block would read more partial results than keys.
   constexpr int64_t kTypicalCache = 8192;
-  double cacheBytes =
-      static_cast<double>(estimate(operands.keys.extent, kTypicalCache)) *
-      static_cast<double>(keys.bytes() + values.bytes()) /
-      static_cast<double>(tile[kCols]);
+  double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
+                      static_cast<double>(geometry.stageBytes(tile)) /
+                      static_cast<double>(tile[kCols]);
   auto partialBytes =
       static_cast<double>(std::min(estimate(space.row.extent), tile[kRows]) *
                           geometry.valueSize * sizeof(float));
@@ -121,98 +137,62 @@ Expr Attention::countKeyParts() {
   return min(parts, k.problem.exprs().constant(most));
 }
 
-void Attention::assignTile() {
+/// Binds the block's batch, and gives its first row.
+Val Attention::assignTile() {
   Val tiles = k.size(queryTiles());
   k.bind(space.batch.variable, split.tile / tiles);
   // Under a causal mask the last queries take longest, so they go first.
   Val fromLast = split.tile % tiles;
-  firstQuery = (tiles + -1 - fromLast) * tile[kRows];
+  return (tiles + -1 - fromLast) * tile[kRows];
 }
 
-/// Scores are kept in units of log 2, so that an exponential is one
-/// instruction. With a mask they are not, since its lowest finite value would
-/// overflow.
-Val Attention::scale() {
-  double unit = sdpa.getMask() ? 1 : std::numbers::log2e;
-  if (sdpa.getScale())
-    return k.f32(unit * sdpa.getScaleAttr().getValueAsDouble());
-  Expr headSize = max(operands.depth.extent, k.problem.exprs().constant(1));
-  if (std::optional<int64_t> constant = headSize.asConstant())
-    return k.f32(unit / std::sqrt(*constant));
-  Val root = k.map<math::RsqrtOp>(k.convert(k.size(headSize), k.getF32Type()));
-  return root * k.f32(unit);
+/// The keys and the values of the stage at this byte offset.
+Vals Attention::tilesAt(Val stage) {
+  return {k.shared(keys.type(), stage),
+          k.shared(values.type(), stage + keys.bytes())};
 }
 
-Val Attention::maskScores(Val scores, Val firstKey) {
-  tile::LayoutAttr layout = geometry.scores.layouts(tile).accumulator;
-  if (Value mask = sdpa.getMask()) {
-    Frame frame(k, layout, {space.row, firstQuery, tile[kRows]},
-                {operands.keys, firstKey, tile[kCols]},
-                Problem::Assume::Alignment);
-    Exprs index = space.find(sdpa)->index;
-    index.back() = operands.keys.variable;
-    scores =
-        scores + additive(frame.evaluate(mask, broadcastIndex(mask, index)));
-  }
-  bool isRagged = mod(operands.keys.extent, tile[kCols]) != 0;
-  if (!isRagged && !sdpa.getCausal())
-    return scores;
+void Attention::startTile(Val firstKey, Val stage) {
+  Val isNeeded = firstKey < visibility.visited.end;
+  k.when(isNeeded & visibility.isWorthVisiting(firstKey), [&] {
+    Vals shared = tilesAt(stage);
+    Val end = sdpa.getLengths() ? visibility.length : Val();
+    Val zero = k.index(0);
+    keys.fetch(shared[0], zero, firstKey, {.end = end, .endAxis = kCols});
+    values.fetch(shared[1], firstKey, zero, {.end = end, .endAxis = kRows});
+    return Vals();
+  });
+  k.commit();
+}
 
-  // Query `row` sees the keys below `visible(row)`. Most tiles lie wholly
-  // there.
-  auto visible = [&](Val row) {
-    Val all = k.size(operands.keys.extent);
-    return sdpa.getCausal() ? k.map<arith::MinSIOp>(row + 1, all) : all;
-  };
-  Val seenByAll = visible(firstQuery);
+/// `carried` is the softmax's state and then the weighted sums of values.
+Vals Attention::addTile(Val firstKey, Val stage, Vals carried) {
+  Vals shared = tilesAt(stage);
+  Val scores = geometry.scores.multiplyShared(sharedQueries, shared[0],
+                                              geometry.scores.zeros(k, tile));
+  scores = visibility.adjust(scores, firstRow, firstKey);
   auto hide = [&]() -> Vals {
-    Val limit = visible(firstQuery + k.iota(layout, kRows)) - firstKey;
-    Val isSeen = k.iota(layout, kCols) < limit;
-    return {k.select(isSeen, scores, k.f32(-kInfinity))};
+    return {visibility.hide(scores, firstRow, firstKey)};
   };
-  return k.when(seenByAll < firstKey + tile[kCols], hide, {scores})[0];
-}
-
-/// e to the power of `x - rowMax`, in the scores' units.
-Val Attention::exponential(Val x, Val rowMax) {
-  // A row that has seen no key yet gets weights of 0, not NaN.
-  Val isEmpty = equal(rowMax, k.f32(-kInfinity));
-  x = x - k.select(isEmpty, k.f32(0), rowMax);
-  return k.map<math::Exp2Op>(sdpa.getMask() ? x * k.f32(std::numbers::log2e)
-                                            : x);
-}
-
-/// Updates each row's maximum and partial sums. Gives the weights of this tile
-/// and the factor that brings the earlier ones to the new maximum.
-Vals Attention::softmaxStep(Val scores, Val &rowMax, Val &rowSums) {
-  // A NaN need not win the maximum: it spreads through its own weight.
-  auto larger = [&](const Vals &a, const Vals &b) -> Vals {
-    return {k.map<arith::MaxNumFOp>(a[0], b[0])};
-  };
-  Val earlier = rowMax;
-  rowMax = larger({earlier}, k.reduceRows({scores}, larger))[0];
-  Val factor = exponential(earlier, rowMax);
-  Val weights = exponential(scores, rowMax);
-
-  // Each thread sums its own columns; the lanes meet once, after the last tile.
-  tile::LayoutAttr strip = tile::layoutOf(rowSums.value.getType());
-  rowSums = rowSums * inRowsOf(rowSums, factor);
-  for (int64_t col = 0; col < tile[kCols]; col += rowSums.shape()[kCols])
-    rowSums = rowSums + k.slice(weights, {0, col}, strip);
-  return {weights, factor};
+  if (visibility.hasEdges())
+    scores = k.when(visibility.isEdge(firstKey), hide, {scores})[0];
+  Val output = carried.pop_back_val();
+  auto [weights, factor] = softmax.step(scores, carried);
+  output = OnlineSoftmax::rescale(output, factor);
+  carried.push_back(addWeightedValues(weights, shared[1], output));
+  return carried;
 }
 
 Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
   const Multiplier &multiplier = geometry.values;
   if (!geometry.keepsWeightsInRegisters()) {
     auto type = tile::SharedType::get(k.getContext(), tile[kRows], tile[kCols],
-                                      k.getF32Type(), kCols, kVectorBytes);
+                                      multiplier.element, kCols, kVectorBytes);
     Val shared = k.shared(type, k.index(k.allocateShared(type.getBytes())));
     k.write(weights, shared);
     k.barrier();
     return multiplier.multiplyShared(shared, sharedValues, output);
   }
-  weights = k.convert(weights, multiplier.element);
   for (int64_t key = 0; key < tile[kCols]; key += multiplier.depth()) {
     Val lhs =
         k.slice(weights, {0, key}, multiplier.layouts(output.shape()).lhs);
@@ -222,89 +202,60 @@ Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
   return output;
 }
 
-/// Divides the weighted sums of values by the sums of the weights, and stores
-/// them.
-void Attention::finish(Val output, Val rowMax, Val rowSum) {
-  auto normalise = [&](const Vals &state) -> Vals {
-    Val total = state[2];
-    Val inverse = total.like(1) / total;
-    Val sawNoKey = equal(total, total.like(0));
-    return {state[0] * k.select(sawNoKey, total, inverse)};
+void Attention::finish(const Vals &partial) {
+  auto normalise = [](const Vals &whole) -> Vals {
+    return {OnlineSoftmax::normalise(whole)};
   };
-  auto combine = [&](const Vals &a, const Vals &b) -> Vals {
-    Val top = k.map<arith::MaxNumFOp>(a[1], b[1]);
-    Vals factors = {exponential(a[1], top), exponential(b[1], top)};
-    auto mix = [&](size_t entry) {
-      return k.map<math::FmaOp>(a[entry], factors[0], b[entry] * factors[1]);
-    };
-    return {mix(0), top, mix(2)};
+  auto merge = [&](const Vals &a, const Vals &b) {
+    return softmax.merge(a, b);
   };
-  Vals state = {output, inRowsOf(output, rowMax), inRowsOf(output, rowSum)};
-  TileOrigin origin = {firstQuery, k.index(0)};
+  TileOrigin origin = {firstRow, k.index(0)};
   if (split.parts == 1)
-    return emitEpilogue(k, geometry.scores, origin, normalise(state));
+    return emitEpilogue(k, geometry.scores, origin, normalise(partial));
   emitSplitEpilogue(
-      k, split, origin, state,
-      {{k.f32(0), k.f32(-kInfinity), k.f32(0)}, combine, normalise});
+      k, split, origin, partial,
+      {softmax.nothing(), merge, normalise, /*elementsInFlight=*/64});
 }
 
 void Attention::emit() {
-  assignTile();
-  Val zero = k.index(0);
-  Val keyCount = k.size(operands.keys.extent);
-  if (sdpa.getCausal())
-    keyCount = k.map<arith::MinSIOp>(keyCount, firstQuery + tile[kRows]);
-
-  Val sharedQueries =
+  sharedQueries =
       k.shared(queries.type(), k.index(k.allocateShared(queries.bytes())));
+  queries.fetch(sharedQueries, firstRow, k.index(0));
+
+  // A ring of stages, named by their byte offsets.
   int64_t stageBytes = keys.bytes() + values.bytes();
-  int64_t ring = k.allocateShared(kStages * stageBytes);
-  auto tilesAt = [&](Val stage) -> Vals {
-    return {k.shared(keys.type(), stage),
-            k.shared(values.type(), stage + keys.bytes())};
-  };
-  auto startTile = [&](Val firstKey, Val stage) {
-    k.when(firstKey < keyCount, [&] {
-      Vals shared = tilesAt(stage);
-      keys.fetch(shared[0], zero, firstKey);
-      values.fetch(shared[1], firstKey, zero);
-      return Vals();
-    });
-    k.commit();
-  };
-  queries.fetch(sharedQueries, firstQuery, zero);
-  Val start = split.part * tile[kCols];
+  int64_t ring = k.allocateShared(stages * stageBytes);
+  auto stageAt = [&](int64_t n) { return k.index(ring + n * stageBytes); };
+  int64_t ahead = stages - 1;
+  Val start = visibility.visited.begin + split.part * tile[kCols];
   Val stride = split.count * tile[kCols];
-  startTile(start, k.index(ring));
+  for (int64_t step : llvm::seq(ahead))
+    startTile(start + stride * step, stageAt(step));
 
-  const Multiplier &multiplier = geometry.scores;
-  Point perRow = {tile[kRows], 1};
-  Val scoreScale = scale();
-  auto step = [&](Val firstKey, Vals state) -> Vals {
-    auto [stage, rowMax, rowSums, output] =
-        std::tuple(state[0], state[1], state[2], state[3]);
-    k.wait(0);
+  auto step = [&](Val firstKey, const Vals &carried) {
+    Val stage = carried[0];
+    k.wait(ahead - 1);
     k.barrier();
-    Val otherStage = k.index(2 * ring + stageBytes) - stage;
-    startTile(firstKey + stride, otherStage);
+    startTile(firstKey + stride * ahead, carried[1]);
 
-    Vals shared = tilesAt(stage);
-    Val scores = multiplier.multiplyShared(sharedQueries, shared[0],
-                                           multiplier.zeros(k, tile));
-    scores = maskScores(scores * scoreScale, firstKey);
-    Vals softmax = softmaxStep(scores, rowMax, rowSums);
-    output = output * inRowsOf(output, softmax[1]);
-    return {otherStage, rowMax, rowSums,
-            addWeightedValues(softmax[0], shared[1], output)};
+    Vals earlier(llvm::drop_begin(carried, 2));
+    auto add = [&] { return addTile(firstKey, stage, earlier); };
+    Val isNeeded = visibility.isWorthVisiting(firstKey);
+    Vals sums = isNeeded ? k.when(isNeeded, add, earlier) : add();
+    Val isLast = equal(stage, stageAt(ahead));
+    Val following = stage + stageBytes;
+    Vals next = {k.select(isLast, stageAt(0), following), stage};
+    next.append(sums);
+    return next;
   };
-  Vals state = {k.index(ring),
-                k.broadcast(k.f32(-kInfinity),
-                            multiplier.layouts(tile).accumulator, perRow),
-                multiplier.zeros(k, {tile[kRows], multiplier.granule()[kCols]}),
-                multiplier.zeros(k, {tile[kRows], geometry.valueSize})};
-  state = k.loop(start, keyCount, stride, state, step);
+  Vals carried = {stageAt(0), stageAt(ahead)};
+  carried.append(softmax.start());
+  carried.push_back(
+      geometry.values.zeros(k, {tile[kRows], geometry.valueSize}));
+  carried = k.loop(start, visibility.visited.end, stride, carried, step);
   k.wait(0);
-  finish(state[3], state[1], k.reduceRows({state[2]}, addEach)[0]);
+  Val output = carried.pop_back_val();
+  finish(softmax.partial(output, Vals(llvm::drop_begin(carried, 2))));
 }
 
 //===----------------------------------------------------------------------===//
@@ -313,7 +264,7 @@ void Attention::emit() {
 
 std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
                                 const Chip &chip) {
-  Geometry geometry(sdpa, sizes, /*warps=*/2);
+  Geometry geometry(sdpa, sizes, /*warps=*/{2, 1});
   if (std::max(geometry.keySize, geometry.valueSize) > kMaxHeadSize)
     return llvm::formatv("its head sizes are not known to be at most {0}",
                          kMaxHeadSize);
@@ -323,14 +274,46 @@ std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
   return "";
 }
 
+/// Decoding is bound by memory, so its tile holds all the rows that share the
+/// keys, as far as registers allow, and is deeply pipelined. Null if that does
+/// not fit.
+static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
+  int64_t rows = std::clamp<int64_t>(
+      roundUpToPowerOfTwo(problem.space->row.extent.range().upper), 16,
+      headSize <= 128 ? 256 : 128);
+  // Up to 32 rows the warps divide the keys, or each would read them all.
+  Point warps = rows <= 32 ? Point{1, 4} : Point{4, 1};
+  constexpr int64_t kMostSums = 128;
+  if (rows * std::max<int64_t>(headSize, 128) > kMostSums * 4 * kWarpSize)
+    warps = {8, 1};
+  Point tile = {rows, rows <= 64 && headSize <= 128 ? 64 : 32};
+  Geometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, warps);
+
+  // Two blocks to a multiprocessor cover each other's barriers.
+  constexpr int64_t kReserved = 1024 + 128;
+  const Chip &chip = problem.chip;
+  int64_t scratch = warps[kCols] > 1 ? 64 * rows : 0;
+  for (int64_t room : {chip.sharedBytesPerMultiprocessor / 2 - kReserved,
+                       chip.sharedBytesPerMultiprocessor - kReserved})
+    for (int64_t stages : {4, 3, 2})
+      if (geometry.sharedBytes(tile, stages) + scratch <= room)
+        return ScheduleAttr::get(problem.op.getContext(), tile,
+                                 ArrayRef(warps).drop_back(warps[kCols] == 1),
+                                 stages);
+  return {};
+}
+
 static ScheduleAttr chooseAttention(Problem &problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
   const KernelSpace &space = *problem.space;
   int64_t warps = 4;
-  Geometry geometry(sdpa, problem.sizes, warps);
+  Geometry geometry(sdpa, problem.sizes, {warps, 1});
   bool isFast = problem.isTuned() && !findSlowOperand(problem).first;
-  bool isHalf = geometry.keepsWeightsInRegisters();
+  bool isHalf = geometry.isHalf();
   int64_t headSize = std::max(geometry.keySize, geometry.valueSize);
+  if (isFast && isHalf && isDecoding(problem))
+    if (ScheduleAttr schedule = chooseDecoding(problem, headSize))
+      return schedule;
 
   Point tile = {geometry.scores.usesTensorCores ? 64 : 32, 32};
   if (isFast && isHalf && headSize <= 128) {
@@ -343,7 +326,7 @@ static ScheduleAttr chooseAttention(Problem &problem) {
       tile[kRows] = 128;
       // Two rows of fragments to a warp halve its reads, if the registers
       // allow.
-      warps = headSize <= 64 && !sdpa.getMask() ? 4 : 8;
+      warps = headSize <= 64 && !sdpa.getMask() && hasPlainScores(sdpa) ? 4 : 8;
     }
   }
   if (!isFast && headSize > 64)
@@ -352,16 +335,18 @@ static ScheduleAttr chooseAttention(Problem &problem) {
   while (geometry.sharedBytes(tile) > problem.chip.sharedBytesPerBlock)
     tile[tile[kCols] > geometry.leastTile()[kCols] ? kCols : kRows] /= 2;
   warps = std::min(warps, tile[kRows] * 4 / geometry.leastTile()[kRows]);
-  return ScheduleAttr::get(sdpa.getContext(), tile, warps, kStages);
+  return ScheduleAttr::get(sdpa.getContext(), tile, warps, kLeastStages);
 }
 
 static std::string checkAttention(Problem &problem, ScheduleAttr schedule) {
   ArrayRef<int64_t> tile = schedule.getTile();
-  if (tile.size() != 2 || schedule.getWarps().size() != 1 ||
-      schedule.getStages() != kStages)
-    return "it takes two tile sizes, one number of warps and 2 stages";
-  int64_t warps = schedule.getWarps().front();
-  Geometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, warps);
+  if (tile.size() != 2 || schedule.getStages() < kLeastStages ||
+      schedule.getStages() > kMostStages)
+    return llvm::formatv("it takes two tile sizes and {0} to {1} stages",
+                         kLeastStages, kMostStages);
+  Point grid = warpsOf(schedule);
+  int64_t warps = grid[kRows] * grid[kCols];
+  Geometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, grid);
   auto [queries, keys] = geometry.leastTile();
   if (tile[0] % queries != 0 || tile[1] % keys != 0)
     return llvm::formatv("its tile must be a multiple of [{0}, {1}]", queries,

@@ -6,10 +6,12 @@ raddle_library(RaddleToTile
   Epilogue.cpp
   FitToChip.cpp
   Frame.cpp
+  IndexMask.cpp
   KernelBuilder.cpp
   Kernels.cpp
   MainLoop.cpp
   Matmul.cpp
+  OnlineSoftmax.cpp
   Operands.cpp
   Pointwise.cpp
   Problem.cpp
@@ -18,4 +20,5 @@ raddle_library(RaddleToTile
   Reduction.cpp
   Split.cpp
   TileBuilder.cpp
+  Visibility.cpp
   LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

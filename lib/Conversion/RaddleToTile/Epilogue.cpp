@@ -130,14 +130,16 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
   Val isLast = partials.publish(states, whole.inBounds(kRows));
 
   // Each iteration waits for memory once, so it takes several parts.
-  constexpr int64_t kPartsAtOnce = 4;
+  constexpr int64_t kLeastElements = 4;
+  int64_t partsAtOnce = std::min(merge.elementsInFlight / kLeastElements,
+                                 split.parts.range().upper);
   auto gather = [&](Frame &frame, Val firstRow, Val firstCol) {
     Val row = firstRow + k.iota(frame.layout, kRows);
     Val col = firstCol + k.iota(frame.layout, kCols);
     Val isRow = frame.inBounds(kRows);
     auto addParts = [&](Val first, Vals total) {
       SmallVector<Vals> loaded;
-      for (int64_t next : llvm::seq(kPartsAtOnce)) {
+      for (int64_t next : llvm::seq(partsAtOnce)) {
         Val part = first + next;
         loaded.push_back(partials.load(frame.layout, part, row, col,
                                        isRow & (part < split.count),
@@ -153,11 +155,11 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
           nothing, frame.layout,
           state.shape()[kCols] == 1 ? row.shape() : frame.layout.getShape()));
     Val zero = k.index(0);
-    total = k.loop(zero, split.count, k.index(kPartsAtOnce), total, addParts);
+    total = k.loop(zero, split.count, k.index(partsAtOnce), total, addParts);
     return merge.accumulatorsOf ? merge.accumulatorsOf(total) : total;
   };
   k.when(isLast, [&] {
-    Sweep(k, shape, shape, /*elementsPerThread=*/4).run(origin, gather, finish);
+    Sweep(k, shape, shape, merge.elementsInFlight / partsAtOnce).run(origin, gather, finish);
     return Vals();
   });
 }

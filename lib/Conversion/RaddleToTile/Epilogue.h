@@ -25,6 +25,8 @@ struct Merge {
   TileBuilder::Combiner combine;
   /// Optional, if the states are the accumulators.
   llvm::function_ref<Vals(const Vals &)> accumulatorsOf;
+  /// How many elements of each state a thread loads before it waits for memory.
+  int64_t elementsInFlight = 16;
 };
 
 /// The same for a split tile, of which this block has the partial `states`.

@@ -281,14 +281,7 @@ Val Frame::computePointwise(Operation *op, ArrayRef<Expr> index) {
     operands.push_back(isa<TensorType>(operand.getType())
                            ? evaluate(operand, index)
                            : computeScalar(operand));
-  k.unify(operands);
-  Operation *copy = k.clone(*op);
-  for (auto [use, operand] : llvm::zip_equal(copy->getOpOperands(), operands))
-    use.set(operand.value);
-  Value result = copy->getResult(0);
-  result.setType(withElement(operands.front().value.getType(),
-                             getElementTypeOrSelf(result)));
-  return k.wrap(result);
+  return k.apply(op, operands);
 }
 
 Val Frame::computePad(PadOp pad, ArrayRef<Expr> index) {

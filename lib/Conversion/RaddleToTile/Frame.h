@@ -25,7 +25,8 @@ public:
         Problem::Assume assume = Problem::Assume::AlignmentAndSizes);
 
   void bind(Expr variable, Val value) { indices[variable.id()] = value; }
-  /// Makes every access depend on the scalar `condition`.
+  /// Makes every access depend on `condition`: a scalar, or a tile in which it
+  /// holds from the start of each run.
   void restrictTo(Val condition) { active = active & condition; }
   /// Supplies the result of a root.
   void define(mlir::Value root, Val value);

@@ -111,8 +111,12 @@ void OperandLoader::fetch(Val shared, Val row, Val col,
   for (auto [variable, value] : source.variables)
     frame.bind(variable, value);
   int64_t width = std::min(transfer.width, layout.getRun(transfer.axis));
-  frame.fetch(operand.tensor, operand.index, shared,
-              transfer.isAsync && width * elementBytes(operand.tensor) >= 4
-                  ? width
-                  : 0);
+  bool isAsync = transfer.isAsync && width * elementBytes(operand.tensor) >= 4;
+  if (int64_t axis = source.endAxis; source.end) {
+    frame.restrictTo(k.iota(layout, axis) <
+                     source.end - (axis == kRows ? row : col));
+    // An asynchronous copy cannot stop within its run.
+    isAsync &= axis != transfer.axis || axis != operand.depthAxis;
+  }
+  frame.fetch(operand.tensor, operand.index, shared, isAsync ? width : 0);
 }

@@ -51,6 +51,10 @@ struct StepSource {
   /// Whether there is such a step; null for always.
   Val active;
   llvm::SmallVector<std::pair<Expr, Val>> variables;
+  /// Optional: where the operand ends along `endAxis`, short of its extent. What
+  /// lies beyond arrives as zeros if it is contracted, else as anything.
+  Val end;
+  int64_t endAxis = kRows;
 };
 
 /// Brings tiles of one operand into shared memory.

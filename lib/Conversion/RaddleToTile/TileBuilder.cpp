@@ -71,6 +71,23 @@ Val TileBuilder::broadcast(Val value, LayoutAttr layout, Point shape) {
   return wrap(tile::BroadcastOp::create(*this, type, value.value));
 }
 
+Val TileBuilder::apply(Operation *op, Vals operands) {
+  unify(operands);
+  Operation *copy = clone(*op);
+  copy->setOperands(unwrap(operands));
+  Value result = copy->getResult(0);
+  if (!operands.empty())
+    result.setType(withElement(operands.front().value.getType(),
+                               getElementTypeOrSelf(result)));
+  return wrap(result);
+}
+
+Val TileBuilder::scalar(Val value) {
+  if (!tile::isTile(value.value.getType()))
+    return value;
+  return wrap(tile::ScalarOp::create(*this, value.element(), value.value));
+}
+
 Val TileBuilder::iota(LayoutAttr layout, int64_t axis) {
   Point shape = layout.getShape();
   shape[1 - axis] = 1;
@@ -255,6 +272,9 @@ Val raddle::operator|(Val a, Val b) { return a.b->map<arith::OrIOp>(a, b); }
 Val raddle::negate(Val condition) {
   return equal(condition, condition.like(0));
 }
+
+Val raddle::lesser(Val a, Val b) { return a.b->map<arith::MinSIOp>(a, b); }
+Val raddle::greater(Val a, Val b) { return a.b->map<arith::MaxSIOp>(a, b); }
 
 Vals raddle::addEach(const Vals &a, const Vals &b) {
   Vals sums;

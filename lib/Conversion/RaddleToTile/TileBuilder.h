@@ -48,12 +48,16 @@ public:
         [&](auto... each) { return wrap(createOrFold<Op>(each.value...)); },
         all);
   }
+  /// A copy of the elementwise or constant `op`, on these operands.
+  Val apply(mlir::Operation *op, Vals operands);
   /// Broadcasts `values` to the least shape that holds them all.
   void unify(llvm::MutableArrayRef<Val> values);
   Val broadcast(Val value, tile::LayoutAttr layout, Point shape);
   Val broadcast(Val value, tile::LayoutAttr layout) {
     return broadcast(value, layout, layout.getShape());
   }
+  /// The element of a scalar, or of a tile that has only one.
+  Val scalar(Val value);
   Val iota(tile::LayoutAttr layout, int64_t axis);
   Val slice(Val value, Point offset, tile::LayoutAttr layout);
   /// Converts the elements' values. Integers are signed, and i1 is 0 or 1.
@@ -101,6 +105,9 @@ Val operator&(Val a, Val b);
 Val operator|(Val a, Val b);
 Val equal(Val a, Val b);
 Val negate(Val condition);
+/// Of signed integers.
+Val lesser(Val a, Val b);
+Val greater(Val a, Val b);
 /// The combiner of sums.
 Vals addEach(const Vals &a, const Vals &b);
 

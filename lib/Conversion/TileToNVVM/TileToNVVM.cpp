@@ -123,6 +123,10 @@ static void lower(Lowering &l, BroadcastOp op) {
   rename(l, op.getInput(), op, {0, 0});
 }
 
+static void lower(Lowering &l, ScalarOp op) {
+  l.define(op, l.registersOf(op.getInput()));
+}
+
 static void lower(Lowering &l, SliceOp op) {
   rename(l, op.getInput(), op,
          {op.getRowAttr().getInt(), op.getColAttr().getInt()});
@@ -165,7 +169,7 @@ LogicalResult Lowering::lowerBlock(Block &block) {
       return op.emitOpError() << "is not supported on " << chip.name;
     LogicalResult result =
         TypeSwitch<Operation *, LogicalResult>(&op)
-            .Case<IotaOp, BroadcastOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
+            .Case<IotaOp, BroadcastOp, ScalarOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
                   CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp, SharedOp,
                   ReadOp, WriteOp, FenceOp, WgmmaOp, WgmmaWaitOp,
                   AwaitLaunchesOp, ClusterBarrierOp, OpenMailboxesOp,

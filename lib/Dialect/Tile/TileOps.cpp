@@ -42,6 +42,12 @@ static LogicalResult verifyHeld(Operation *op, Point offset) {
 
 LogicalResult BroadcastOp::verify() { return verifyHeld(*this, {0, 0}); }
 
+LogicalResult ScalarOp::verify() {
+  if (shapeOf(getInput()) != Point{1, 1} || isTile(getType()))
+    return emitOpError() << "needs a tile of one element and gives a scalar";
+  return success();
+}
+
 LogicalResult SliceOp::verify() {
   return verifyHeld(*this, {getRowAttr().getInt(), getColAttr().getInt()});
 }

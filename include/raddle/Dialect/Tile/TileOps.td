@@ -125,6 +125,14 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Tile_ScalarOp : Tile_Op<"scalar", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The element of a tile that has only one";
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Value:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 class Tile_ProductOp<string mnemonic>
     : Tile_Op<mnemonic, [Pure, AllTypesMatch<["accumulator", "result"]>]> {
   let arguments = (ins Tile_Registers:$lhs, Tile_Registers:$rhs,

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
 
 using namespace mlir;
@@ -24,6 +25,22 @@ bool raddle::isPointwise(Operation *op) {
              op->getDialect()) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
          isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+Value SdpaOp::applyScore(ValueRange arguments,
+                         function_ref<Value(Operation *, ValueRange)> apply) {
+  if (getScore().empty())
+    return arguments.front();
+  Block &body = getScore().front();
+  IRMapping values;
+  values.map(body.getArguments(), arguments);
+  auto operandsOf = [&](Operation &op) {
+    return llvm::map_to_vector(
+        op.getOperands(), [&](Value operand) { return values.lookup(operand); });
+  };
+  for (Operation &op : body.without_terminator())
+    values.map(op.getResult(0), apply(&op, operandsOf(op)));
+  return operandsOf(body.back()).front();
 }
 
 void ReduceOp::build(OpBuilder &builder, OperationState &state, ReduceKind kind,

@@ -2,6 +2,8 @@
 
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/CheckedArithmetic.h"
@@ -125,6 +127,36 @@ static LogicalResult verifyKeyOrValue(SdpaOp op, StringRef name, Value tensor) {
   return success();
 }
 
+static bool computesAnElement(Operation &op) {
+  return isa_and_present<arith::ArithDialect, math::MathDialect>(
+             op.getDialect()) &&
+         (isa<arith::ConstantOp>(op) || op.hasTrait<OpTrait::Elementwise>()) &&
+         op.getNumResults() == 1 && isElementType(op.getResult(0).getType());
+}
+
+static LogicalResult verifyScore(SdpaOp op, Shape scores) {
+  if (op.getScore().empty() && op.getScoreInputs().empty())
+    return success();
+  Type f32 = Float32Type::get(op.getContext());
+  SmallVector<Type> elements = {f32};
+  for (Value input : op.getScoreInputs()) {
+    if (failed(expectBroadcast(op, "score input", input, scores)))
+      return failure();
+    elements.push_back(getElementTypeOrSelf(input));
+  }
+  Block *body = op.getScore().empty() ? nullptr : &op.getScore().front();
+  if (!body || !llvm::equal(body->getArgumentTypes(), elements) ||
+      body->empty() || !isa<YieldOp>(body->back()) ||
+      !llvm::equal(body->back().getOperandTypes(), ArrayRef(f32)))
+    return op.emitOpError()
+           << "score must take " << elements << " and yield " << f32;
+  for (Operation &inner : body->without_terminator())
+    if (!computesAnElement(inner))
+      return inner.emitOpError() << "cannot be part of a score, which holds "
+                                    "only arith and math ops on elements";
+  return success();
+}
+
 LogicalResult SdpaOp::verify() {
   if (failed(expectRank(*this, "query", getQuery(), 3, /*orMore=*/true)) ||
       failed(verifyKeyOrValue(*this, "key", getKey())) ||
@@ -139,9 +171,14 @@ LogicalResult SdpaOp::verify() {
   if (differ(key.end()[-2], value.end()[-2]))
     return emitOpError() << "lengths must agree, but key has " << key.end()[-2]
                          << " rows and value has " << value.end()[-2];
-  if (getMask() && failed(expectBroadcast(*this, "mask", getMask(),
-                                          withLast(query, key.end()[-2]))))
+  SmallVector<int64_t> scores = withLast(query, key.end()[-2]);
+  if ((getMask() && failed(expectBroadcast(*this, "mask", getMask(), scores))) ||
+      (getLengths() && failed(expectBroadcast(*this, "lengths", getLengths(),
+                                              query.drop_back(3)))) ||
+      failed(verifyScore(*this, scores)))
     return failure();
+  if (!getCausal() && (getOffset() || getFromEnd() || getWindow()))
+    return emitOpError() << "offset, from_end and window need causal";
   if (failed(expectShape(*this, "result", getResult(),
                          withLast(query, value.back()))))
     return failure();

@@ -37,6 +37,8 @@ public:
 
     Type element = tensorType(weights).getElementType();
     value = buildFloatCast(b, broadcastBatch(value), element);
+    if (op.getLengths())
+      value = keepExisting(value, headDim + 1, 0);
     Value result = buildBmm(
         weights, value,
         op.getType().getElementType() == element ? element : b.getF32Type());
@@ -111,6 +113,104 @@ private:
     return buildSplat(b, scale, {});
   }
 
+  Value buildIota(const MixedSizes &sizes, size_t dim) {
+    SmallVector<Value> dynamicSizes;
+    Type type = typeOfSizes(sizes, b.getI64Type(), dynamicSizes);
+    return IotaOp::create(b, type, dynamicSizes, dim);
+  }
+
+  Value buildCount(OpFoldResult count, const MixedSizes &sizes) {
+    return buildSplat(b, buildNumber(b, count, b.getI64Type()), sizes);
+  }
+
+  /// The number of keys of the sequence that each element of `sizes` is in.
+  Value buildLengths(const MixedSizes &sizes) {
+    if (!op.getLengths())
+      return buildCount(keys, sizes);
+    Value lengths = op.getLengths();
+    RankedTensorType type = tensorType(lengths);
+    if (!type.getElementType().isInteger(64))
+      lengths = arith::ExtSIOp::create(b, type.clone(b.getI64Type()), lengths);
+    MixedSizes own = buildSizes(b, lengths);
+    own.append(3, b.getIndexAttr(1));
+    lengths = buildBroadcast(b, buildReshape(b, lengths, own), sizes);
+    return arith::MinSIOp::create(b, lengths, buildCount(keys, sizes));
+  }
+
+  Value keepWhere(Value condition, Value tensor, double otherwise) {
+    Type element = tensorType(tensor).getElementType();
+    Value fill = buildSplat(b, b.getFloatAttr(element, otherwise),
+                            buildSizes(b, tensor));
+    return arith::SelectOp::create(b, condition, tensor, fill);
+  }
+
+  /// Replaces what belongs to the keys, along `dim`, that a sequence lacks.
+  Value keepExisting(Value tensor, size_t dim, double otherwise) {
+    MixedSizes sizes = buildSizes(b, tensor);
+    Value key = buildIota(sizes, dim);
+    return keepWhere(arith::CmpIOp::create(b, arith::CmpIPredicate::slt, key,
+                                           buildLengths(sizes)),
+                     tensor, otherwise);
+  }
+
+  /// Whether the causal rule lets each query see each key.
+  Value buildBand(const MixedSizes &sizes) {
+    using namespace arith;
+    Value position = buildIota(sizes, headDim + 1);
+    position = AddIOp::create(
+        b, position, buildCount(b.getIndexAttr(op.getOffsetValue()), sizes));
+    if (op.getFromEnd()) {
+      position = AddIOp::create(b, position, buildLengths(sizes));
+      position =
+          SubIOp::create(b, position, buildCount(queryRows.back(), sizes));
+    }
+    Value age = SubIOp::create(b, position, buildIota(sizes, headDim + 2));
+    // Without a sign, the age of a later key exceeds every window.
+    IntegerAttr window =
+        op.getWindow() ? op.getWindowAttr() : b.getI64IntegerAttr(INT64_MAX);
+    return CmpIOp::create(b, CmpIPredicate::ult, age,
+                          buildSplat(b, window, sizes));
+  }
+
+  Value applyScore(Value scores, const MixedSizes &sizes) {
+    SmallVector<Value> arguments = {scores};
+    for (Value input : op.getScoreInputs())
+      arguments.push_back(buildBroadcast(b, input, sizes));
+    return op.applyScore(arguments, [&](Operation *inner, ValueRange operands) {
+      if (auto constant = dyn_cast<arith::ConstantOp>(inner))
+        return buildSplat(b, constant.getValue(), sizes);
+      Operation *copy = b.clone(*inner);
+      copy->setOperands(operands);
+      Value result = copy->getResult(0);
+      result.setType(tensorType(scores).clone(result.getType()));
+      return result;
+    });
+  }
+
+  /// Applies the score function and the masks to `scores` with `rows`.
+  Value maskScores(Value scores, const MixedSizes &rows) {
+    constexpr double kHidden = -std::numeric_limits<double>::infinity();
+    MixedSizes sizes = join(queryRows, keys);
+    if (!op.getScore().empty())
+      scores = regroup(applyScore(regroup(scores, rows, queryRows, keys), sizes),
+                       queryRows, rows, keys);
+    bool hasBand = op.getOffset() || op.getFromEnd() || op.getWindow();
+    bool isTriangle = op.getCausal() && !hasBand;
+    if (op.getMask() || isTriangle) {
+      SmallVector<Value> dynamicSizes;
+      Type type = typeOfSizes(sizes, b.getF32Type(), dynamicSizes);
+      Value mask = AdditiveMaskOp::create(b, type, op.getMask(), dynamicSizes,
+                                          isTriangle);
+      scores = arith::AddFOp::create(b, scores,
+                                     regroup(mask, queryRows, rows, keys));
+    }
+    if (hasBand)
+      scores = keepWhere(regroup(buildBand(sizes), queryRows, rows, keys),
+                         scores, kHidden);
+    return op.getLengths() ? keepExisting(scores, headDim + 2, kHidden)
+                           : scores;
+  }
+
   /// The probabilities, with `rows`, in the type of the second product.
   Value buildWeights(const MixedSizes &rows) {
     auto lastDim = static_cast<int64_t>(headDim + 2);
@@ -120,17 +220,7 @@ private:
     Value key = TransposeOp::create(b, broadcastBatch(op.getKey()), swapLast);
     Value scores = buildBmm(query, key, b.getF32Type());
     Value scale = buildBroadcast(b, buildScale(), join(rows, keys));
-    scores = arith::MulFOp::create(b, scores, scale);
-
-    if (op.getMask() || op.getCausal()) {
-      SmallVector<Value> dynamicSizes;
-      Type type =
-          typeOfSizes(join(queryRows, keys), b.getF32Type(), dynamicSizes);
-      Value mask = AdditiveMaskOp::create(b, type, op.getMask(), dynamicSizes,
-                                          op.getCausal());
-      scores = arith::AddFOp::create(b, scores,
-                                     regroup(mask, queryRows, rows, keys));
-    }
+    scores = maskScores(arith::MulFOp::create(b, scores, scale), rows);
     Type element = tensorType(op.getValue()).getElementType();
     Type type =
         tensorType(scores).clone(isFp8(element) ? b.getF16Type() : element);

@@ -90,6 +90,53 @@ func.func @sdpa_c8(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tenso
 
 // -----
 
+func.func @sdpa_c9(%a: tensor<2x4x8x16xf16>, %n: tensor<4xi32>) {
+  // expected-error @below {{lengths of shape [4] does not broadcast to [2]}}
+  %0 = raddle.sdpa %a, %a, %a lengths(%n) : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<4xi32>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c10(%a: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{offset, from_end and window need causal}}
+  %0 = raddle.sdpa %a, %a, %a {window = 4} : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c11(%a: tensor<2x4x8x16xf16>, %x: tensor<8xi32>) {
+  // expected-error @below {{score must take 'f32', 'i32' and yield 'f32'}}
+  %0 = raddle.sdpa %a, %a, %a score(%x) {
+  ^bb0(%s: f32):
+    raddle.yield %s : f32
+  } : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<8xi32>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_c12(%a: tensor<2x4x8x16xf16>) {
+  // expected-error @+3 {{cannot be part of a score}}
+  %0 = raddle.sdpa %a, %a, %a score() {
+  ^bb0(%s: f32):
+    %wide = arith.extf %s : f32 to f64
+    raddle.yield %s : f32
+  } : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @sdpa_empty_window(%a: tensor<2x4x8x16xf16>) {
+  // expected-error @below {{minimum value is 1}}
+  %0 = raddle.sdpa %a, %a, %a {causal, window = 0} : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
 func.func @sdpa_integer_mask(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>, %d: tensor<8x8xi32>) {
   // expected-error @below {{operand #3 must be ranked tensor of}}
   %0 = raddle.sdpa %a, %b, %c, %d : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<8x8xi32>) -> tensor<2x4x8x16xf16>

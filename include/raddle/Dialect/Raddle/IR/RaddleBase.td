@@ -67,7 +67,7 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
     | pointwise | rows, columns | count | 1 |
     | reduction | outputs, reduced elements per step | count | 1 |
     | matmul, block_sparse | M, N, K | along M, along N | 2 or more |
-    | attention | queries, keys | count | 2 |
+    | attention | queries, keys | along the queries, and optionally the keys | 2 or more |
 
     ```mlir
     #raddle.schedule<tile = [128, 128, 32], warps = [2, 2], stages = 4>

@@ -29,8 +29,13 @@ class Raddle_ViewOp<string mnemonic, list<Trait> traits = []>
 // Products
 //===----------------------------------------------------------------------===//
 
+/// A number of keys, small enough to add to a 32-bit index.
+class Raddle_DistanceAttr<int least>
+    : ConfinedAttr<I64Attr, [IntMinValue<least>, IntMaxValue<16777216>]>;
+
 def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
-    [AllElementTypesMatch<["query", "key", "value"]>]> {
+    [AllElementTypesMatch<["query", "key", "value"]>, AttrSizedOperandSegments,
+     IsolatedFromAbove]> {
   let summary = "Scaled dot-product attention";
   let description = [{
     `softmax(scale * query * key^T + mask) * value`, for `query`
@@ -38,25 +43,77 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
     result is [..., Hq, L, Dv]. Scores and sums are f32.
 
     `scale` defaults to 1 / sqrt(D). An i1 mask keeps the keys where it is true;
-    a float mask is added after scaling. With `causal`, query `i` sees the keys
-    `j <= i`, whatever L and S are; a mask applies as well. A query that sees no
-    key gives 0. Query head `h` reads key head `h / (Hq / Hk)`, and likewise for
-    values. `tf32` lets f32 operands be rounded to TF32.
+    a float mask is added after scaling. A query that sees no key gives 0. Query
+    head `h` reads key head `h / (Hq / Hk)`, and likewise for values. `tf32` lets
+    f32 operands be rounded to TF32.
+
+    With `lengths`, a sequence has only its first `n` keys and values, and the
+    rest may hold anything. A length outside 0 to S fails the call. Without
+    them `n` is S.
+
+    With `causal`, query `i` is at the position `p = i + offset`, plus `n - L`
+    with `from_end`. It sees the keys `p - window < j <= p`. By default `offset`
+    is 0 and `window` is unlimited. A mask applies as well.
+
+    The `score` region maps each scaled score, and the elements of its inputs at
+    the same place, to the score that the masks then apply to.
+
+    ```mlir
+    %o = raddle.sdpa %q, %k, %v lengths(%n) score(%bias) {
+    ^bb0(%s: f32, %b: f32):
+      %t = math.tanh %s : f32
+      %r = arith.addf %t, %b : f32
+      raddle.yield %r : f32
+    } {causal, from_end, window = 4096}
+      : (!query, !cache, !cache, tensor<2xi32>, tensor<8x1x1xf32>) -> !query
+    ```
 
     - (C1) The operands and the result have one rank, at least 3.
     - (C2) Each leading size of `key` and `value` is that of `query`, or 1.
     - (C3) Hk and Hv divide Hq.
     - (C4) `query` and `key` agree on D, `key` and `value` on S.
-    - (C5) The mask broadcasts to [..., Hq, L, S].
+    - (C5) The mask and the score's inputs broadcast to [..., Hq, L, S].
     - (C6) The result has the shape above.
     - (C7) The result has the operands' type or f32; for fp8, any float type.
     - (C8) `tf32` needs f32 operands.
+    - (C9) `lengths` broadcasts to the leading sizes, those before Hq.
+    - (C10) `offset`, `from_end` and `window` need `causal`.
+    - (C11) `score` takes an f32 and an element of each input, and yields an f32.
+    - (C12) `score` holds only constants and `arith` and `math` ops on elements.
   }];
   let arguments = (ins Raddle_AnyFloatTensor:$query, Raddle_AnyFloatTensor:$key,
                        Raddle_AnyFloatTensor:$value,
-                       Optional<Raddle_MaskTensor>:$mask, UnitAttr:$causal,
-                       OptionalAttr<F64Attr>:$scale, UnitAttr:$tf32);
+                       Optional<Raddle_MaskTensor>:$mask,
+                       Optional<RankedTensorOf<[I32, I64]>>:$lengths,
+                       Variadic<Raddle_Tensor>:$scoreInputs, UnitAttr:$causal,
+                       OptionalAttr<F64Attr>:$scale, UnitAttr:$tf32,
+                       OptionalAttr<Raddle_DistanceAttr<-16777216>>:$offset,
+                       UnitAttr:$from_end,
+                       OptionalAttr<Raddle_DistanceAttr<1>>:$window);
   let results = (outs Raddle_FloatTensor:$result);
+  let regions = (region MaxSizedRegion<1>:$score);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`,` $mask^)? (`lengths` `(` $lengths^ `)`)?
+    (`score` `(` $scoreInputs `)` $score^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$result, "::mlir::Value":$query,
+                   "::mlir::Value":$key, "::mlir::Value":$value,
+                   "::mlir::Value":$mask, "bool":$causal,
+                   "::mlir::FloatAttr":$scale, CArg<"bool", "false">:$tf32), [{
+      build($_builder, $_state, result, query, key, value, mask, /*lengths=*/{},
+            /*scoreInputs=*/{}, causal, scale, tf32, /*offset=*/{},
+            /*from_end=*/false, /*window=*/{});
+    }]>
+  ];
+  let extraClassDeclaration = [{
+    int64_t getOffsetValue() { return getOffset() ? getOffsetAttr().getInt() : 0; }
+    /// What `score` yields for `arguments`, where `apply` gives the result of
+    /// each of its ops. Without a region that is the first argument.
+    ::mlir::Value applyScore(
+        ::mlir::ValueRange arguments,
+        ::llvm::function_ref<::mlir::Value(::mlir::Operation *, ::mlir::ValueRange)> apply);
+  }];
 }
 
 class Raddle_ProductOp<string mnemonic>
@@ -395,9 +452,9 @@ def Raddle_KernelOp : Raddle_Op<"kernel", [RecursiveMemoryEffects, SingleBlock,
 }
 
 def Raddle_YieldOp : Op<Raddle_Dialect, "yield",
-    [Pure, Terminator, HasParent<"KernelOp">]> {
-  let summary = "Names the results of a kernel";
-  let arguments = (ins Variadic<Raddle_Tensor>:$values);
+    [Pure, Terminator, ParentOneOf<["KernelOp", "SdpaOp"]>]> {
+  let summary = "Names the results of a kernel, or a score";
+  let arguments = (ins Variadic<AnyTypeOf<[Raddle_Tensor, F32]>>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 

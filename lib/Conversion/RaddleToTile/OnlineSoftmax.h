@@ -1,0 +1,66 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_ONLINESOFTMAX_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_ONLINESOFTMAX_H
+
+#include "KernelBuilder.h"
+
+namespace raddle {
+
+/// Whether the softmax takes raw products and scales them itself: there is no
+/// score function or bias, and the scale is positive.
+bool hasPlainScores(SdpaOp sdpa);
+
+/// The type in which weights meet values. Weights in fp8 would lose too much, so
+/// such values are widened.
+mlir::Type weightTypeOf(SdpaOp sdpa);
+
+/// The scale of the kernel's attention, times `unit`.
+Val scaleOf(KernelBuilder &k, double unit);
+
+/// The softmax of rows that arrive a tile at a time. A plain score costs a
+/// maximum, an FMA, an `ex2` and an addition.
+class OnlineSoftmax {
+public:
+  struct Step {
+    /// Rounded to the type of the second product.
+    Val weights;
+    /// For `rescale`: it brings the earlier weights to the new maximum.
+    Val factor;
+  };
+
+  /// For tiles of scores in `layout`. If their rows span warps, this takes
+  /// shared memory, and a barrier must separate two steps.
+  OnlineSoftmax(KernelBuilder &k, tile::LayoutAttr layout);
+
+  /// The state that a loop carries from tile to tile.
+  Vals start() const;
+  static constexpr size_t kCarried = 3;
+  /// Takes a tile that `Visibility` has adjusted.
+  Step step(Val scores, Vals &state) const;
+  static Val rescale(Val output, Val factor);
+
+  /// The result so far, as [output, top, total] in the layout of `output`.
+  Vals partial(Val output, const Vals &state) const;
+  /// The partial result of no keys, as scalars.
+  Vals nothing() const;
+  Vals merge(const Vals &a, const Vals &b) const;
+  /// The weighted means of the values; 0 for a row that saw no key.
+  static Val normalise(const Vals &partial);
+
+private:
+  Val topOf(Val greatestScore) const;
+  Val shiftOf(Val top) const;
+  Val weigh(Val scores, Val top) const;
+  Val decay(Val x, Val shift) const;
+
+  KernelBuilder &k;
+  tile::LayoutAttr layout, strip;
+  mlir::Type weightType;
+  /// Of plain scores, else null: the scale in units of log 2, and a power of two
+  /// that is at least that.
+  Val scale, exactScale;
+  std::optional<int64_t> maxScratch, sumScratch;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_ONLINESOFTMAX_H
