@@ -86,6 +86,7 @@ WORKLOADS = {
     "block-sparse 32 f32": block_sparse(32, 2048, "f32"),
     "softmax 4096": softmax([4096, 4096], 1, "bf16"),
     "softmax 16384": softmax([4096, 16384], 1, "f32"),
+    "softmax of a vocabulary": softmax([512, 128256], 1, "bf16"),
     "softmax dynamic": softmax(["?", "?"], 1, "f16"),
     "softmax outer": softmax([4096, 4096], 0, "f16"),
     "quantise to fp8": one_op(

@@ -42,6 +42,11 @@ def test_kernels_use_the_fast_instructions_and_do_not_spill(name, target, tmp_pa
     assemble(name, target, expected_instructions(name), tmp_path)
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_120"])
+def test_a_long_softmax_meets_in_a_cluster(target, tmp_path):
+    assemble("softmax of a vocabulary", target, [r"ld\.global\.v4", r"st\.async"], tmp_path)
+
+
 @pytest.mark.parametrize(
     "name",
     ["matmul bf16 4096^3", "matmul f16 dynamic", "row-wise fp8 4096^3", "row-wise fp8 dynamic", "block-sparse 128"],

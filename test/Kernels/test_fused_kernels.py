@@ -5,6 +5,8 @@ import pytest
 from graphs import Graph, kernels, pin, shapes
 from harness import check, error_of, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 
 @pytest.mark.parametrize("flags", [[], ["--misalign"]])
 @pytest.mark.parametrize("length", [1, 7, 1003, 4096])

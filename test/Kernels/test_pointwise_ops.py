@@ -13,7 +13,7 @@ from Reference.cases import BINARY, CAST, FP8, INTEGERS, NARROW, PLAIN, UNARY, C
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-TARGETS = ["sm_80", "sm_89"]
+TARGETS = ["sm_80", "sm_89", "sm_90a"]
 ON_OPERAND = "{op} {operands} : {types}"
 EXACT = {op for op in UNARY | BINARY if op.startswith("arith.")}
 EXACT |= {f"math.{name}" for name in ("absf", "ceil", "copysign", "floor", "round", "roundeven", "sqrt", "trunc")}
@@ -129,7 +129,7 @@ def test_f32_ops():
 
 
 @pytest.mark.parametrize(
-    ("element", "target"), [("f16", "sm_89"), ("bf16", "sm_80"), ("f8E4M3FN", "sm_89"), ("f8E5M2", "sm_80")]
+    ("element", "target"), [("f16", "sm_89"), ("bf16", "sm_80"), ("bf16", "sm_90a"), ("f8E4M3FN", "sm_89"), ("f8E5M2", "sm_80")]
 )
 def test_narrow_float_ops_round_once(element, target):
     special = rounded(SPECIAL, element)

@@ -3,6 +3,8 @@ import pytest
 from graphs import TARGETS, Graph, kernels, pin, shapes
 from harness import check, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 KINDS = ["sum", "max", "min", "mean", "var", "argmax", "argmin"]
 
 
@@ -58,7 +60,7 @@ def test_a_keepdim_reduction_uses_the_whole_chip_and_repeats_its_bits():
 
 def test_two_spread_reductions_share_the_counters():
     g = Graph()
-    x = g.argument([40000])
+    x = g.argument([270000])
     centred = g.map("arith.subf", x, g.broadcast(g.reduce("max", x, [0], keepdim=True), x.shape))
     assert kernels(check(g.text(g.reduce("sum", centred, [0], keepdim=True)))) == ["reduction"] * 2
 
@@ -125,7 +127,7 @@ def test_an_assumed_multiple_may_still_be_zero():
 
 @pytest.mark.parametrize(
     ("shape", "dim", "launches"),
-    [([64, 64], 1, 1), ([7, 777], 1, 1), ([3, 16384], 1, 1), ([2, 20000], 1, 1), ([200, 40], 0, 1), ([1, 70000], 1, 3)],
+    [([64, 64], 1, 1), ([7, 777], 1, 1), ([3, 16384], 1, 1), ([2, 20000], 1, 1), ([200, 40], 0, 1), ([1, 270000], 1, 3)],
 )
 def test_softmax(shape, dim, launches):
     g = Graph()

@@ -12,13 +12,16 @@ raddle_library(RaddleToTile
   MainLoop.cpp
   Matmul.cpp
   OnlineSoftmax.cpp
+  OnlineSum.cpp
   Operands.cpp
   Pointwise.cpp
   Problem.cpp
   Product.cpp
   Reducer.cpp
   Reduction.cpp
+  ReductionTiles.cpp
   Split.cpp
+  Team.cpp
   TileBuilder.cpp
   Visibility.cpp
   LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

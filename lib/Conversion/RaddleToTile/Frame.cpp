@@ -82,21 +82,43 @@ static bool needsBound(const Span &span) {
   return span.granule == 0 || mod(span.dimension.extent, span.granule) != 0;
 }
 
+/// `index`, to be compared with `limit`. If that has one answer for each run,
+/// a run's elements all get its first index, and so share one predicate.
+Val Frame::emitCompared(Expr index, Expr limit) {
+  for (int64_t axis : {kCols, kRows}) {
+    Expr variable = spans[axis].dimension.variable;
+    if (!layout || !index.dependsOn(variable) ||
+        rebound.contains(variable.id()))
+      continue;
+    int64_t run = layout.getRun(axis);
+    if (run == 1 || limit.varies() ||
+        !k.problem.runsOf(variable, run).isUniform(index, limit))
+      continue;
+    Frame firsts(k, layout, spans[kRows], spans[kCols]);
+    for (unsigned id : rebound)
+      firsts.indices[id] = indices.at(id);
+    firsts.bind(variable, spans[axis].start + k.iota(layout, axis, run));
+    return firsts.emit(index);
+  }
+  return emit(index);
+}
+
 Val Frame::inBounds(int64_t axis) {
   const Span &span = spans[axis];
   if (!needsBound(span))
     return {};
   // The variable of an extent of 1 is a constant, whatever the tile covers.
   Expr variable = span.dimension.variable;
-  Val coordinate =
-      variable.varies() ? emit(variable) : span.start + k.iota(layout, axis);
+  Val coordinate = variable.varies()
+                       ? emitCompared(variable, span.dimension.extent)
+                       : span.start + k.iota(layout, axis);
   return coordinate < k.size(span.dimension.extent);
 }
 
 Val Frame::holds(ArrayRef<Bound> bounds) {
   Val all;
   for (const Bound &bound : bounds)
-    all = all & (emit(bound.index) < emit(bound.limit));
+    all = all & (emitCompared(bound.index, bound.limit) < emit(bound.limit));
   return all;
 }
 

@@ -24,7 +24,10 @@ public:
   Frame(KernelBuilder &k, tile::LayoutAttr layout, Span rows, Span cols,
         Problem::Assume assume = Problem::Assume::AlignmentAndSizes);
 
-  void bind(Expr variable, Val value) { indices[variable.id()] = value; }
+  void bind(Expr variable, Val value) {
+    indices[variable.id()] = value;
+    rebound.insert(variable.id());
+  }
   /// Makes every access depend on `condition`: a scalar, or a tile in which it
   /// holds from the start of each run.
   void restrictTo(Val condition) { active = active & condition; }
@@ -65,6 +68,7 @@ private:
 
   Val emitAtom(const Atom &atom);
   Val emitTerm(const Term &term);
+  Val emitCompared(Expr index, Expr limit);
   Val holds(llvm::ArrayRef<Bound> bounds);
   llvm::SmallVector<Bound> boundsAlong(llvm::ArrayRef<int64_t> axes) const;
   Vector chooseVector(const Access &access, llvm::ArrayRef<Bound> bounds,
@@ -82,6 +86,8 @@ private:
   /// The bounds of the pads that the value being computed lies under.
   llvm::SmallVector<Bound> padding;
   llvm::DenseMap<unsigned, Val> indices;
+  /// The variables that `bind` has given values.
+  llvm::SmallDenseSet<unsigned> rebound;
   std::map<ElementKey, Val> values;
 };
 

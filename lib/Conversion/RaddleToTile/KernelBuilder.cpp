@@ -29,6 +29,14 @@ Val KernelBuilder::grid(Expr blocks) {
   return wrap(gpu::BlockIdOp::create(*this, gpu::Dimension::x));
 }
 
+void KernelBuilder::limitRegisters(int64_t count) {
+  constexpr int64_t kRegistersPerMultiprocessor = 1 << 16;
+  if (int64_t blocks = kRegistersPerMultiprocessor / (count * threads);
+      blocks > 1)
+    kernel.function.get()->setAttr(tile::TileDialect::kLeastBlocksAttr,
+                                   getI64IntegerAttr(blocks));
+}
+
 void KernelBuilder::awaitEarlierLaunches() {
   if (problem.chip.hasDependentLaunch)
     tile::AwaitLaunchesOp::create(*this);

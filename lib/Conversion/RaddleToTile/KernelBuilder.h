@@ -20,6 +20,8 @@ public:
   /// Makes clusters of `blocks` neighbouring blocks, which must divide the
   /// grid.
   void cluster(int64_t blocks) { kernel.clusterSize = blocks; }
+  /// Keeps ptxas to about `count` registers for a thread, or more.
+  void limitRegisters(int64_t count);
   /// Lets what comes before overlap earlier launches; it must not touch global
   /// memory. Every block must get here. By default that is the kernel's start.
   void awaitEarlierLaunches();

@@ -9,7 +9,8 @@ using Kind = ReduceKind;
 
 static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Reducer::Reducer(KernelBuilder &k, ReduceOp op) : op(op), k(k) {
+Reducer::Reducer(KernelBuilder &k, ReduceOp op, Team *team)
+    : op(op), k(k), team(team) {
   Type input = op.getInput().getType().getElementType();
   Type deciding = op.givesIndex() ? input : op.getType().getElementType();
   wide = input.isFloat() ? Type(k.getF32Type())
@@ -75,23 +76,38 @@ Val Reducer::loadInput(Frame &frame) const {
       frame.evaluate(op.getInput(), k.problem.space->inputIndex(op)), wide);
 }
 
+/// The element that any other is at least as good as, in a search.
+Val Reducer::worst() const {
+  return limitOf(k, op.getInput().getType().getElementType(), wide,
+                 /*greatest=*/op.getKind() == Kind::ArgMin);
+}
+
+Expr Reducer::positionOfElement() const {
+  SizeAnalysis &sizes = k.problem.sizes;
+  Exprs index = k.problem.space->inputIndex(op);
+  Expr along = sizes.context().constant(0);
+  for (auto [dim, size] : llvm::enumerate(sizes.sizesOf(op.getInput())))
+    if (op.reduces(static_cast<int64_t>(dim)))
+      along = along * size + index[dim];
+  return along;
+}
+
+Val Reducer::masked(Frame &frame, Val value, Val otherwise) const {
+  return k.broadcast(k.select(frame.inBounds(kCols), value, otherwise),
+                     frame.layout);
+}
+
+/// The state of each element of `frame`'s tile, on its own.
 Vals Reducer::load(Frame &frame) const {
   Vals states = {loadInput(frame)};
-  if (op.givesIndex()) {
-    SizeAnalysis &sizes = k.problem.sizes;
-    Exprs index = k.problem.space->inputIndex(op);
-    Expr along = sizes.context().constant(0);
-    for (auto [dim, size] : llvm::enumerate(sizes.sizesOf(op.getInput())))
-      if (op.reduces(static_cast<int64_t>(dim)))
-        along = along * size + index[dim];
-    states = {orderKey(states[0]), k.convert(frame.emit(along), position)};
-  }
+  if (op.givesIndex())
+    states = {orderKey(states[0]),
+              k.convert(frame.emit(positionOfElement()), position)};
   // Welford's state: the mean, the sum of squared deviations and the count.
   if (op.getKind() == Kind::Var)
     states.append({k.f32(0), k.f32(1)});
-  Val exists = frame.inBounds(kCols);
   for (auto [state, nothing] : llvm::zip_equal(states, identity()))
-    state = k.broadcast(k.select(exists, state, nothing), frame.layout);
+    state = masked(frame, state, nothing);
   return states;
 }
 
@@ -109,6 +125,14 @@ static Vals combineWelford(TileBuilder &k, const Vals &a, const Vals &b) {
           count};
 }
 
+static Val extreme(Val a, Val b, bool greatest) {
+  TileBuilder &k = *a.b;
+  if (a.element().isFloat())
+    return greatest ? k.map<arith::MaximumFOp>(a, b)
+                    : k.map<arith::MinimumFOp>(a, b);
+  return greatest ? k.map<arith::MaxSIOp>(a, b) : k.map<arith::MinSIOp>(a, b);
+}
+
 Vals Reducer::combine(const Vals &a, const Vals &b) const {
   switch (op.getKind()) {
   case Kind::Sum:
@@ -118,12 +142,10 @@ Vals Reducer::combine(const Vals &a, const Vals &b) const {
     return {a[0] * b[0]};
   case Kind::Max:
   case Kind::Any:
-    return {wide.isFloat() ? k.map<arith::MaximumFOp>(a[0], b[0])
-                           : k.map<arith::MaxSIOp>(a[0], b[0])};
+    return {extreme(a[0], b[0], /*greatest=*/true)};
   case Kind::Min:
   case Kind::All:
-    return {wide.isFloat() ? k.map<arith::MinimumFOp>(a[0], b[0])
-                           : k.map<arith::MinSIOp>(a[0], b[0])};
+    return {extreme(a[0], b[0], /*greatest=*/false)};
   case Kind::ArgMax:
   case Kind::ArgMin: {
     Val ties = equal(a[0], b[0]);
@@ -137,26 +159,27 @@ Vals Reducer::combine(const Vals &a, const Vals &b) const {
   llvm_unreachable("unknown kind of reduction");
 }
 
-Vals Reducer::reduceRows(const Vals &states,
+Vals Reducer::reduceRows(const Vals &states, const Vals &nothing,
                          TileBuilder::Combiner combiner) const {
-  int64_t bytes = tile::ReduceOp::scratchBytes(
-      cast<RankedTensorType>(states[0].value.getType()));
-  if (bytes == 0)
-    return k.reduceRows(states, combiner);
-  return k.reduceRows(states, combiner,
-                      k.allocateShared(bytes * std::ssize(states)));
+  std::optional<int64_t> scratch;
+  if (int64_t bytes = tile::ReduceOp::scratchBytes(
+          cast<RankedTensorType>(states[0].value.getType())))
+    scratch = k.allocateShared(bytes * std::ssize(states));
+  Vals rows = k.reduceRows(states, combiner, scratch);
+  return team ? team->combine(rows, nothing, combiner) : rows;
 }
 
 Vals Reducer::combineRows(const Vals &states) const {
-  return reduceRows(
-      states, [&](const Vals &a, const Vals &b) { return combine(a, b); });
+  return reduceRows(states, identity(), [&](const Vals &a, const Vals &b) {
+    return combine(a, b);
+  });
 }
 
 Val Reducer::count() const {
   return k.convert(k.size(k.problem.space->col.extent), k.getF32Type());
 }
 
-Val Reducer::finish(const Vals &state) const {
+Val Reducer::finish(const Vals &state, Frame &) const {
   Val result = op.givesIndex() ? state[1] : state[0];
   if (op.getKind() == Kind::Mean)
     result = result / count();
@@ -168,19 +191,113 @@ Val Reducer::finish(const Vals &state) const {
   return k.convert(result, op.getType().getElementType());
 }
 
-Val Reducer::reduceWhole(Frame &frame) const {
-  if (op.getKind() != Kind::Var)
-    return finish(combineRows(load(frame)));
-  // With the row in registers, two plain sums are cheaper than Welford's.
-  Val exists = frame.inBounds(kCols);
+//===----------------------------------------------------------------------===//
+// Rows in registers, where two plain reductions beat one of a larger state
+//===----------------------------------------------------------------------===//
+
+Val Reducer::measureVariance(Frame &frame) const {
+  Val zero = k.f32(0);
   auto sum = [&](Val terms) {
-    return reduceRows(
-        {k.broadcast(k.select(exists, terms, k.f32(0)), frame.layout)},
-        addEach)[0];
+    return reduceRows({masked(frame, terms, zero)}, {zero}, addEach)[0];
   };
   Val input = loadInput(frame);
   Val mean = sum(input);
   mean = mean / count();
   Val deviation = input - mean;
-  return finish({mean, sum(deviation * deviation)});
+  return finish({mean, sum(deviation * deviation)}, frame);
+}
+
+Val Reducer::findExtreme(Frame &frame) const {
+  auto reduce = [&](Val values, Val nothing, bool greatest) {
+    return reduceRows({masked(frame, values, nothing)}, {nothing},
+                      [&](const Vals &a, const Vals &b) {
+                        return Vals{extreme(a[0], b[0], greatest)};
+                      })[0];
+  };
+  Val input = loadInput(frame);
+  Val best = reduce(input, worst(), op.getKind() == Kind::ArgMax);
+  Val wins = equal(input, best);
+  // Where there is a NaN the extreme is one too, and equals nothing.
+  if (wide.isFloat())
+    wins = wins | k.compare(arith::CmpFPredicate::UNO, input, input);
+  Val none = identity()[1];
+  Val own = k.convert(frame.emit(positionOfElement()), position);
+  return finish(
+      {best, reduce(k.select(wins, own, none), none, /*greatest=*/false)},
+      frame);
+}
+
+Val Reducer::reduceWhole(Frame &frame) const {
+  if (op.getKind() == Kind::Var)
+    return measureVariance(frame);
+  return op.givesIndex() ? findExtreme(frame)
+                         : finish(combineRows(load(frame)), frame);
+}
+
+//===----------------------------------------------------------------------===//
+// Loops
+//===----------------------------------------------------------------------===//
+
+Vals Reducer::cut(Val whole, Val like) const {
+  tile::LayoutAttr narrow = tile::layoutOf(like.value.getType());
+  Vals pieces;
+  for (int64_t col = 0; col < whole.shape()[kCols]; col += like.shape()[kCols])
+    pieces.push_back(k.slice(whole, {0, col}, narrow));
+  return pieces;
+}
+
+Vals Reducer::fold(const Vals &states, const Vals &others) const {
+  std::deque<Vals> pieces(others[0].shape()[kCols] / states[0].shape()[kCols]);
+  for (Val other : others)
+    for (auto [piece, part] : llvm::zip_equal(pieces, cut(other, states[0])))
+      piece.push_back(part);
+  // Pairwise, for accuracy and short dependency chains.
+  for (; pieces.size() > 1; pieces.erase(pieces.begin(), pieces.begin() + 2))
+    pieces.push_back(combine(pieces[0], pieces[1]));
+  return combine(states, pieces.front());
+}
+
+/// Whether a search meets its elements in the order of their positions. Ties
+/// then need no test, and its running state is just the best element and the
+/// column at which its piece starts.
+bool Reducer::walksInOrder() const {
+  return op.givesIndex() &&
+         positionOfElement() == k.problem.space->col.variable;
+}
+
+Vals Reducer::start(tile::LayoutAttr narrow, Val from) const {
+  Vals running =
+      walksInOrder() ? Vals{worst(), k.convert(from, position)} : identity();
+  for (Val &state : running)
+    state = k.broadcast(state, narrow);
+  return running;
+}
+
+Vals Reducer::absorb(const Vals &running, Frame &frame, Val col) const {
+  if (!walksInOrder())
+    return fold(running, load(frame));
+  Val best = running[0];
+  Val where = running[1];
+  for (Val piece : cut(masked(frame, loadInput(frame), worst()), best)) {
+    auto [low, high] = op.getKind() == Kind::ArgMax ? std::pair(best, piece)
+                                                    : std::pair(piece, best);
+    Val wins = wide.isFloat() ? k.compare(arith::CmpFPredicate::ULT, low, high)
+                              : low < high;
+    // The first NaN stays.
+    if (wide.isFloat())
+      wins = wins & k.compare(arith::CmpFPredicate::ORD, best, best);
+    best = k.select(wins, piece, best);
+    where = k.select(wins, k.convert(col, position), where);
+    col = col + best.shape()[kCols];
+  }
+  return {best, where};
+}
+
+/// A place that met no element has the worst value and a position past the
+/// row's end, so it loses to every element.
+Vals Reducer::settle(const Vals &running) const {
+  if (!walksInOrder())
+    return running;
+  Val within = k.iota(tile::layoutOf(running[1].value.getType()), kCols);
+  return {orderKey(running[0]), running[1] + k.convert(within, position)};
 }

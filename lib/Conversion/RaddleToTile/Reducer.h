@@ -2,6 +2,7 @@
 #define RADDLE_LIB_CONVERSION_RADDLETOTILE_REDUCER_H
 
 #include "Frame.h"
+#include "Team.h"
 
 namespace raddle {
 
@@ -9,32 +10,61 @@ namespace raddle {
 /// an associative, commutative way to combine two states.
 class Reducer {
 public:
-  Reducer(KernelBuilder &k, ReduceOp op);
+  /// With a `team`, its blocks share each row.
+  Reducer(KernelBuilder &k, ReduceOp op, Team *team = nullptr);
+  virtual ~Reducer() = default;
 
   static size_t stateSize(ReduceOp op) {
     return op.getKind() == ReduceKind::Var ? 3 : (op.givesIndex() ? 2 : 1);
   }
+  virtual size_t stateSize() const { return stateSize(op); }
   /// The state of no elements, as scalars.
-  Vals identity() const;
-  /// The state of each element of `frame`'s tile, on its own.
-  Vals load(Frame &frame) const;
-  Vals combine(const Vals &a, const Vals &b) const;
-  /// Combines the columns of a tile of states, over the whole block.
+  virtual Vals identity() const;
+  virtual Vals combine(const Vals &a, const Vals &b) const;
+  /// Combines the columns of a tile of states, over the block and its team.
   Vals combineRows(const Vals &states) const;
-  /// The op's result, from the state of a whole row.
-  Val finish(const Vals &state) const;
+  /// The op's result, from the state of a whole row. `rows` has the results of
+  /// the reductions before it.
+  virtual Val finish(const Vals &state, Frame &rows) const;
   /// The op's result, for rows that `frame` holds whole.
   Val reduceWhole(Frame &frame) const;
 
+  // A loop keeps a *running* state for each element of a tile that is narrower
+  // than a step, which leaves the registers to the loads.
+
+  /// The running states before the step at column `from`.
+  Vals start(tile::LayoutAttr narrow, Val from) const;
+  /// Takes in the elements of `frame`, which starts at `col`.
+  virtual Vals absorb(const Vals &running, Frame &frame, Val col) const;
+  /// The ordinary states that running ones stand for.
+  Vals settle(const Vals &running) const;
+  /// Combines `states` with each piece of the wider `others`.
+  Vals fold(const Vals &states, const Vals &others) const;
+
   mutable ReduceOp op;
 
-private:
-  Val loadInput(Frame &frame) const;
-  Val orderKey(Val value) const;
-  Val count() const;
-  Vals reduceRows(const Vals &states, TileBuilder::Combiner combiner) const;
+protected:
+  /// `value` where `frame` has an element, else `otherwise`, as a whole tile.
+  Val masked(Frame &frame, Val value, Val otherwise) const;
+  /// `whole` in pieces that are each as wide as `like`.
+  Vals cut(Val whole, Val like) const;
 
   KernelBuilder &k;
+
+private:
+  bool walksInOrder() const;
+  Expr positionOfElement() const;
+  Val worst() const;
+  Val loadInput(Frame &frame) const;
+  Vals load(Frame &frame) const;
+  Val orderKey(Val value) const;
+  Val count() const;
+  Vals reduceRows(const Vals &states, const Vals &nothing,
+                  TileBuilder::Combiner combiner) const;
+  Val findExtreme(Frame &frame) const;
+  Val measureVariance(Frame &frame) const;
+
+  Team *team;
   /// What the elements are accumulated in, and positions counted in.
   mlir::Type wide, position;
 };

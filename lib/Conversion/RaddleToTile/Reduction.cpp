@@ -1,10 +1,10 @@
 // Reductions over the same rows, and what is computed from them. A row that
-// fits the tile is read once. A longer one is read once for each *round* of
-// reductions that needs the round before, or else is shared by several blocks.
+// fits the tiles of a block or of a cluster is read once. A longer one is read
+// once for each *round* of reductions that needs the round before.
 
-#include "Reducer.h"
+#include "OnlineSum.h"
+#include "ReductionTiles.h"
 #include "Schedules.h"
-#include "Split.h"
 
 #include <numeric>
 
@@ -13,35 +13,8 @@ using namespace raddle;
 
 namespace {
 
-/// How the elements lie in memory.
-struct Orientation {
-  explicit Orientation(Problem &problem) {
-    const KernelSpace &space = *problem.space;
-    SmallVector<Access> accesses;
-    for (Operation *root : space.roots()) {
-      auto reduce = cast<ReduceOp>(root);
-      accesses.append(
-          problem.loadsOf(reduce.getInput(), space.inputIndex(reduce)));
-    }
-    accesses = problem.largest(accesses);
-    auto walks = [&](const Dimension &dimension) {
-      return llvm::any_of(accesses, [&](const Access &access) {
-        return walksMemory(access.offset, dimension.variable);
-      });
-    };
-    axis = !walks(space.col) && walks(space.row) ? kRows : kCols;
-    run = problem.runFor(accesses,
-                         (axis == kRows ? space.row : space.col).variable);
-    // A run of rows multiplies the states that a thread holds and exchanges.
-    constexpr int64_t kMostRowsPerThread = 4;
-    if (axis == kRows && llvm::any_of(space.roots(), [](Operation *root) {
-          return Reducer::stateSize(cast<ReduceOp>(root)) > 1;
-        }))
-      run = std::min(run, kMostRowsPerThread);
-  }
-
-  int64_t axis, run;
-};
+/// Reductions that share a pass over the row.
+using Round = std::vector<std::unique_ptr<Reducer>>;
 
 class Reduction {
 public:
@@ -49,80 +22,115 @@ public:
   void emit();
 
 private:
-  using Round = std::vector<Reducer>;
-
   bool holdsWholeRows() const {
-    return space.col.extent.range().upper <= tile[kCols];
+    return space.col.extent.range().upper <= tile[kCols] * cluster;
   }
-  Frame frameAt(Val col);
+  bool hasResults(bool perRow) const;
+  void formRounds();
+  Expr chooseParts();
+  Frame frameAt(Val col, int64_t granule);
   void storeResults(Frame &frame, bool perRow);
-  bool hasResults(bool perRow);
-  Expr chooseSplits();
-  Vals accumulate(const Round &round, Val from, Val to, Val step,
-                  function_ref<Vals(Val)> load);
-  Vals scan(const Round &round, Val from, Val step);
-  void finish(const Round &round, const Vals &states);
-  Vals combineBlocks(const Vals &states, const Split &split);
+  void storeRows(Val condition);
+  Vals combineRows(const Round &round, const Vals &states);
+  Vals scan(const Round &round);
+  Vals combineBlocks(const Vals &states);
+  void emitInRegisters();
+  void emitLoops();
 
   KernelBuilder &k;
   const KernelSpace &space;
   Point tile;
+  int64_t cluster;
   Orientation orientation;
-  tile::LayoutAttr layout;
+  /// Of the tile, and of the part in which each thread has one run of a row.
+  tile::LayoutAttr layout, narrow;
   Expr rowTiles;
-  Val rowTile;
+  std::optional<Split> split;
+  std::optional<Team> team;
   std::deque<Round> rounds;
   SmallVector<std::pair<Value, Val>> finished;
 };
 
 } // namespace
 
-/// The part of `states` that each of `round`'s reducers owns, in turn.
-static SmallVector<Vals> splitStates(ArrayRef<Reducer> round,
-                                     ArrayRef<Val> states) {
-  SmallVector<Vals> parts;
-  for (const Reducer &reducer : round) {
-    parts.emplace_back(states.take_front(Reducer::stateSize(reducer.op)));
-    states = states.drop_front(Reducer::stateSize(reducer.op));
+/// Gives each of `round`'s reducers its part of `states`, and joins what
+/// `change` makes of those.
+static Vals forEach(const Round &round, ArrayRef<Val> states,
+                    function_ref<Vals(const Reducer &, const Vals &)> change) {
+  Vals changed;
+  for (const Reducer &reducer : llvm::make_pointee_range(round)) {
+    changed.append(
+        change(reducer, Vals(states.take_front(reducer.stateSize()))));
+    states = states.drop_front(reducer.stateSize());
   }
-  return parts;
+  return changed;
 }
 
 Reduction::Reduction(KernelBuilder &k)
     : k(k), space(*k.problem.space),
       tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
-      orientation(k.problem),
-      layout(tile::blockedLayout(k.getContext(), tile, orientation.axis,
-                                 orientation.run, k.threads)),
+      cluster(clusterOf(k.schedule)), orientation(k.problem),
       rowTiles(ceilDiv(space.row.extent, tile[kRows])) {
+  auto blocked = [&](int64_t cols) {
+    return tile::blockedLayout(k.getContext(), {tile[kRows], cols},
+                               orientation.axis, orientation.run, k.threads);
+  };
+  layout = blocked(tile[kCols]);
+  int64_t cols =
+      orientation.axis == kCols ? std::gcd(orientation.run, tile[kCols]) : 1;
+  for (const tile::Digit &digit : layout.getThreads())
+    cols *= digit.movesAlong(kCols) ? digit.extent : 1;
+  narrow = blocked(cols);
+}
+
+bool Reduction::hasResults(bool perRow) const {
+  return llvm::any_of(k.problem.results(), [&](Value result) {
+    return k.problem.placementOf(result)->perRow == perRow;
+  });
+}
+
+void Reduction::formRounds() {
   DenseMap<Value, size_t> roundsNeeded;
+  Team *sharers = team ? &*team : nullptr;
   for (Operation &op : k.problem.op.getBody()->without_terminator()) {
     size_t needed = 0;
     for (Value operand : op.getOperands())
       needed = std::max(needed, roundsNeeded.lookup(operand));
     if (auto reduce = dyn_cast<ReduceOp>(op)) {
-      rounds.resize(std::max(rounds.size(), ++needed));
-      rounds[needed - 1].emplace_back(k, reduce);
+      if (!holdsWholeRows() && OnlineSum::matches(space, reduce)) {
+        rounds[needed - 1].push_back(
+            std::make_unique<OnlineSum>(k, reduce, sharers));
+      } else {
+        rounds.resize(std::max(rounds.size(), ++needed));
+        rounds[needed - 1].push_back(
+            std::make_unique<Reducer>(k, reduce, sharers));
+      }
     }
     for (Value result : op.getResults())
       roundsNeeded[result] = needed;
   }
 }
 
-Frame Reduction::frameAt(Val col) {
-  // Only an empty row can leave a tile wholly outside it.
-  bool mayLieOutside = holdsWholeRows() && space.col.extent.range().lower == 0;
-  Frame frame(k, layout, {space.row, rowTile * tile[kRows], tile[kRows]},
-              {space.col, col, mayLieOutside ? 0 : tile[kCols]});
+/// How many blocks share a row without a cluster: enough to fill the chip.
+Expr Reduction::chooseParts() {
+  const Chip &chip = k.problem.chip;
+  if (holdsWholeRows() || rounds.size() > 1 || hasResults(/*perRow=*/false))
+    return k.problem.exprs().constant(1);
+  int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
+  return countParts(rowTiles, chip.multiprocessors * perMultiprocessor,
+                    ceilDiv(space.col.extent, tile[kCols]), /*leastSteps=*/2);
+}
+
+Frame Reduction::frameAt(Val col, int64_t granule) {
+  // Small teams may leave the last cluster with blocks that have no row.
+  bool mayLackRow = team && split->parts != cluster;
+  Frame frame(
+      k, layout,
+      {space.row, split->tile * tile[kRows], mayLackRow ? 0 : tile[kRows]},
+      {space.col, col, granule});
   for (auto [root, value] : finished)
     frame.define(root, value);
   return frame;
-}
-
-bool Reduction::hasResults(bool perRow) {
-  return llvm::any_of(k.problem.results(), [&](Value result) {
-    return k.problem.placementOf(result)->perRow == perRow;
-  });
 }
 
 void Reduction::storeResults(Frame &frame, bool perRow) {
@@ -131,178 +139,158 @@ void Reduction::storeResults(Frame &frame, bool perRow) {
       frame.storeResult(number);
 }
 
-/// Loops over the tiles of states that `load` gives, and reduces their rows.
-Vals Reduction::accumulate(const Round &round, Val from, Val to, Val step,
-                           function_ref<Vals(Val)> load) {
-  Vals initial;
-  for (const Reducer &reducer : round)
-    for (Val nothing : reducer.identity())
-      initial.push_back(k.broadcast(nothing, layout));
-  Vals states =
-      k.loop(from, to, step, initial, [&](Val position, const Vals &earlier) {
-        Vals loaded = load(position);
-        Vals next;
-        for (auto [reducer, a, b] :
-             llvm::zip_equal(round, splitStates(round, earlier),
-                             splitStates(round, loaded)))
-          next.append(reducer.combine(a, b));
-        return next;
-      });
-  Vals rows;
-  for (auto [reducer, state] :
-       llvm::zip_equal(round, splitStates(round, states)))
-    rows.append(reducer.combineRows(state));
+/// Stores the results that have one element for each row, if `condition` holds.
+void Reduction::storeRows(Val condition) {
+  Val zero = k.index(0);
+  Frame rows = frameAt(zero, tile[kCols]);
+  rows.restrictTo(team ? equal(split->part, zero) : condition);
+  storeResults(rows, /*perRow=*/true);
+}
+
+void Reduction::emitInRegisters() {
+  // One block alone would leave the memory idle while it computes.
+  if (k.threads >= 256 && tile[kRows] * tile[kCols] <= kHeldByBlock)
+    k.limitRegisters(128);
+  // An empty row leaves a tile wholly outside it, and so may a team's last.
+  int64_t granule = space.col.extent.range().lower == 0
+                        ? 0
+                        : tile[kCols] * split->parts.asConstant().value_or(0);
+  Frame frame = frameAt(split->part * tile[kCols], granule);
+  for (const Round &round : rounds) {
+    for (const Reducer &reducer : llvm::make_pointee_range(round)) {
+      finished.emplace_back(reducer.op, reducer.reduceWhole(frame));
+      frame.define(reducer.op, finished.back().second);
+    }
+  }
+  storeResults(frame, /*perRow=*/false);
+  storeRows({});
+}
+
+/// The states of whole rows, in the tile's layout, from narrow tiles of states.
+Vals Reduction::combineRows(const Round &round, const Vals &states) {
+  Vals rows = forEach(round, states, std::mem_fn(&Reducer::combineRows));
+  for (Val &row : rows)
+    row = k.broadcast(row, layout, row.shape());
   return rows;
 }
 
-Vals Reduction::scan(const Round &round, Val from, Val step) {
-  return accumulate(round, from, k.size(space.col.extent), step, [&](Val col) {
-    Frame frame = frameAt(col);
-    Vals states;
-    for (const Reducer &reducer : round)
-      states.append(reducer.load(frame));
-    return states;
+/// Reduces this block's steps of the rows.
+Vals Reduction::scan(const Round &round) {
+  Val from = split->part * tile[kCols];
+  Val to = k.size(space.col.extent);
+  Val step = split->count * tile[kCols];
+  Vals running;
+  for (const Reducer &reducer : llvm::make_pointee_range(round))
+    running.append(reducer.start(narrow, from));
+  running = k.loop(from, to, step, running, [&](Val col, const Vals &earlier) {
+    Frame frame = frameAt(col, tile[kCols]);
+    return forEach(round, earlier,
+                   [&](const Reducer &reducer, const Vals &own) {
+                     return reducer.absorb(own, frame, col);
+                   });
   });
-}
-
-void Reduction::finish(const Round &round, const Vals &states) {
-  for (auto [reducer, state] :
-       llvm::zip_equal(round, splitStates(round, states)))
-    finished.emplace_back(reducer.op, reducer.finish(state));
-}
-
-/// How many blocks share a row: enough to fill the chip, each with two steps.
-Expr Reduction::chooseSplits() {
-  ExprContext &exprs = k.problem.exprs();
-  const Chip &chip = k.problem.chip;
-  if (rounds.size() > 1 || hasResults(/*perRow=*/false))
-    return exprs.constant(1);
-  int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
-  return countParts(rowTiles, chip.multiprocessors * perMultiprocessor,
-                    ceilDiv(space.col.extent, tile[kCols]), /*leastSteps=*/2);
+  return combineRows(round,
+                     forEach(round, running, std::mem_fn(&Reducer::settle)));
 }
 
 /// Publishes this block's states. Gives whether it is the last of its row tile
 /// to do so, and then the states of the whole rows, combined in a fixed order.
-Vals Reduction::combineBlocks(const Vals &states, const Split &split) {
+Vals Reduction::combineBlocks(const Vals &states) {
   // There may be very many tiles, but then none is shared.
-  Expr isShared = min(split.parts - 1, k.problem.exprs().constant(1));
-  Partials partials(k, split, rowTiles * isShared, tile[kRows]);
+  Expr isShared = min(split->parts - 1, k.problem.exprs().constant(1));
+  Partials partials(k, *split, rowTiles * isShared, tile[kRows]);
   Val isLast = partials.publish(states);
-  auto gather = [&](Val first) {
+  const Round &round = rounds.front();
+  auto gather = [&] {
     Vals nothing;
-    for (const Reducer &reducer : rounds.front())
+    for (const Reducer &reducer : llvm::make_pointee_range(round))
       nothing.append(reducer.identity());
-    Val part = first + k.iota(layout, kCols);
-    Val row = k.iota(layout, kRows);
-    return partials.load(layout, part, row, /*col=*/{}, part < split.count,
-                         nothing);
+    Vals all = nothing;
+    for (Val &state : all)
+      state = k.broadcast(state, narrow);
+    tile::LayoutAttr loaded = orientation.axis == kCols ? narrow : layout;
+    Val zero = k.index(0);
+    all = k.loop(zero, split->count, k.index(loaded.getShape()[kCols]), all,
+                 [&](Val first, const Vals &earlier) {
+                   Val part = first + k.iota(loaded, kCols);
+                   Val row = k.iota(loaded, kRows);
+                   Vals others = partials.load(loaded, part, row, /*col=*/{},
+                                               part < split->count, nothing);
+                   ArrayRef<Val> rest = others;
+                   return forEach(round, earlier,
+                                  [&](const Reducer &reducer, const Vals &own) {
+                                    Vals next(rest.take_front(own.size()));
+                                    rest = rest.drop_front(own.size());
+                                    return reducer.fold(own, next);
+                                  });
+                 });
+    return combineRows(round, all);
   };
   Vals result = {isLast};
-  result.append(k.when(
-      isLast,
-      [&] {
-        Val zero = k.index(0);
-        return accumulate(rounds.front(), zero, split.count,
-                          k.index(tile[kCols]), gather);
-      },
-      states));
+  result.append(k.when(isLast, gather, states));
   return result;
 }
 
-void Reduction::emit() {
+void Reduction::emitLoops() {
+  // Left alone, ptxas takes registers that are better spent on more blocks.
+  if (k.threads == 256 && space.roots().size() <= 2 && tile[kRows] == 1 &&
+      tile[kCols] <= 32 * k.threads)
+    k.limitRegisters(80);
   Val zero = k.index(0);
-  if (holdsWholeRows()) {
-    rowTile = k.grid(rowTiles);
-    Frame frame = frameAt(zero);
-    for (const Round &round : rounds)
-      for (const Reducer &reducer : round)
-        frame.define(reducer.op, reducer.reduceWhole(frame));
-    storeResults(frame, /*perRow=*/true);
-    return storeResults(frame, /*perRow=*/false);
-  }
-
-  Split split(k, rowTiles, chooseSplits());
-  rowTile = split.tile;
   Val isLast;
   for (const Round &round : rounds) {
-    Val from = split.part * tile[kCols];
-    Vals states = scan(round, from, split.count * tile[kCols]);
-    if (split.parts != 1) {
+    Vals states = scan(round);
+    if (!team && split->parts != 1) {
       Vals alone = {k.constant(k.getBoolAttr(true))};
       alone.append(states);
       Vals combined = k.when(
-          zero + 1 < split.count, [&] { return combineBlocks(states, split); },
+          zero + 1 < split->count, [&] { return combineBlocks(states); },
           alone);
       isLast = combined.front();
       states.assign(combined.begin() + 1, combined.end());
     }
-    finish(round, states);
+    forEach(round, states, [&](const Reducer &reducer, const Vals &state) {
+      Frame rows = frameAt(zero, tile[kCols]);
+      finished.emplace_back(reducer.op, reducer.finish(state, rows));
+      return Vals();
+    });
   }
-  Frame rows = frameAt(zero);
-  rows.restrictTo(isLast);
-  storeResults(rows, /*perRow=*/true);
+  storeRows(isLast);
   if (!hasResults(/*perRow=*/false))
     return;
-  Val cols = k.size(space.col.extent);
-  k.loop(zero, cols, k.index(tile[kCols]), {}, [&](Val col, const Vals &) {
-    Frame frame = frameAt(col);
+  // Backwards, since the cache is likeliest to hold what was read last.
+  Val from = split->part * tile[kCols];
+  Val step = split->count * tile[kCols];
+  Val left = k.size(space.col.extent) - from;
+  Val last = from + (left + -1) / step * step;
+  k.loop(zero, left, step, {}, [&](Val back, const Vals &) {
+    Frame frame = frameAt(last - back, tile[kCols]);
     storeResults(frame, /*perRow=*/false);
     return Vals();
   });
 }
 
-//===----------------------------------------------------------------------===//
-// Choosing the tile
-//===----------------------------------------------------------------------===//
-
-static ScheduleAttr chooseReduction(Problem &problem) {
-  const KernelSpace &space = *problem.space;
-  auto [axis, run] = Orientation(problem);
-  int64_t rows = estimate(space.row.extent);
-  int64_t cols = std::max<int64_t>(space.col.extent.range().upper, 1);
-  // The elements of a thread: of a whole row, and of one step of a loop.
-  int64_t mostHeld = run > 1 ? 32 : (problem.isTuned() ? 16 : 8);
-  int64_t perStep = std::max(
-      run, mostHeld / 2 / roundUpToPowerOfTwo(std::ssize(space.roots())));
-  auto schedule = [&](Point tile, int64_t threads) {
-    return ScheduleAttr::get(problem.op.getContext(), tile, threads / kWarpSize,
-                             1);
-  };
-
-  if (axis == kRows) {
-    constexpr int64_t kThreads = 256;
-    int64_t along = std::min(
-        roundUpToPowerOfTwo(llvm::divideCeilSigned(rows, run)), kThreads);
-    if (cols <= mostHeld / run)
-      return schedule({along * run, cols}, std::max(along, kWarpSize));
-    // 128 bytes of each line, and the other threads on other lines.
-    along = std::min<int64_t>(along, run > 1 ? 8 : 32);
-    int64_t across = kThreads / along;
-    int64_t step = cols <= across * mostHeld / run ? roundUp(cols, across)
-                                                   : across * perStep / run;
-    return schedule({along * run, step}, kThreads);
+void Reduction::emit() {
+  if (cluster > 1) {
+    Expr cols = space.col.extent;
+    split.emplace(k, rowTiles,
+                  countMembers(ceilDiv(cols, tile[kCols]), cluster));
+    team.emplace(k, *split, cluster);
+    // A short row would leave most of a block's threads without elements.
+    int64_t half = tile[kCols] / 2;
+    if (k.problem.isTuned() && cols.range().lower <= half &&
+        cols.range().upper > half)
+      k.problem.guard.large.emplace_back(cols, half);
   }
-
-  int64_t mostThreads = run > 1 ? 512 : 256;
-  if (cols > mostThreads * mostHeld) {
-    int64_t threads = space.col.extent.asConstant() || rows < 64 ? 256 : 128;
-    return schedule({1, threads * perStep}, threads);
-  }
-  int64_t runs = llvm::divideCeilSigned(cols, run);
-  int64_t along = std::min(roundUpToPowerOfTwo(runs), kWarpSize);
-  while (roundUp(runs, along) / along * run > mostHeld)
-    along *= 2;
-  runs = roundUp(runs, along);
-  int64_t threads = std::max<int64_t>(along, 128);
-  int64_t height = threads / std::gcd(threads, runs);
-  // Short rows leave a thread little to load, so give it more of them.
-  while (2 * height * runs * run <= threads * mostHeld / 2 &&
-         rows / height >= 8 * problem.chip.multiprocessors)
-    height *= 2;
-  return schedule({height, runs * run}, threads);
+  formRounds();
+  if (!split)
+    split.emplace(k, rowTiles, chooseParts());
+  if (holdsWholeRows())
+    emitInRegisters();
+  else
+    emitLoops();
 }
 
 const FamilySchedule raddle::kReduction = {
-    chooseReduction, checkBlockedSchedule,
+    chooseReductionSchedule, checkReductionSchedule,
     [](KernelBuilder &k) { Reduction(k).emit(); }};

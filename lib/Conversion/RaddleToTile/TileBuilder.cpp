@@ -88,11 +88,11 @@ Val TileBuilder::scalar(Val value) {
   return wrap(tile::ScalarOp::create(*this, value.element(), value.value));
 }
 
-Val TileBuilder::iota(LayoutAttr layout, int64_t axis) {
+Val TileBuilder::iota(LayoutAttr layout, int64_t axis, int64_t run) {
   Point shape = layout.getShape();
   shape[1 - axis] = 1;
   return wrap(tile::IotaOp::create(
-      *this, tileType(shape, getIndexType(), layout), axis));
+      *this, tileType(shape, getIndexType(), layout), axis, run));
 }
 
 Val TileBuilder::slice(Val value, Point offset, LayoutAttr layout) {

@@ -128,7 +128,7 @@ static void storeRun(Lowering &l, Value address, Value mask,
 
 void raddle::tile::lower(Lowering &l, LoadOp op) {
   Runs runs(l, op);
-  // ptxas moves `ld.global.nc` above the wait for earlier launches.
+  // `ld.global.nc` need not stay below the wait for earlier launches.
   bool coherent = op.getCoherent() || l.startsEarly;
   auto load = [&](int64_t start, int64_t within, int64_t width) {
     return loadRun(l, runs.addressOf(start, within),

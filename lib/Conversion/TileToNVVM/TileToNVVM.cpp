@@ -104,12 +104,13 @@ namespace raddle::tile {
 static void lower(Lowering &l, IotaOp op) {
   Distribution distribution(op.getType());
   int64_t axis = op.getAxisAttr().getInt();
+  auto run = static_cast<int64_t>(op.getRun());
   Value origin = l.originOf(distribution, axis);
   if (origin)
     origin = l.resize(origin, l.indexType, /*isSigned=*/false);
   Registers registers;
   for (Point point : distribution.registers())
-    registers.push_back({origin, point[axis]});
+    registers.push_back({origin, point[axis] / run * run});
   l.define(op, registers);
 }
 
@@ -169,9 +170,9 @@ LogicalResult Lowering::lowerBlock(Block &block) {
       return op.emitOpError() << "is not supported on " << chip.name;
     LogicalResult result =
         TypeSwitch<Operation *, LogicalResult>(&op)
-            .Case<IotaOp, BroadcastOp, ScalarOp, SliceOp, MmaOp, FmaOp, LoadOp, StoreOp,
-                  CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp, SharedOp,
-                  ReadOp, WriteOp, FenceOp, WgmmaOp, WgmmaWaitOp,
+            .Case<IotaOp, BroadcastOp, ScalarOp, SliceOp, MmaOp, FmaOp, LoadOp,
+                  StoreOp, CopyAsyncOp, CommitOp, WaitOp, ArriveOp, ReportOp,
+                  SharedOp, ReadOp, WriteOp, FenceOp, WgmmaOp, WgmmaWaitOp,
                   AwaitLaunchesOp, ClusterBarrierOp, OpenMailboxesOp,
                   ClusterGatherOp, gpu::BarrierOp, gpu::BlockIdOp>(
                 [&](auto typed) {
@@ -266,9 +267,13 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
                     b.getUnitAttr());
   function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                     kernel.getKnownBlockSizeAttr());
-  // Otherwise ptxas spills a few registers to fit one more block.
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    b.getI32IntegerAttr(1));
+  // Even for 1, or else ptxas spills a few registers to fit one more block.
+  auto leastBlocks =
+      kernel->getAttrOfType<IntegerAttr>(TileDialect::kLeastBlocksAttr);
+  function->setAttr(
+      NVVM::NVVMDialect::getMinctasmAttrName(),
+      b.getI32IntegerAttr(
+          leastBlocks ? static_cast<int32_t>(leastBlocks.getInt()) : 1));
   Block *entry = function.addEntryBlock(b);
   b.setInsertionPointToStart(entry);
 

@@ -28,6 +28,10 @@ static Type withElement(Type type, Type element) {
 LogicalResult IotaOp::verify() {
   if (!getType().getElementType().isIndex())
     return emitOpError() << "must give indices, but gives " << getType();
+  if (getRunAttr() && getRunAttr().getInt() >
+                          layoutOf(getType()).getRun(getAxisAttr().getInt()))
+    return emitOpError() << "has no runs of " << getRun() << " in "
+                         << getType();
   return success();
 }
 

@@ -22,12 +22,14 @@ def Tile_Dialect : Dialect {
     tile of element offsets.
 
     The function's `tile.index_bits` is 32 where offsets are known to fit, and
-    its `gpu.module` names the chip in `tile.target`.
+    its `gpu.module` names the chip in `tile.target`. With `tile.least_blocks` it
+    takes no more registers than let so many blocks share a multiprocessor.
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let extraClassDeclaration = [{
     static constexpr ::llvm::StringLiteral kIndexBitsAttr = "tile.index_bits";
+    static constexpr ::llvm::StringLiteral kLeastBlocksAttr = "tile.least_blocks";
     static constexpr ::llvm::StringLiteral kTargetAttr = "tile.target";
   }];
 }
@@ -98,7 +100,10 @@ class Tile_Op<string mnemonic, list<Trait> traits = []>
 
 def Tile_IotaOp : Tile_Op<"iota", [Pure]> {
   let summary = "Each element's coordinate along an axis";
-  let arguments = (ins Tile_Axis:$axis);
+  let description = [{
+    It is rounded down to a multiple of `run`, which each thread holds whole.
+  }];
+  let arguments = (ins Tile_Axis:$axis, DefaultValuedAttr<Tile_Width, "1">:$run);
   let results = (outs Tile_Registers:$result);
   let assemblyFormat = "$axis attr-dict `:` type($result)";
   let hasVerifier = 1;

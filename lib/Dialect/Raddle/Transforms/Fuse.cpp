@@ -4,7 +4,6 @@
 #include "raddle/Analysis/ExprBuilder.h"
 #include "raddle/Analysis/IndexMaps.h"
 #include "raddle/Dialect/Raddle/IR/GraphTypes.h"
-#include "raddle/Target/Chip.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/IRMapping.h"
@@ -131,7 +130,7 @@ static void buildKernel(OpBuilder &b, const FusionGroups::Group &group,
     stored[value] = result;
 }
 
-static LogicalResult fuse(FunctionOpInterface function) {
+static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
   Block &body = function.front();
   rewriteOnce(function, populateExpandCompositesPatterns);
   eraseDeadOps(body);
@@ -142,7 +141,7 @@ static LogicalResult fuse(FunctionOpInterface function) {
   separateResults(terminator);
 
   SizeAnalysis sizes(function);
-  FusionGroups fusion(sizes, body);
+  FusionGroups fusion(sizes, chip, body);
   // Inserting a kernel would renumber the block for each `opsOf`.
   auto ops =
       llvm::map_to_vector(llvm::seq(static_cast<int>(fusion.groups().size())),
@@ -171,7 +170,7 @@ struct FusePass : raddle::impl::FuseBase<FusePass> {
         [&](FunctionOpInterface function) {
           if (!function.isExternal() &&
               function.front().getOps<KernelOp>().empty() &&
-              failed(fuse(function)))
+              failed(fuse(function, *chip)))
             signalPassFailure();
           return WalkResult::skip();
         });

@@ -29,11 +29,15 @@ static bool isInMemory(Value value) {
   return !value.getDefiningOp() || isWeight(value.getDefiningOp());
 }
 
-/// Whether a reduction's rows are so few and long that blocks must share them.
-/// Its result then exists in one block, and cannot return to the elements.
-static bool needsManyBlocksPerRow(const KernelSpace &space) {
+/// Whether a reduction's rows are so few and long that more blocks must share
+/// them than a cluster has. Its result then exists in one block, and cannot
+/// return to the elements.
+static bool needsManyBlocksPerRow(const KernelSpace &space, const Chip &chip) {
   auto reduce = cast<ReduceOp>(space.roots().front());
   bool isOuter = !reduce.reduces(tensorType(reduce.getInput()).getRank() - 1);
+  if (!isOuter &&
+      space.col.extent.range().upper <= chip.clusterBlocks * kHeldByBlock)
+    return false;
   // A block takes this many rows of an outer reduction, for whole sectors.
   int64_t rowsPerBlock = isOuter ? 16 : 1;
   int64_t rows = estimate(space.row.extent);
@@ -43,7 +47,8 @@ static bool needsManyBlocksPerRow(const KernelSpace &space) {
          estimate(space.col.extent, 2 * kLongRow) > kLongRow / rowsPerBlock;
 }
 
-FusionGroups::FusionGroups(SizeAnalysis &sizes, Block &block) : sizes(sizes) {
+FusionGroups::FusionGroups(SizeAnalysis &sizes, const Chip &chip, Block &block)
+    : sizes(sizes), chip(chip) {
   for (Operation &op : block.without_terminator())
     if (op.getNumResults() == 1 && isTensor(op.getResult(0)) && !isWeight(&op))
       add(&op);
@@ -78,7 +83,7 @@ bool FusionGroups::join(int number, Operation *op) {
     size += known.cost;
   }
   if (isa<BroadcastOp>(op) && space.family == Family::Reduction &&
-      needsManyBlocksPerRow(space))
+      needsManyBlocksPerRow(space, chip))
     return false;
   if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions)
     return false;
@@ -141,7 +146,7 @@ void FusionGroups::addRoot(Operation *op) {
     all.emplace_back().space.emplace(sizes, op);
   }
   int number = facts.lookup(op->getResult(0)).after;
-  if (isa<ReduceOp>(op) && !needsManyBlocksPerRow(*all[number].space))
+  if (isa<ReduceOp>(op) && !needsManyBlocksPerRow(*all[number].space, chip))
     offerPrologue(number, op->getOperand(0));
 }
 

@@ -2,6 +2,7 @@
 #define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSIONGROUPS_H
 
 #include "raddle/Analysis/KernelSpace.h"
+#include "raddle/Target/Chip.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -27,7 +28,7 @@ public:
     int64_t size = 0;
   };
 
-  FusionGroups(SizeAnalysis &sizes, mlir::Block &block);
+  FusionGroups(SizeAnalysis &sizes, const Chip &chip, mlir::Block &block);
 
   const std::deque<Group> &groups() const { return all; }
   /// The ops that the kernel of group `number` computes, in order.
@@ -60,6 +61,7 @@ private:
   void chooseStored(int number);
 
   SizeAnalysis &sizes;
+  const Chip &chip;
   std::deque<Group> all;
   llvm::DenseMap<mlir::Value, Facts> facts;
   /// The last group with a root that reads a tensor.

@@ -1,5 +1,7 @@
 #include "SplitPlan.h"
 
+#include "raddle/Analysis/KernelSpace.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/MathExtras.h"
@@ -21,7 +23,7 @@ static constexpr int64_t kShortestChunkRatio = 8;
 /// further launches and reads. Their threshold is higher by this factor.
 static constexpr int64_t kStatisticsRatio = 4;
 
-static int64_t estimate(Expr size) {
+static int64_t boundOf(Expr size) {
   return std::clamp<int64_t>(size.range().upper, 0, kHuge);
 }
 
@@ -87,14 +89,18 @@ Work Planner::measure(Value tensor, ArrayRef<int64_t> dims) {
       innermost = one;
     }
   }
-  int64_t width = std::clamp<int64_t>(estimate(innermost), 1, kWarpSize);
-  return {divideCeilSigned(estimate(outputs), width), width,
-          estimate(lengthOf(tensor, dims))};
+  int64_t width = std::clamp<int64_t>(boundOf(innermost), 1, kWarpSize);
+  return {divideCeilSigned(boundOf(outputs), width), width,
+          boundOf(lengthOf(tensor, dims))};
 }
 
 bool Planner::isWorthSplitting(Work work, bool isStatistic) const {
   // Without a bound, a normalised row is taken to be of ordinary length.
   if (isStatistic && work.length == kHuge)
+    return false;
+  // A cluster holds the row, and reads it once.
+  if (isStatistic && chip.clusterBlocks > 1 && work.width == 1 &&
+      work.length <= chip.clusterBlocks * kHeldByBlock)
     return false;
   return work.blocks > 0 &&
          work.blocks < kBlocksToFill * chip.multiprocessors &&
@@ -194,7 +200,7 @@ std::optional<Cut> Planner::cutLike(const Producer &producer, ReduceOp op) {
   Dims dims = sortedDims(op);
   Expr row = lengthOf(producer.input, producer.dims);
   Expr length = lengthOf(input, dims);
-  if (estimate(row) <= 1 || row == length ||
+  if (boundOf(row) <= 1 || row == length ||
       isWorthSplitting(measure(producer.input, producer.dims),
                        /*isStatistic=*/true))
     return std::nullopt;
@@ -249,7 +255,7 @@ SplitPlan Planner::plan(ReduceOp op) {
     Expr partials = lengthOf(input, left);
     if (cut->length)
       partials = floorDiv(partials, sizes.context().constant(cut->length));
-    work.length = estimate(partials);
+    work.length = boundOf(partials);
     // One value for each row is little work, unless a bound says otherwise.
     if (work.length == kHuge)
       return plan;

@@ -1,0 +1,26 @@
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_REDUCTIONTILES_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_REDUCTIONTILES_H
+
+#include "Problem.h"
+
+namespace raddle {
+
+/// How the elements of a reduction lie in memory.
+struct Orientation {
+  explicit Orientation(Problem &problem);
+
+  /// The contiguous axis, and how many elements a thread takes along it.
+  int64_t axis, run;
+  /// Of the widest element that is read.
+  int64_t bytes = 1;
+};
+
+/// The blocks of a cluster, which share a row: the third size of the tile.
+int64_t clusterOf(ScheduleAttr schedule);
+
+ScheduleAttr chooseReductionSchedule(Problem &problem);
+std::string checkReductionSchedule(Problem &problem, ScheduleAttr schedule);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_REDUCTIONTILES_H
