@@ -80,7 +80,15 @@ def test_pinned_clusters_from_idle_blocks_to_many_steps(make, cols):
 @pytest.mark.parametrize("rows", ["?", 1])
 @pytest.mark.parametrize(
     ("cols", "kernel", "blocks"),
-    [(0, "_short", 1), (100, "_short", 1), (4100, "", 1), (8196, "", 2), (20000, "", 4), (65536, "", 8), (9002, "_general", 8)],
+    [
+        (0, "_short", 1),
+        (100, "_short", 1),
+        (4100, "", 1),
+        (8196, "", 2),
+        (20000, "", 4),
+        (65536, "", 8),
+        (9002, "_general", 8),
+    ],
 )
 def test_a_bounded_length_takes_as_many_blocks_as_it_needs(rows, cols, kernel, blocks):
     count = 3 if rows == "?" else rows

@@ -129,7 +129,8 @@ def test_f32_ops():
 
 
 @pytest.mark.parametrize(
-    ("element", "target"), [("f16", "sm_89"), ("bf16", "sm_80"), ("bf16", "sm_90a"), ("f8E4M3FN", "sm_89"), ("f8E5M2", "sm_80")]
+    ("element", "target"),
+    [("f16", "sm_89"), ("bf16", "sm_80"), ("bf16", "sm_90a"), ("f8E4M3FN", "sm_89"), ("f8E5M2", "sm_80")],
 )
 def test_narrow_float_ops_round_once(element, target):
     special = rounded(SPECIAL, element)

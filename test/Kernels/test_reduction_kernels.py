@@ -127,7 +127,14 @@ def test_an_assumed_multiple_may_still_be_zero():
 
 @pytest.mark.parametrize(
     ("shape", "dim", "launches"),
-    [([64, 64], 1, 1), ([7, 777], 1, 1), ([3, 16384], 1, 1), ([2, 20000], 1, 1), ([200, 40], 0, 1), ([1, 270000], 1, 3)],
+    [
+        ([64, 64], 1, 1),
+        ([7, 777], 1, 1),
+        ([3, 16384], 1, 1),
+        ([2, 20000], 1, 1),
+        ([200, 40], 0, 1),
+        ([1, 270000], 1, 3),
+    ],
 )
 def test_softmax(shape, dim, launches):
     g = Graph()

@@ -170,6 +170,19 @@ def test_counters_serve_the_next_call():
     assert "counters" in host.used
 
 
+def test_clusters_and_dependent_launches():
+    graph = """
+    !t = tensor<2x140000xf32>
+    func.func @f(%x: !t) -> !t {
+      %p = raddle.softmax %x {dim = 1} : (!t) -> !t
+      return %p : !t
+    }"""
+    host, x = Host(graph, "sm_90a"), random((2, 140000))
+    [p] = host.call(x)
+    np.testing.assert_allclose(p, np.exp(x) / np.exp(x).sum(1, np.float64, keepdims=True), rtol=1e-5)
+    assert "cluster" in host.used
+
+
 def test_weights_and_the_status_word():
     host = Host("""
     !m = tensor<32x32xf32>

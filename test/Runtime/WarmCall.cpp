@@ -20,7 +20,7 @@ void operator delete(void *memory, size_t) noexcept { std::free(memory); }
 int main(int argc, char **argv) {
   RaddleProgram *program = raddleProgramLoad(argv[1], RaddleDeviceCuda, 0);
   RaddleContext *context = raddleContextCreate(program, nullptr);
-  int64_t cols = std::atoi(argv[2]);
+  int64_t cols = std::strtol(argv[2], nullptr, 10);
   for (int64_t rows : {100, 100, 7}) {
     RaddleTensor x = {RaddleI8, 2, {rows, cols}, 0x1000};
     RaddleTensor y = {RaddleI8, 2, {rows, cols}, 0x2000};

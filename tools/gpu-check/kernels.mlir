@@ -123,6 +123,23 @@ func.func @attention_masked(%q: tensor<2x2x37x128xbf16>, %k: tensor<2x2x150x128x
 }
 
 // -----
+// targets: sm_90a
+// run: --shape=5x20000
+// Rows in clusters of 8 and 16 blocks, and several rows in one cluster. The launches overlap.
+!odd = tensor<3x50257xbf16>
+!long = tensor<2x151936xbf16>
+!bounded = tensor<5x?xf32>
+func.func @cluster_rows(%x: !bounded, %odd: !odd, %long: !long) -> (!bounded, !odd, !long) {
+  %c1 = arith.constant 1 : index
+  %length = tensor.dim %x, %c1 : !bounded
+  raddle.assume %length {max = 65536}
+  %p = raddle.softmax %x {dim = 1} : (!bounded) -> !bounded
+  %q = raddle.softmax %odd {dim = 1} : (!odd) -> !odd
+  %r = raddle.softmax %long {dim = 1} : (!long) -> !long
+  return %p, %q, %r : !bounded, !odd, !long
+}
+
+// -----
 // compile: --attention=decomposed
 func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x64xf16>, %v: tensor<1x2x100x64xf16>)
     -> tensor<1x4x100x64xf16> {

@@ -4,7 +4,8 @@
 #include "ReductionTiles.h"
 
 #include "Reducer.h"
-#include "Schedules.h"
+
+#include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
 

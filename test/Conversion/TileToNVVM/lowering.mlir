@@ -49,6 +49,32 @@ gpu.module @module attributes {tile.target = "sm_80"} {
 
 // -----
 
+// CHECK-LABEL: llvm.func @overlapping
+//  CHECK-SAME:   nvvm.minctasm = 3
+//       CHECK:   nvvm.cluster.arrive
+//  CHECK-NEXT:   nvvm.cluster.wait
+//  CHECK-NEXT:   nvvm.griddepcontrol wait
+//  CHECK-NEXT:   nvvm.griddepcontrol launch_dependents
+gpu.module @module attributes {tile.target = "sm_120"} {
+  gpu.func @overlapping() kernel attributes {known_block_size = array<i32: 32, 1, 1>, tile.least_blocks = 3} {
+    tile.cluster_barrier
+    tile.await_launches
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @module attributes {tile.target = "sm_89"} {
+  gpu.func @too_old() kernel attributes {known_block_size = array<i32: 32, 1, 1>} {
+    // expected-error @below {{'tile.await_launches' op is not supported on sm_89}}
+    tile.await_launches
+    gpu.return
+  }
+}
+
+// -----
+
 // Another compiler's kernels stay as they are.
 // CHECK-LABEL: gpu.func @foreign
 gpu.module @module {

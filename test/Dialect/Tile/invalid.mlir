@@ -77,3 +77,12 @@ func.func @gather_of_halves(%x: tensor<1x1xf16, #one>) {
   %all = tile.cluster_gather %x mailbox 0 : tensor<1x1xf16, #one> -> tensor<1x4xf16, #four>
   return
 }
+
+// -----
+
+#pairs = #tile.layout<registers = [cols(2, 1)], threads = [cols(32, 2)]>
+func.func @iota_across_threads() {
+  // expected-error @below {{has no runs of 4}}
+  %first = tile.iota 1 {run = 4} : tensor<1x64xindex, #pairs>
+  return
+}
