@@ -22,6 +22,8 @@ static void buildGraphStage(OpPassManager &pm, const CompileOptions &options) {
   pm.addPass(createCountFlops());
   if (options.attention == AttentionMode::Decomposed)
     pm.addPass(createDecomposeSdpa());
+  else
+    pm.addPass(createRecognizeSdpa());
   pm.addPass(createFitToChip({options.target}));
   pm.addPass(createFlattenFp8Batch());
   pm.addPass(createCSEPass());

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,7 +156,9 @@ def test_a_mask_of_positions_in_memory_with_padding_and_dilation(flags):
     *_, j = indices(g, shape, "i64")
     positions = np.arange(45).reshape(45, 1) + np.array([1150, 20]).reshape(2, 1, 1, 1)
     padding = random((2, 1, 1, 1300), "i1")
-    i, real = (Traced(g, g.broadcast(g.argument(x.shape, e), shape), x) for x, e in [(positions, "i64"), (padding, "i1")])
+    i, real = (
+        Traced(g, g.broadcast(g.argument(x.shape, e), shape), x) for x, e in [(positions, "i64"), (padding, "i1")]
+    )
     window = j.compare("sle", i) & j.compare("sgt", i - 1100)
     mask = window & real & (j % 3).compare("ne", 0)
     graph = g.text(g.sdpa(*values, mask.value, attributes=SMALL_TILES))
@@ -260,3 +263,9 @@ def test_a_plain_score_takes_one_fma_and_one_exponential():
     narrow, wide = count(64), count(128)
     extra = {name: number - narrow[name] for name, number in wide.items() if number != narrow[name]}
     assert extra == dict.fromkeys(["max", "fma", "ex2", "add"], 32)
+
+
+def test_the_examples_of_the_manual():
+    page = (Path(__file__).parents[2] / "docs/attention.md").read_text()
+    examples = re.findall(r"```mlir\n(.*?)```", page, re.DOTALL)
+    assert [kernels(check(example)) for example in examples] == [["attention"]] * 2

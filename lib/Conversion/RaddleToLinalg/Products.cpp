@@ -164,11 +164,11 @@ static Value buildScale(LinalgBuilder &b, SdpaOp op) {
 static Value buildLengths(LinalgBuilder &b, Value lengths, Value keys,
                           CheckBuilder check) {
   MixedSizes sizes = buildSizes(b, lengths);
-  Value wide = b.map(sizes, b.getIndexType(), b.leading(lengths),
-                     [&](ValueRange elements) -> Value {
-                       return IndexCastOp::create(b, b.getIndexType(),
-                                                  elements[0]);
-                     });
+  Value wide =
+      b.map(sizes, b.getIndexType(), b.leading(lengths),
+            [&](ValueRange elements) -> Value {
+              return IndexCastOp::create(b, b.getIndexType(), elements[0]);
+            });
   Values index;
   OpBuilder::InsertionGuard guard(b);
   for (OpFoldResult size : sizes) {
@@ -242,15 +242,14 @@ Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes,
   if (op.getLengths()) {
     inputs.push_back(
         b.broadcast(buildLengths(b, op.getLengths(), keys, check), rank - 3));
-    value = b.map(buildSizes(b, value), b.getF32Type(),
-                  {b.leading(value), inputs.back()}, [&](ValueRange elements) {
-                    Value exists =
-                        CmpIOp::create(b, CmpIPredicate::ult,
-                                       b.loopIndex(rank - 2), elements[1]);
-                    return SelectOp::create(
-                        b, exists, elements[0],
-                        ConstantOp::create(b, b.getF32FloatAttr(0)));
-                  });
+    value = b.map(
+        buildSizes(b, value), b.getF32Type(), {b.leading(value), inputs.back()},
+        [&](ValueRange elements) {
+          Value exists = CmpIOp::create(b, CmpIPredicate::ult,
+                                        b.loopIndex(rank - 2), elements[1]);
+          return SelectOp::create(b, exists, elements[0],
+                                  ConstantOp::create(b, b.getF32FloatAttr(0)));
+        });
   }
   Value scale = buildScale(b, op);
   Value hidden = buildF64(b, -std::numeric_limits<double>::infinity());
@@ -268,8 +267,9 @@ Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes,
                                 score, hidden);
       });
 
-  Value weights = buildSoftmax(b, scores, static_cast<int64_t>(rank) - 1,
-                               /*zeroMaskedRows=*/true, b.getF64Type());
+  Value weights =
+      buildSoftmax(b, scores, static_cast<int64_t>(rank) - 1,
+                   /*zeroMaskedRows=*/!op.getNanMaskedRows(), b.getF64Type());
   return buildRounded(b, buildSums(b, weights, value, sizes),
                       op.getType().getElementType());
 }

@@ -46,9 +46,8 @@ static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
             SoftmaxOp, QuantizeFp8RowwiseOp, ReshapeOp, TransposeOp,
             BroadcastOp, SliceOp, PadOp, IotaOp>(
           [&](auto typed) { return Values{lower(b, typed, sizes)}; })
-      .Case<SdpaOp, AddmmBsrOp>([&](auto typed) {
-        return Values{lower(b, typed, sizes, check)};
-      })
+      .Case<SdpaOp, AddmmBsrOp>(
+          [&](auto typed) { return Values{lower(b, typed, sizes, check)}; })
       .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
 }
 
@@ -82,8 +81,8 @@ static LogicalResult convertOp(Operation *op, CheckBuilder check) {
 }
 
 static bool isGraphOp(Operation *op) {
-  return isPointwise(op) ||
-         (isa_and_present<RaddleDialect>(op->getDialect()) && !isa<YieldOp>(op));
+  return isPointwise(op) || (isa_and_present<RaddleDialect>(op->getDialect()) &&
+                             !isa<YieldOp>(op));
 }
 
 static void inlineKernel(RewriterBase &rewriter, KernelOp kernel) {

@@ -117,13 +117,18 @@ Expr Attention::countKeyParts() {
   const Chip &chip = k.problem.chip;
   if (!isDecoding(k.problem))
     return k.problem.exprs().constant(1);
-  int64_t resident = std::clamp<int64_t>(
-      chip.sharedBytesPerMultiprocessor / geometry.sharedBytes(tile, stages), 1,
-      2);
+  int64_t resident = std::clamp<int64_t>(chip.sharedBytesPerMultiprocessor /
+                                             geometry.sharedBytes(tile, stages),
+                                         1, 2);
   Expr visited = mostVisitedKeys(k.problem);
-  Expr parts = countParts(space.batch.extent * queryTiles(),
-                          resident * chip.multiprocessors,
-                          ceilDiv(visited, tile[kCols]), /*leastSteps=*/2);
+  Expr tiles = space.batch.extent * queryTiles();
+  Expr steps = ceilDiv(visited, tile[kCols]);
+  int64_t wave = resident * chip.multiprocessors;
+  Expr parts = countParts(tiles, wave, steps, /*leastSteps=*/2);
+  // In several waves of shorter blocks, a long sequence does not end up alone.
+  if (Value lengths = sdpa.getLengths();
+      lengths && k.problem.sizes.elementsOf(lengths) != 1)
+    parts = max(parts, countParts(tiles, 4 * wave, steps, /*leastSteps=*/16));
   // Past this many, the last block would read more partial results than keys.
   constexpr int64_t kTypicalCache = 8192;
   double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
@@ -203,8 +208,8 @@ Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
 }
 
 void Attention::finish(const Vals &partial) {
-  auto normalise = [](const Vals &whole) -> Vals {
-    return {OnlineSoftmax::normalise(whole)};
+  auto normalise = [&](const Vals &whole) -> Vals {
+    return {softmax.normalise(whole)};
   };
   auto merge = [&](const Vals &a, const Vals &b) {
     return softmax.merge(a, b);

@@ -159,7 +159,8 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
     return merge.accumulatorsOf ? merge.accumulatorsOf(total) : total;
   };
   k.when(isLast, [&] {
-    Sweep(k, shape, shape, merge.elementsInFlight / partsAtOnce).run(origin, gather, finish);
+    Sweep(k, shape, shape, merge.elementsInFlight / partsAtOnce)
+        .run(origin, gather, finish);
     return Vals();
   });
 }

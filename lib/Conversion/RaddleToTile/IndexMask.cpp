@@ -9,7 +9,7 @@ using namespace mlir::arith;
 using namespace raddle;
 
 using Element = IndexMask::Element;
-using Bounds = IndexMask::Bounds;
+using Extremes = IndexMask::Extremes;
 
 //===----------------------------------------------------------------------===//
 // Interval arithmetic
@@ -20,10 +20,12 @@ static bool isFlag(Val x) { return x.element().isInteger(1); }
 static Val lower(Val a, Val b) { return isFlag(a) ? a & b : lesser(a, b); }
 static Val higher(Val a, Val b) { return isFlag(a) ? a | b : greater(a, b); }
 
-static Bounds complement(Bounds x) { return {negate(x.most), negate(x.least)}; }
+static Extremes complement(Extremes x) {
+  return {negate(x.most), negate(x.least)};
+}
 
 /// `x` where it is `valid`, else every number of its type.
-static Bounds orAnything(Val valid, Bounds x) {
+static Extremes orAnything(Val valid, Extremes x) {
   unsigned bits = x.least.element().getIntOrFloatBitWidth();
   return {valid.b->select(valid, x.least, x.least.like(llvm::minIntN(bits))),
           valid.b->select(valid, x.most, x.most.like(llvm::maxIntN(bits)))};
@@ -31,14 +33,13 @@ static Bounds orAnything(Val valid, Bounds x) {
 
 /// A sum or difference of `operand`. Integers wrap, so `ends` are its bounds
 /// only if it neither goes all the way round nor crosses the type's limits.
-static Bounds wrapping(Bounds operand, Bounds ends) {
-  Val isShort = ends.least.b->compare(CmpIPredicate::ule,
-                                      operand.most - operand.least,
-                                      ends.most - ends.least);
+static Extremes wrapping(Extremes operand, Extremes ends) {
+  Val isShort = ends.least.b->compare(
+      CmpIPredicate::ule, operand.most - operand.least, ends.most - ends.least);
   return orAnything(isShort & (ends.least <= ends.most), ends);
 }
 
-static Bounds product(Bounds a, Bounds b) {
+static Extremes product(Extremes a, Extremes b) {
   unsigned bits = a.least.element().getIntOrFloatBitWidth();
   Val isNatural = a.least.like(0) <= lesser(a.least, b.least);
   Val isSmall = greater(a.most, b.most) <= a.most.like(llvm::maxIntN(bits / 2));
@@ -47,7 +48,7 @@ static Bounds product(Bounds a, Bounds b) {
 }
 
 /// Where this is known, every division but the one that rounds up agrees.
-static Bounds quotient(Bounds a, Bounds b) {
+static Extremes quotient(Extremes a, Extremes b) {
   Val one = b.least.like(1);
   Val isNatural = a.least.like(0) <= a.least;
   Val isDivisor = one <= b.least;
@@ -55,7 +56,7 @@ static Bounds quotient(Bounds a, Bounds b) {
                                             a.most / greater(b.least, one)});
 }
 
-static Bounds magnitude(Bounds x) {
+static Extremes magnitude(Extremes x) {
   Val zero = x.least.like(0);
   Val nearest = greater(greater(x.least, zero - x.most), zero);
   // The least number has no opposite.
@@ -64,36 +65,36 @@ static Bounds magnitude(Bounds x) {
 }
 
 /// Moves the order of unsigned numbers onto the signed ones.
-static Bounds asUnsigned(Bounds x) {
+static Extremes asUnsigned(Extremes x) {
   Val top =
       x.least.like(llvm::minIntN(x.least.element().getIntOrFloatBitWidth()));
   return wrapping(x, {x.least + top, x.most + top});
 }
 
-static Bounds comparison(CmpIPredicate predicate, Bounds a, Bounds b) {
+static Extremes comparison(CmpIPredicate predicate, Extremes a, Extremes b) {
   using enum CmpIPredicate;
   if (llvm::is_contained({ult, ule, ugt, uge}, predicate)) {
     a = asUnsigned(a);
     b = asUnsigned(b);
   }
-  auto below = [](Bounds x, Bounds y) -> Bounds {
+  auto below = [](Extremes x, Extremes y) -> Extremes {
     return {x.most < y.least, x.least < y.most};
   };
   if (predicate == eq || predicate == ne) {
-    Bounds less = below(a, b);
-    Bounds more = below(b, a);
-    Bounds differs = {less.least | more.least, less.most | more.most};
+    Extremes less = below(a, b);
+    Extremes more = below(b, a);
+    Extremes differs = {less.least | more.least, less.most | more.most};
     return predicate == ne ? differs : complement(differs);
   }
-  Bounds strict = llvm::is_contained({slt, ult, sge, uge}, predicate)
-                     ? below(a, b)
-                     : below(b, a);
+  Extremes strict = llvm::is_contained({slt, ult, sge, uge}, predicate)
+                        ? below(a, b)
+                        : below(b, a);
   return llvm::is_contained({slt, ult, sgt, ugt}, predicate)
              ? strict
              : complement(strict);
 }
 
-static Bounds choice(Bounds condition, Bounds yes, Bounds no) {
+static Extremes choice(Extremes condition, Extremes yes, Extremes no) {
   TileBuilder &b = *yes.least.b;
   auto pick = [&](Val first, Val second, Val either) {
     return b.select(condition.least, first,
@@ -103,7 +104,7 @@ static Bounds choice(Bounds condition, Bounds yes, Bounds no) {
           pick(yes.most, no.most, higher(yes.most, no.most))};
 }
 
-/// Whether `applyToBounds` has a rule for `op`.
+/// Whether `applyToExtremes` has a rule for `op`.
 static bool hasRule(Operation *op) {
   auto takes = [&](auto... bits) {
     Type element = getElementTypeOrSelf(op->getOperands().back());
@@ -119,13 +120,13 @@ static bool hasRule(Operation *op) {
          takes(32, 64);
 }
 
-static Bounds applyToBounds(Operation *op, ArrayRef<Bounds> x) {
-  Bounds a = x.front();
-  Bounds b = x.back();
-  auto each = [&](Val (*apply)(Val, Val)) -> Bounds {
+static Extremes applyToExtremes(Operation *op, ArrayRef<Extremes> x) {
+  Extremes a = x.front();
+  Extremes b = x.back();
+  auto each = [&](Val (*apply)(Val, Val)) -> Extremes {
     return {apply(a.least, b.least), apply(a.most, b.most)};
   };
-  return TypeSwitch<Operation *, Bounds>(op)
+  return TypeSwitch<Operation *, Extremes>(op)
       .Case<AndIOp, MinSIOp>([&](auto) { return each(lower); })
       .Case<OrIOp, MaxSIOp>([&](auto) { return each(higher); })
       .Case([&](XOrIOp) { return choice(a, complement(b), b); })
@@ -139,7 +140,7 @@ static Bounds applyToBounds(Operation *op, ArrayRef<Bounds> x) {
       })
       .Case([&](MulIOp) { return product(a, b); })
       .Case([&](math::AbsIOp) { return magnitude(a); })
-      .Case([&](ExtSIOp extend) -> Bounds {
+      .Case([&](ExtSIOp extend) -> Extremes {
         Type wide = getElementTypeOrSelf(extend.getType());
         return {a.least.b->convert(a.least, wide),
                 a.most.b->convert(a.most, wide)};
@@ -235,30 +236,30 @@ void IndexMask::measureLeaves(const Element &element, Frame &queries) {
   leaves[element.id()] = {k.scalar(ends[0]), k.scalar(ends[1])};
 }
 
-Bounds IndexMask::boundsOf(const Element &element, Bounds keys,
-                         std::map<ElementKey, Bounds> &known) const {
+Extremes IndexMask::extremesOf(const Element &element, Extremes keys,
+                               std::map<ElementKey, Extremes> &known) const {
   if (auto found = known.find(element.id()); found != known.end())
     return found->second;
   Operation *op = element.tensor.getDefiningOp();
   if (auto iota = dyn_cast<IotaOp>(op)) {
     Type type = iota.getType().getElementType();
     Val start = k.size(element.index[iota.getDim()] - key);
-    Bounds ends = {k.convert(start + keys.least, type),
-                  k.convert(start + keys.most, type)};
+    Extremes ends = {k.convert(start + keys.least, type),
+                     k.convert(start + keys.most, type)};
     return known[element.id()] = orAnything(ends.least <= ends.most, ends);
   }
-  SmallVector<Bounds> operands;
+  SmallVector<Extremes> operands;
   for (const Element &operand : operandsOf(element))
-    operands.push_back(boundsOf(operand, keys, known));
+    operands.push_back(extremesOf(operand, keys, known));
   return known[element.id()] =
-             isView(op) ? operands.front() : applyToBounds(op, operands);
+             isView(op) ? operands.front() : applyToExtremes(op, operands);
 }
 
-Bounds IndexMask::judge(Val first, Val last) const {
-  std::map<ElementKey, Bounds> known = leaves;
-  Bounds all;
+Extremes IndexMask::judge(Val first, Val last) const {
+  std::map<ElementKey, Extremes> known = leaves;
+  Extremes all;
   for (const Element &term : indexed) {
-    Bounds own = boundsOf(term, {first, last}, known);
+    Extremes own = extremesOf(term, {first, last}, known);
     all = {all.least & own.least, all.most & own.most};
   }
   return all;

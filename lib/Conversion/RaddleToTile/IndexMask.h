@@ -22,17 +22,17 @@ public:
     ElementKey id() const { return keyOf(tensor, index); }
   };
   /// Inclusive bounds. Of an i1: whether it always holds, and whether it may.
-  struct Bounds {
+  struct Extremes {
     Val least, most;
   };
 
-  /// `mask.tensor` is null for no mask. The tile's queries are the `rows`, which
-  /// lie along the lanes of a warp.
+  /// `mask.tensor` is null for no mask. The tile's queries are the `rows`,
+  /// which lie along the lanes of a warp.
   IndexMask(KernelBuilder &k, const Element &mask, Expr key, Val rows);
 
   /// The conjunction of the indexed terms, for the tile's queries and the keys
   /// `first` to `last`. Those are scalars, or tiles of several stretches.
-  Bounds judge(Val first, Val last) const;
+  Extremes judge(Val first, Val last) const;
 
   llvm::SmallVector<Element> indexed, opaque;
   /// Whether hidden keys are likely between visible ones.
@@ -44,14 +44,14 @@ private:
   bool usesKey(const Element &element);
   bool isIndexed(const Element &element);
   void measureLeaves(const Element &element, Frame &queries);
-  Bounds boundsOf(const Element &element, Bounds keys,
-                std::map<ElementKey, Bounds> &known) const;
+  Extremes extremesOf(const Element &element, Extremes keys,
+                      std::map<ElementKey, Extremes> &known) const;
 
   KernelBuilder &k;
   Expr key;
   std::map<ElementKey, bool> keyUsers, indexedElements;
   /// The bounds, over the tile's queries, of what does not depend on the key.
-  std::map<ElementKey, Bounds> leaves;
+  std::map<ElementKey, Extremes> leaves;
   std::set<ElementKey> measured;
 };
 

@@ -1,9 +1,9 @@
 // A weight is 2^(score * scale - top), where top is the rounded product of the
 // greatest score and the scale. That rounding is common to a row and cancels,
 // but it grows with top until a weight would overflow. From `kHugeTop` on, the
-// scale is therefore a power of two, which makes the product exact. Neighbouring
-// f32 scores are a factor of two or more apart in weight there, so that changes
-// about as much as their own rounding does.
+// scale is therefore a power of two, which makes the product exact.
+// Neighbouring f32 scores are a factor of two or more apart in weight there, so
+// that changes about as much as their own rounding does.
 //
 // Other scores stay in natural units, because the lowest finite bias would
 // overflow in those of log 2.
@@ -152,8 +152,8 @@ Val OnlineSoftmax::rescale(Val output, Val factor) {
 
 Vals OnlineSoftmax::partial(Val output, const Vals &state) const {
   Val total = k.reduceRows({state[2]}, addEach, sumScratch)[0];
-  // The greatest weight is only close to 1. Counted as the product saw it, a row
-  // that picks one key gives exactly its value.
+  // The greatest weight is only close to 1. Counted as the product saw it, a
+  // row that picks one key gives exactly its value.
   Val greatest = weigh(state[0], state[1]);
   Val rounded = k.convert(k.convert(greatest, weightType), k.getF32Type());
   total = total + inRowsOf(total, rounded - greatest);
@@ -174,9 +174,13 @@ Vals OnlineSoftmax::merge(const Vals &a, const Vals &b) const {
   return {mix(0), top, mix(2)};
 }
 
-Val OnlineSoftmax::normalise(const Vals &partial) {
+Val OnlineSoftmax::normalise(const Vals &partial) const {
   Val total = partial[2];
   Val inverse = total.like(1) / total;
   Val sawNoKey = equal(total, total.like(0));
-  return partial[0] * total.b->select(sawNoKey, total, inverse);
+  if (auto sdpa = cast<SdpaOp>(k.problem.root()); sdpa.getNanMaskedRows()) {
+    Val keys = k.size(k.problem.sizes.sizesOf(sdpa.getKey()).end()[-2]);
+    sawNoKey = equal(keys, keys.like(0));
+  }
+  return partial[0] * k.select(sawNoKey, total, inverse);
 }

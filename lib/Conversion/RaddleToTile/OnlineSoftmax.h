@@ -9,8 +9,8 @@ namespace raddle {
 /// score function or bias, and the scale is positive.
 bool hasPlainScores(SdpaOp sdpa);
 
-/// The type in which weights meet values. Weights in fp8 would lose too much, so
-/// such values are widened.
+/// The type in which weights meet values. Weights in fp8 would lose too much,
+/// so such values are widened.
 mlir::Type weightTypeOf(SdpaOp sdpa);
 
 /// The scale of the kernel's attention, times `unit`.
@@ -43,8 +43,8 @@ public:
   /// The partial result of no keys, as scalars.
   Vals nothing() const;
   Vals merge(const Vals &a, const Vals &b) const;
-  /// The weighted means of the values; 0 for a row that saw no key.
-  static Val normalise(const Vals &partial);
+  /// The weighted means of the values.
+  Val normalise(const Vals &partial) const;
 
 private:
   Val topOf(Val greatestScore) const;
@@ -55,8 +55,8 @@ private:
   KernelBuilder &k;
   tile::LayoutAttr layout, strip;
   mlir::Type weightType;
-  /// Of plain scores, else null: the scale in units of log 2, and a power of two
-  /// that is at least that.
+  /// Of plain scores, else null: the scale in units of log 2, and a power of
+  /// two that is at least that.
   Val scale, exactScale;
   std::optional<int64_t> maxScratch, sumScratch;
 };

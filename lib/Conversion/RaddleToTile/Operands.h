@@ -51,8 +51,8 @@ struct StepSource {
   /// Whether there is such a step; null for always.
   Val active;
   llvm::SmallVector<std::pair<Expr, Val>> variables;
-  /// Optional: where the operand ends along `endAxis`, short of its extent. What
-  /// lies beyond arrives as zeros if it is contracted, else as anything.
+  /// Optional: where the operand ends along `endAxis`, short of its extent.
+  /// What lies beyond arrives as zeros if it is contracted, else as anything.
   Val end;
   int64_t endAxis = kRows;
 };

@@ -115,9 +115,9 @@ void Visibility::findBand(Val firstRow) {
   clear = {roundUp(lastFrom), roundDown(firstTo)};
 }
 
-IndexMask::Bounds Visibility::judgeTile(Val firstKey) const {
-  return mask.judge(firstKey, lesser(firstKey + (tile[kCols] - 1),
-                                     k.size(keys.extent - 1)));
+IndexMask::Extremes Visibility::judgeTile(Val firstKey) const {
+  return mask.judge(
+      firstKey, lesser(firstKey + (tile[kCols] - 1), k.size(keys.extent - 1)));
 }
 
 /// Each lane judges one tile at a time.

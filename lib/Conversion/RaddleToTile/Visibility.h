@@ -54,7 +54,7 @@ private:
   std::pair<Val, Val> bandOf(Val query) const;
   void findBand(Val firstRow);
   void narrowToMask();
-  IndexMask::Bounds judgeTile(Val firstKey) const;
+  IndexMask::Extremes judgeTile(Val firstKey) const;
   Frame frameOf(Val scores, Val row, Val firstKey) const;
   Val elementOf(Frame &frame, mlir::Value tensor) const;
 

@@ -35,8 +35,9 @@ Value SdpaOp::applyScore(ValueRange arguments,
   IRMapping values;
   values.map(body.getArguments(), arguments);
   auto operandsOf = [&](Operation &op) {
-    return llvm::map_to_vector(
-        op.getOperands(), [&](Value operand) { return values.lookup(operand); });
+    return llvm::map_to_vector(op.getOperands(), [&](Value operand) {
+      return values.lookup(operand);
+    });
   };
   for (Operation &op : body.without_terminator())
     values.map(op.getResult(0), apply(&op, operandsOf(op)));

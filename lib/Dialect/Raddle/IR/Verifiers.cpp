@@ -172,7 +172,8 @@ LogicalResult SdpaOp::verify() {
     return emitOpError() << "lengths must agree, but key has " << key.end()[-2]
                          << " rows and value has " << value.end()[-2];
   SmallVector<int64_t> scores = withLast(query, key.end()[-2]);
-  if ((getMask() && failed(expectBroadcast(*this, "mask", getMask(), scores))) ||
+  if ((getMask() &&
+       failed(expectBroadcast(*this, "mask", getMask(), scores))) ||
       (getLengths() && failed(expectBroadcast(*this, "lengths", getLengths(),
                                               query.drop_back(3)))) ||
       failed(verifyScore(*this, scores)))

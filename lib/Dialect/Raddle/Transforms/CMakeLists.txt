@@ -5,6 +5,9 @@ raddle_library(RaddleTransforms
   FlattenFp8Batch.cpp
   Fuse.cpp
   FusionGroups.cpp
+  GraphEditor.cpp
+  RecognizeSdpa.cpp
+  SimplifySdpa.cpp
   SplitPlan.cpp
   SplitReductions.cpp
   LINK RaddleAnalysis RaddleChips RaddleDialect)

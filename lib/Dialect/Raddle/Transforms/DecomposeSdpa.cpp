@@ -192,8 +192,9 @@ private:
     constexpr double kHidden = -std::numeric_limits<double>::infinity();
     MixedSizes sizes = join(queryRows, keys);
     if (!op.getScore().empty())
-      scores = regroup(applyScore(regroup(scores, rows, queryRows, keys), sizes),
-                       queryRows, rows, keys);
+      scores =
+          regroup(applyScore(regroup(scores, rows, queryRows, keys), sizes),
+                  queryRows, rows, keys);
     bool hasBand = op.getOffset() || op.getFromEnd() || op.getWindow();
     bool isTriangle = op.getCausal() && !hasBand;
     if (op.getMask() || isTriangle) {
@@ -225,7 +226,7 @@ private:
     Type type =
         tensorType(scores).clone(isFp8(element) ? b.getF16Type() : element);
     return SoftmaxOp::create(b, type, scores, lastDim,
-                             /*zero_masked_rows=*/true);
+                             /*zero_masked_rows=*/!op.getNanMaskedRows());
   }
 
   ImplicitLocOpBuilder b;

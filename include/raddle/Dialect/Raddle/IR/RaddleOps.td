@@ -43,9 +43,10 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
     result is [..., Hq, L, Dv]. Scores and sums are f32.
 
     `scale` defaults to 1 / sqrt(D). An i1 mask keeps the keys where it is true;
-    a float mask is added after scaling. A query that sees no key gives 0. Query
-    head `h` reads key head `h / (Hq / Hk)`, and likewise for values. `tf32` lets
-    f32 operands be rounded to TF32.
+    a float mask is added after scaling. A query that sees no key gives 0, or
+    NaN with `nan_masked_rows` unless S is 0. Query head `h` reads key head
+    `h / (Hq / Hk)`, and likewise for values. `tf32` lets f32 operands be rounded
+    to TF32.
 
     With `lengths`, a sequence has only its first `n` keys and values, and the
     rest may hold anything. A length outside 0 to S fails the call. Without
@@ -89,7 +90,8 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
                        OptionalAttr<F64Attr>:$scale, UnitAttr:$tf32,
                        OptionalAttr<Raddle_DistanceAttr<-16777216>>:$offset,
                        UnitAttr:$from_end,
-                       OptionalAttr<Raddle_DistanceAttr<1>>:$window);
+                       OptionalAttr<Raddle_DistanceAttr<1>>:$window,
+                       UnitAttr:$nan_masked_rows);
   let results = (outs Raddle_FloatTensor:$result);
   let regions = (region MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
@@ -103,7 +105,7 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
                    "::mlir::FloatAttr":$scale, CArg<"bool", "false">:$tf32), [{
       build($_builder, $_state, result, query, key, value, mask, /*lengths=*/{},
             /*scoreInputs=*/{}, causal, scale, tf32, /*offset=*/{},
-            /*from_end=*/false, /*window=*/{});
+            /*from_end=*/false, /*window=*/{}, /*nan_masked_rows=*/false);
     }]>
   ];
   let extraClassDeclaration = [{

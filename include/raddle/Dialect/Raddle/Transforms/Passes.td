@@ -23,6 +23,21 @@ def DecomposeSdpa : GraphRewrite<"raddle-decompose-sdpa"> {
   }];
 }
 
+def RecognizeSdpa : GraphRewrite<"raddle-recognize-sdpa"> {
+  let summary = "Rewrite two products and a softmax as attention";
+  let description = [{
+    Finds `softmax(f(q * k^T)) * v`, where `f` is pointwise and nothing else
+    uses the scores, and makes it a `raddle.sdpa`. Constant factors become its
+    scale, what hides keys or is added last becomes its mask, and the rest of `f`
+    its score function. A row that sees no key keeps its result, be that NaN or
+    0. The scores and the probabilities stay in f32.
+
+    Every `raddle.sdpa` then takes keys and values from before they were
+    repeated for the heads of a group, and an i1 mask in place of one that
+    selects 0 or -inf.
+  }];
+}
+
 def ExpandComposites : GraphRewrite<"raddle-expand-composites"> {
   let summary = "Rewrite softmax and quantisation as reductions and pointwise ops";
   let description = [{

@@ -1,0 +1,665 @@
+// Attention is matched backwards from its second product. Between the products
+// every tensor is a sequence of rows of scores, whatever its shape.
+
+#include "SimplifySdpa.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace raddle {
+#define GEN_PASS_DEF_RECOGNIZESDPA
+#include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
+} // namespace raddle
+
+using namespace mlir;
+using namespace raddle;
+
+static constexpr double kHidden = -std::numeric_limits<double>::infinity();
+/// A score that is added to this, or less, leaves no trace in f32 or bf16.
+static constexpr double kAbsorbing = -1e30;
+/// The largest head that one kernel takes.
+static constexpr int64_t kMaxHeadSize = 256;
+static constexpr size_t kMostScoreOps = 128;
+
+static Type elementOf(Value tensor) { return getElementTypeOrSelf(tensor); }
+
+/// Whether `op` casts between f32 and `type`.
+static bool castsWithin(Operation *op, Type type) {
+  auto isEither = [&](Type t) { return t == type || t.isF32(); };
+  return isa_and_present<arith::ExtFOp, arith::TruncFOp>(op) &&
+         isEither(elementOf(op->getOperand(0))) &&
+         isEither(elementOf(op->getResult(0)));
+}
+
+/// If `op` multiplies or divides a tensor by a constant, that tensor and
+/// factor.
+static std::pair<Value, double> factorOf(Operation *op) {
+  if (!isa_and_present<arith::MulFOp, arith::DivFOp>(op))
+    return {};
+  bool divides = isa<arith::DivFOp>(op);
+  for (unsigned side : llvm::seq(divides ? 1U : 2U))
+    if (std::optional<double> number = uniformFloatOf(op->getOperand(1 - side));
+        number && std::isnormal(*number))
+      return {op->getOperand(side), divides ? 1 / *number : *number};
+  return {};
+}
+
+namespace {
+
+/// An operand of a product as `views` of `base`, times `factor`.
+struct Source {
+  /// Looks for the earliest base with elements of `type`; null if there is
+  /// none.
+  static Source of(Value operand, Type type, bool takesFactors) {
+    Source found;
+    Source current = {operand};
+    for (bool isNew = true;;) {
+      if (isNew && elementOf(current.base) == type)
+        found = current;
+      Operation *op = current.base.getDefiningOp();
+      auto [scaled, factor] = factorOf(op);
+      isNew = !isView(op);
+      if (scaled && takesFactors) {
+        current.base = scaled;
+        current.factor *= factor;
+        continue;
+      }
+      bool widens = isa_and_present<arith::ExtFOp>(op) &&
+                    elementOf(op->getOperand(0)) == type;
+      if (isView(op))
+        current.views.push_back(op);
+      else if (!widens && !(takesFactors && castsWithin(op, type)))
+        return found;
+      current.base = op->getOperand(0);
+    }
+  }
+
+  Value base;
+  SmallVector<Operation *> views;
+  double factor = 1;
+};
+
+/// What is added to the scores: `tensor`, or `fill` where the flag `tensor` is
+/// `fillsIf`.
+struct Addend {
+  Value tensor;
+  std::optional<double> fill;
+  bool fillsIf = false;
+};
+
+class Match {
+public:
+  Match(GraphEditor &editor, BmmOp second)
+      : editor(editor), sizes(editor.sizes), b(editor.b), second(second),
+        keys(sizes.sizesOf(second.getLhs()).back()) {}
+
+  bool find() {
+    Value input = matchWeights(second.getLhs());
+    if (!input || !findScores(input) || !isSelfContained() || !findOperands() ||
+        !chooseShape(input))
+      return false;
+    functionOutput = takeAddends(input);
+    functionInput = takeScale();
+    return true;
+  }
+
+  void rewrite();
+
+private:
+  bool keepsRows(Operation *op) {
+    auto width = [&](Value tensor) {
+      return tensorType(tensor).getRank() ? sizes.sizesOf(tensor).back()
+                                          : Expr();
+    };
+    return editor.keepsOrder(op) && width(op->getOperand(0)) == keys &&
+           width(op->getResult(0)) == keys;
+  }
+  template <typename OpType>
+  OpType take(Value value) {
+    auto op = value ? value.getDefiningOp<OpType>() : nullptr;
+    if (op)
+      matched.insert(op);
+    return op;
+  }
+
+  Value skipExact(Value rows);
+  Value skipRounding(Value rows);
+  Value skipReshapes(Value tensor);
+  Value perRow(Value rows);
+  Value reduced(Value value, ReduceKind kind);
+  std::optional<double> takeFloor(Value &value);
+  Value matchExpandedSoftmax(Value weights);
+  bool findsMaskedRows(Value flags, Value input);
+  Value matchWeights(Value weights);
+
+  bool findScores(Value value);
+  bool isSelfContained();
+  bool findOperands();
+  bool chooseShape(Value softmaxInput);
+  bool usesTensors(Value scores);
+  Value takeAddends(Value scores);
+  Value takeScale();
+
+  Value buildOperand(const Source &source, const Exprs &shape);
+  Value buildKey(const Exprs &shape);
+  Value buildMask(const Exprs &shape);
+  void buildScore(SdpaOp sdpa, const Exprs &shape);
+
+  GraphEditor &editor;
+  SizeAnalysis &sizes;
+  ImplicitLocOpBuilder &b;
+  BmmOp first, second;
+  Expr keys;
+  /// The ops between the products, which must have no other users.
+  llvm::SetVector<Operation *> matched;
+  /// What follows from `first` up to the softmax, operands before their users.
+  llvm::SetVector<Value> scores;
+  DenseSet<Value> visited;
+  bool zeroesMaskedRows = false;
+
+  Source query, key, value;
+  /// [..., Hq, L], and the heads of keys and values.
+  Exprs rows;
+  Expr heads;
+  double scale = 1;
+  SmallVector<Addend> addends;
+  /// The two ends of the score function.
+  Value functionInput, functionOutput;
+};
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// The softmax
+//===----------------------------------------------------------------------===//
+
+Value Match::skipExact(Value rows) {
+  for (Operation *op = rows.getDefiningOp();
+       keepsRows(op) || isa_and_present<arith::ExtFOp>(op);
+       op = rows.getDefiningOp()) {
+    matched.insert(op);
+    rows = op->getOperand(0);
+  }
+  return rows;
+}
+
+/// The kernel rounds the weights as well.
+Value Match::skipRounding(Value rows) {
+  for (Operation *op = rows.getDefiningOp();
+       keepsRows(op) || castsWithin(op, elementOf(second.getLhs()));
+       op = rows.getDefiningOp()) {
+    matched.insert(op);
+    rows = op->getOperand(0);
+  }
+  return rows;
+}
+
+Value Match::skipReshapes(Value tensor) {
+  while (tensor && editor.keepsOrder(tensor.getDefiningOp())) {
+    matched.insert(tensor.getDefiningOp());
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  }
+  return tensor;
+}
+
+/// The tensor, with an element for each row, that `rows` repeats along them.
+Value Match::perRow(Value rows) {
+  auto broadcast = take<BroadcastOp>(skipRounding(rows));
+  if (!broadcast)
+    return {};
+  Value input = broadcast.getInput();
+  ArrayRef<int64_t> shape = tensorType(input).getShape();
+  bool isColumn = !shape.empty() && shape.back() == 1 &&
+                  sizes.elementsOf(input) * keys == sizes.elementsOf(broadcast);
+  return isColumn ? skipReshapes(input) : Value();
+}
+
+/// The rows that `value` reduces with `kind`.
+Value Match::reduced(Value value, ReduceKind kind) {
+  auto reduce = take<ReduceOp>(skipReshapes(value));
+  if (!reduce || reduce.getKind() != kind)
+    return {};
+  Exprs shape = sizes.sizesOf(reduce.getInput());
+  return reduce.getDims() == ArrayRef(std::ssize(shape) - 1) &&
+                 shape.back() == keys
+             ? reduce.getInput()
+             : Value();
+}
+
+/// Steps over a maximum with a constant, and gives that.
+std::optional<double> Match::takeFloor(Value &value) {
+  auto maximum = take<arith::MaximumFOp>(value);
+  for (unsigned side : llvm::seq(maximum ? 2U : 0U))
+    if (auto floor = uniformFloatOf(maximum->getOperand(1 - side))) {
+      value = maximum->getOperand(side);
+      return floor;
+    }
+  return std::nullopt;
+}
+
+/// Matches `e / sum(e)` for `e = exp(x - max(x))`, and gives x.
+Value Match::matchExpandedSoftmax(Value weights) {
+  Operation *op = weights.getDefiningOp();
+  if (!isa_and_present<arith::DivFOp, arith::MulFOp>(op))
+    return {};
+  matched.insert(op);
+  Value total = perRow(op->getOperand(1));
+  if (isa<arith::MulFOp>(op)) {
+    auto inverse = take<arith::DivFOp>(total);
+    if (!inverse || uniformFloatOf(inverse.getLhs()) != 1)
+      return {};
+    total = skipReshapes(inverse.getRhs());
+  }
+  std::optional<double> leastTotal = takeFloor(total);
+  Value summed = reduced(total, ReduceKind::Sum);
+  auto exp = take<math::ExpOp>(skipRounding(op->getOperand(0)));
+  if (!summed || !exp || skipRounding(summed) != exp)
+    return {};
+  auto shifted = take<arith::SubFOp>(skipExact(exp.getOperand()));
+  Value top = shifted ? perRow(shifted.getRhs()) : Value();
+  double leastTop = takeFloor(top).value_or(kHidden);
+  Value compared = reduced(top, ReduceKind::Max);
+  // Only a row of -inf has a total below 1.
+  if (!compared || skipExact(compared) != skipExact(shifted.getLhs()) ||
+      !(leastTop <= std::numeric_limits<float>::lowest()) ||
+      !(leastTotal.value_or(0) <= 1))
+    return {};
+  zeroesMaskedRows = leastTop != kHidden && leastTotal > 0;
+  return skipExact(compared);
+}
+
+/// Whether `flags` hold in the rows of `input` that are all -inf.
+bool Match::findsMaskedRows(Value flags, Value input) {
+  auto skipNegations = [&](Value &flag) {
+    bool isNegated = false;
+    for (; flag && negatedFlagOf(flag); isNegated = !isNegated) {
+      matched.insert(flag.getDefiningOp());
+      flag = skipReshapes(negatedFlagOf(flag));
+    }
+    return isNegated;
+  };
+  Value row = perRow(flags);
+  bool findsOthers = skipNegations(row);
+  Value each = reduced(row, findsOthers ? ReduceKind::Any : ReduceKind::All);
+  bool isNegated = skipNegations(each);
+  auto compare = take<arith::CmpFOp>(each);
+  return compare && uniformFloatOf(compare.getRhs()) == kHidden &&
+         compare.getPredicate() == (isNegated == findsOthers
+                                        ? arith::CmpFPredicate::OEQ
+                                        : arith::CmpFPredicate::UNE) &&
+         skipExact(compare.getLhs()) == input;
+}
+
+/// Gives the input of the softmax that `weights` are, or null.
+Value Match::matchWeights(Value weights) {
+  weights = skipRounding(weights);
+  if (auto choice = take<arith::SelectOp>(weights)) {
+    Value input = uniformFloatOf(choice.getTrueValue()) == 0
+                      ? matchWeights(choice.getFalseValue())
+                      : Value();
+    zeroesMaskedRows = true;
+    return input && findsMaskedRows(choice.getCondition(), input) ? input
+                                                                  : Value();
+  }
+  auto softmax = take<SoftmaxOp>(weights);
+  if (!softmax)
+    return matchExpandedSoftmax(weights);
+  zeroesMaskedRows = softmax.getZeroMaskedRows();
+  return softmax.getDimAttr().getInt() == softmax.getType().getRank() - 1
+             ? skipExact(softmax.getInput())
+             : Value();
+}
+
+//===----------------------------------------------------------------------===//
+// The scores
+//===----------------------------------------------------------------------===//
+
+/// Whether `value` follows from the first product that this meets.
+bool Match::findScores(Value value) {
+  if (!visited.insert(value).second || visited.size() > kMostScoreOps)
+    return scores.contains(value);
+  Operation *op = value.getDefiningOp();
+  bool follows = !first && (first = dyn_cast_if_present<BmmOp>(op));
+  if (op && (isPointwise(op) || keepsRows(op)))
+    for (Value operand : op->getOperands())
+      if (isa<TensorType>(operand.getType()))
+        follows |= findScores(operand);
+  if (follows) {
+    scores.insert(value);
+    matched.insert(op);
+  }
+  return follows;
+}
+
+bool Match::isSelfContained() {
+  auto isInside = [&](Operation *user) {
+    return user == second || matched.contains(user) || isa<tensor::DimOp>(user);
+  };
+  auto isElementwise = [](Value value) {
+    Operation *op = value.getDefiningOp();
+    return !isPointwise(op) ||
+           llvm::all_of(op->getOperandTypes(), [](Type type) {
+             return isa<RankedTensorType>(type) &&
+                    isElementType(getElementTypeOrSelf(type));
+           });
+  };
+  return visited.size() <= kMostScoreOps &&
+         llvm::all_of(scores, isElementwise) &&
+         !matched.contains(second.getRhs().getDefiningOp()) &&
+         !second->hasAttr(RaddleDialect::kScheduleAttr) &&
+         llvm::all_of(matched, [&](Operation *op) {
+           return !op->hasAttr(RaddleDialect::kScheduleAttr) &&
+                  llvm::all_of(op->getUsers(), isInside);
+         });
+}
+
+/// The type that all of `result` is rounded to; null if there is none.
+static Type roundedType(Value result) {
+  auto users = llvm::filter_to_vector(result.getUsers(), [](Operation *user) {
+    return !isa<tensor::DimOp>(user);
+  });
+  if (users.size() != 1)
+    return {};
+  if (isa<arith::TruncFOp>(users[0]))
+    return elementOf(users[0]->getResult(0));
+  return isView(users[0]) ? roundedType(users[0]->getResult(0)) : Type();
+}
+
+bool Match::findOperands() {
+  auto findAs = [&](Type type) {
+    // A cast to fp8 quantises.
+    query = Source::of(first.getLhs(), type, /*takesFactors=*/!isFp8(type));
+    key = Source::of(first.getRhs(), type, /*takesFactors=*/!isFp8(type));
+    value = Source::of(second.getRhs(), type, /*takesFactors=*/false);
+    return query.base && key.base && value.base;
+  };
+  Type type = elementOf(first.getLhs());
+  Type weights = elementOf(second.getLhs());
+  if (first.getTf32() != second.getTf32() ||
+      (isFp8(type) ? !weights.isFloat(16) : weights != type))
+    return false;
+  // Attention on halves may be spelled in f32, between casts.
+  Type half = roundedType(second);
+  return (type.isF32() && half && half.isFloat(16) && findAs(half)) ||
+         findAs(type);
+}
+
+/// The rows may take the shape of any tensor that has them, if its heads are
+/// whole groups of the products' batches.
+bool Match::chooseShape(Value softmaxInput) {
+  ExprContext &context = sizes.context();
+  auto batchesOf = [&](BmmOp product) {
+    return context.product(ArrayRef<Expr>(sizes.sizesOf(product)).drop_back(2));
+  };
+  Exprs lhs = sizes.sizesOf(first.getLhs());
+  Exprs result = sizes.sizesOf(second);
+  Expr batches = batchesOf(first);
+  if (batches != batchesOf(second) || !editor.canBuild(lhs) ||
+      !editor.canBuild(result) || !editor.canBuild(keys) ||
+      std::max(lhs.back().range().lower, result.back().range().lower) >
+          kMaxHeadSize)
+    return false;
+  auto takeRowsOf = [&](Value tensor, Expr width) {
+    rows = sizes.sizesOf(tensor);
+    if (rows.size() < 3 || rows.pop_back_val() != width ||
+        !editor.canBuild(rows))
+      return false;
+    Expr sequences = context.product(ArrayRef(rows).drop_back(2));
+    Expr all = rows.end()[-2];
+    heads = sequences * all == batches ? all : floorDiv(batches, sequences);
+    return sequences * heads == batches && heads != 0 && mod(all, heads) == 0;
+  };
+  return takeRowsOf(editor.skipReshapes(first.getLhs()), lhs.back()) ||
+         takeRowsOf(softmaxInput, keys) || takeRowsOf(first, keys);
+}
+
+/// Whether a tensor other than the first product enters `value`.
+bool Match::usesTensors(Value value) {
+  for (Value earlier : scores) {
+    Operation *op = earlier.getDefiningOp();
+    if (isPointwise(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
+          return !scores.contains(operand) && !uniformValueOf(operand);
+        }))
+      return true;
+    if (earlier == value)
+      break;
+  }
+  return false;
+}
+
+/// Steps back over what a mask can do as well, and gives the scores before.
+Value Match::takeAddends(Value value) {
+  bool hasBias = false;
+  bool isRounded = false;
+  Value taken = value;
+  while (value != first) {
+    Operation *op = value.getDefiningOp();
+    auto own = llvm::filter_to_vector(
+        op->getOperands(), [&](Value x) { return scores.contains(x); });
+    if (own.size() != 1)
+      break;
+    value = own.front();
+    isRounded |= !elementOf(op->getResult(0)).isF32();
+    if (isView(op) || castsWithin(op, elementOf(query.base)))
+      continue;
+    if (!isa<arith::AddFOp, arith::SelectOp>(op))
+      break;
+    OperandRange choices = op->getOperands().take_back(2);
+    Value other = choices[choices[0] == value ? 1 : 0];
+    if (isa<arith::AddFOp>(op) && onlyHides(other, kAbsorbing)) {
+      addends.push_back({other});
+    } else if (isa<arith::AddFOp>(op)) {
+      // A sum that is rounded to a half may lose the score, and must do so.
+      if (hasBias || isRounded)
+        break;
+      hasBias = true;
+      addends.push_back({other});
+    } else {
+      auto choice = cast<arith::SelectOp>(op);
+      double fill = uniformFloatOf(other).value_or(0);
+      if (value == choice.getCondition() ||
+          !(fill == kHidden || (fill <= kAbsorbing && !usesTensors(value))))
+        break;
+      addends.push_back(
+          {choice.getCondition(), fill, other == choice.getTrueValue()});
+    }
+    taken = value;
+  }
+  return taken;
+}
+
+/// Steps over constant factors and roundings, and gives the scores after them.
+Value Match::takeScale() {
+  scale = query.factor * key.factor;
+  Value value = first;
+  while (value != functionOutput) {
+    auto users = llvm::filter_to_vector(value.getUsers(), [](Operation *user) {
+      return !isa<tensor::DimOp>(user);
+    });
+    Operation *op = users.front();
+    auto [scaled, factor] = factorOf(op);
+    if (users.size() != 1 || !(scaled || isView(op) || isa<arith::ExtFOp>(op) ||
+                               castsWithin(op, elementOf(query.base))))
+      break;
+    scale *= scaled ? factor : 1;
+    value = op->getResult(0);
+  }
+  return value;
+}
+
+//===----------------------------------------------------------------------===//
+// The rewrite
+//===----------------------------------------------------------------------===//
+
+Value Match::buildOperand(const Source &source, const Exprs &shape) {
+  ArrayRef<Operation *> views = source.views;
+  auto outermost = [&] {
+    return views.empty() ? source.base : views.front()->getResult(0);
+  };
+  while (!views.empty() && editor.keepsOrder(views.front()) &&
+         sizes.sizesOf(outermost()) != shape)
+    views = views.drop_front();
+  if (views.empty())
+    return editor.reshape(source.base, shape);
+  Value tensor = source.base;
+  for (Operation *view : llvm::reverse(views))
+    tensor = editor.repeatView(view, tensor);
+  editor.discard(tensor);
+  return editor.reshape(tensor, sizes.sizesOf(outermost()), shape);
+}
+
+/// `shape` is that of the first product's operand, which is transposed.
+Value Match::buildKey(const Exprs &shape) {
+  Value tensor = buildOperand(key, shape);
+  auto order = llvm::to_vector(llvm::seq(std::ssize(shape)));
+  if (auto transpose = tensor.getDefiningOp<TransposeOp>()) {
+    order.assign(transpose.getPermutation().begin(),
+                 transpose.getPermutation().end());
+    tensor = transpose.getInput();
+  }
+  std::swap(order.back(), order.end()[-2]);
+  return isIdentityPermutation(order) ? tensor
+                                      : TransposeOp::create(b, tensor, order);
+}
+
+Value Match::buildMask(const Exprs &shape) {
+  Value mask;
+  for (const Addend &addend : llvm::reverse(addends)) {
+    Value term = editor.reshape(addend.tensor, shape);
+    if (addend.fill) {
+      MixedSizes own = editor.build(shape);
+      auto choice = [&](bool flag) {
+        double number = flag == addend.fillsIf ? *addend.fill : 0;
+        return buildSplat(b, b.getFloatAttr(b.getF32Type(), number), own);
+      };
+      Value yes = choice(true);
+      term = arith::SelectOp::create(b, term, yes, choice(false));
+    }
+    if (addends.size() > 1)
+      term = buildFloatCast(b, term, b.getF32Type());
+    mask = mask ? arith::AddFOp::create(b, mask, term) : term;
+  }
+  return mask;
+}
+
+void Match::buildScore(SdpaOp sdpa, const Exprs &shape) {
+  b.setInsertionPoint(sdpa);
+  ImplicitLocOpBuilder inner(sdpa.getLoc(), sdpa.getContext());
+  Block *body = inner.createBlock(&sdpa.getScore());
+  Type f32 = inner.getF32Type();
+  Value score = body->addArgument(f32, inner.getLoc());
+  if (Type type = elementOf(functionInput); type != f32)
+    score = arith::TruncFOp::create(inner, type, score);
+  IRMapping scalars;
+  scalars.map(functionInput, score);
+  auto addInput = [&](Value tensor) -> Value {
+    if (TypedAttr number = uniformValueOf(tensor))
+      return arith::ConstantOp::create(inner, number);
+    sdpa.getScoreInputsMutable().append(editor.reshape(tensor, shape));
+    return body->addArgument(elementOf(tensor), inner.getLoc());
+  };
+  for (const auto *next = llvm::find(scores, functionInput);
+       *next++ != functionOutput;) {
+    Operation *op = next->getDefiningOp();
+    if (isView(op)) {
+      scalars.map(*next, scalars.lookup(op->getOperand(0)));
+      continue;
+    }
+    for (Value operand : op->getOperands())
+      if (!scalars.contains(operand))
+        scalars.map(operand, addInput(operand));
+    inner.clone(*op, scalars)->getResult(0).setType(elementOf(*next));
+  }
+  score = scalars.lookup(functionOutput);
+  if (score.getType() != f32)
+    score = arith::ExtFOp::create(inner, f32, score);
+  YieldOp::create(inner, score);
+}
+
+void Match::rewrite() {
+  Expr depth = sizes.sizesOf(first.getLhs()).back();
+  Exprs original = sizes.sizesOf(second);
+  auto perQuery = [&](Expr width) {
+    Exprs shape = rows;
+    shape.push_back(width);
+    return shape;
+  };
+  auto perHead = [&](Expr height, Expr width) {
+    Exprs shape(ArrayRef(rows).drop_back(2));
+    shape.append({heads, height, width});
+    return shape;
+  };
+  std::array operands = {buildOperand(query, perQuery(depth)),
+                         buildKey(perHead(depth, keys)),
+                         buildOperand(value, perHead(keys, original.back())),
+                         buildMask(perQuery(keys))};
+  Exprs shape = perQuery(original.back());
+  auto sdpa = SdpaOp::create(b, editor.typeOf(shape, elementOf(second)),
+                             operands[0], operands[1], operands[2], operands[3],
+                             /*causal=*/false, b.getF64FloatAttr(scale),
+                             first.getTf32() && elementOf(query.base).isF32());
+  sdpa.setNanMaskedRows(!zeroesMaskedRows);
+  if (functionInput != functionOutput)
+    buildScore(sdpa, perQuery(keys));
+
+  Value replaced = second;
+  if (Operation *user = second->hasOneUse() ? *second->user_begin() : nullptr;
+      editor.keepsOrder(user) && sizes.sizesOf(user->getResult(0)) == shape) {
+    replaced = user->getResult(0);
+    original = shape;
+  }
+  editor.moveTo(second);
+  replaced.replaceAllUsesWith(buildShapeCast(
+      b, editor.reshape(sdpa, shape, original), replaced.getType()));
+  editor.discard(replaced);
+
+  // The size of a score must not keep it alive.
+  for (Operation *op : matched) {
+    for (Operation *user : op->getUsers()) {
+      editor.moveTo(user);
+      auto dim = dyn_cast<tensor::DimOp>(user);
+      if (!dim || !editor.canBuild(sizes.valueOf(dim.getResult())))
+        continue;
+      dim.replaceAllUsesWith(getValueOrCreateConstantIndexOp(
+          b, b.getLoc(), editor.build(sizes.valueOf(dim.getResult())).front()));
+      editor.discard(dim);
+    }
+  }
+}
+
+static void recognize(GraphEditor &editor, BmmOp second) {
+  if (Match match(editor, second); match.find())
+    match.rewrite();
+}
+
+/// Later ops go first, so that each still has the operands whose sizes are
+/// known.
+template <typename OpType>
+static void editEach(Operation *root, void (*edit)(GraphEditor &, OpType)) {
+  SmallVector<OpType> ops;
+  root->walk([&](OpType op) {
+    if (!isInKernel(op))
+      ops.push_back(op);
+  });
+  if (ops.empty())
+    return;
+  GraphEditor editor(root);
+  for (OpType op : llvm::reverse(ops)) {
+    editor.moveTo(op);
+    edit(editor, op);
+  }
+  editor.finish();
+}
+
+namespace {
+
+struct RecognizeSdpaPass : raddle::impl::RecognizeSdpaBase<RecognizeSdpaPass> {
+  void runOnOperation() override {
+    editEach(getOperation(), recognize);
+    for (auto *simplify : {shareHeads, splitMask, absorbBand})
+      editEach(getOperation(), simplify);
+  }
+};
+
+} // namespace

@@ -1,0 +1,403 @@
+#include "SimplifySdpa.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static constexpr double kHidden = -std::numeric_limits<double>::infinity();
+/// Masks are small expressions. This bounds the work on one that is not.
+static constexpr int64_t kMostOps = 256;
+
+//===----------------------------------------------------------------------===//
+// Repeated heads
+//===----------------------------------------------------------------------===//
+
+/// `tensor` with one of each run of equal entries along `axis`; null unless a
+/// broadcast makes such runs.
+static Value withoutRepeats(GraphEditor &editor, Value tensor, int64_t axis) {
+  Exprs shape = editor.sizes.sizesOf(tensor);
+  Value source = editor.skipReshapes(tensor);
+  auto transpose = source.getDefiningOp<TransposeOp>();
+  if (transpose && editor.sizes.sizesOf(source) == shape) {
+    ArrayRef<int64_t> order = transpose.getPermutation();
+    Value input = withoutRepeats(editor, transpose.getInput(), order[axis]);
+    return input ? TransposeOp::create(editor.b, input, order) : input;
+  }
+  auto broadcast = source.getDefiningOp<BroadcastOp>();
+  if (!broadcast)
+    return {};
+  Exprs to = editor.sizes.sizesOf(source);
+  Exprs from = editor.sizes.sizesOf(broadcast.getInput());
+  ExprContext &context = editor.sizes.context();
+  from.insert(from.begin(), to.size() - from.size(), context.constant(1));
+  size_t dim = llvm::mismatch(from, to).first - from.begin();
+  auto after = [](ArrayRef<Expr> all, size_t n) { return all.slice(n + 1); };
+  if (after(from, dim) != after(to, dim) ||
+      context.product(after(to, dim)) != context.product(after(shape, axis)) ||
+      to[dim].asConstant() <= 0 || mod(shape[axis], to[dim]) != 0)
+    return {};
+  shape[axis] = floorDiv(shape[axis], to[dim]);
+  return editor.canBuild(shape) ? editor.reshape(broadcast.getInput(), shape)
+                                : Value();
+}
+
+void raddle::shareHeads(GraphEditor &editor, SdpaOp op) {
+  for (OpOperand *cache : {&op.getKeyMutable(), &op.getValueMutable()}) {
+    Value repeated = cache->get();
+    if (Value shared = withoutRepeats(editor, repeated,
+                                      tensorType(repeated).getRank() - 3)) {
+      cache->set(shared);
+      editor.discard(repeated);
+    }
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Conditions on indices
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// The variables of one score of an op.
+struct ScoreIndex {
+  ScoreIndex(SizeAnalysis &sizes, SdpaOp op) {
+    Exprs shape = sizes.sizesOf(op.getQuery());
+    queries = shape.end()[-2];
+    keys = shape.back() = sizes.sizesOf(op.getKey()).end()[-2];
+    for (Expr size : shape)
+      all.push_back(sizes.context().variable("score", size));
+    query = all.end()[-2];
+    key = all.back();
+  }
+
+  Exprs all;
+  Expr query, key, queries, keys;
+};
+
+} // namespace
+
+/// An i64 that comes from iotas, sizes and constants; null for any other.
+static Expr formulaOf(SizeAnalysis &sizes, Value value, const Exprs &index,
+                      int64_t depth = 8) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !getElementTypeOrSelf(value).isInteger(64) || depth == 0)
+    return {};
+  if (isView(op))
+    return formulaOf(sizes, op->getOperand(0),
+                     operandIndex(sizes, op, op->getOperand(0), index), depth);
+  if (auto number = dyn_cast_if_present<IntegerAttr>(uniformValueOf(value)))
+    return llvm::isInt<30>(number.getInt())
+               ? sizes.context().constant(number.getInt())
+               : Expr();
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return index[iota.getDim()];
+  if (isa<tensor::SplatOp>(op))
+    return formulaOf(sizes, op->getOperand(0), {}, depth);
+  if (isa<arith::IndexCastOp>(op) && op->getOperand(0).getType().isIndex())
+    return sizes.valueOf(op->getOperand(0));
+  if (!isa<arith::AddIOp, arith::SubIOp>(op))
+    return {};
+  Expr a = formulaOf(sizes, op->getOperand(0), index, depth - 1);
+  Expr b = a ? formulaOf(sizes, op->getOperand(1), index, depth - 1) : a;
+  if (!b)
+    return {};
+  return isa<arith::AddIOp>(op) ? a + b : a - b;
+}
+
+/// A formula that is at least 0 just where `flag` holds; null if there is none.
+static Expr marginOf(SizeAnalysis &sizes, Value flag, const Exprs &index) {
+  Operation *op = flag.getDefiningOp();
+  if (auto uniform = dyn_cast_if_present<BoolAttr>(uniformValueOf(flag)))
+    return sizes.context().constant(uniform.getValue() ? 0 : -1);
+  if (isView(op))
+    return marginOf(sizes, op->getOperand(0),
+                    operandIndex(sizes, op, op->getOperand(0), index));
+  if (Value opposite = negatedFlagOf(flag)) {
+    Expr margin = marginOf(sizes, opposite, index);
+    return margin ? margin * -1 - 1 : margin;
+  }
+  auto compare = dyn_cast_if_present<arith::CmpIOp>(op);
+  Expr lhs = compare ? formulaOf(sizes, compare.getLhs(), index) : Expr();
+  Expr rhs = lhs ? formulaOf(sizes, compare.getRhs(), index) : Expr();
+  if (!rhs)
+    return {};
+  switch (compare.getPredicate()) {
+  case arith::CmpIPredicate::slt:
+    return rhs - lhs - 1;
+  case arith::CmpIPredicate::sle:
+    return rhs - lhs;
+  case arith::CmpIPredicate::sgt:
+    return lhs - rhs - 1;
+  case arith::CmpIPredicate::sge:
+    return lhs - rhs;
+  default:
+    return {};
+  }
+}
+
+static bool alwaysHolds(Expr margin) {
+  return margin && isAtMost(margin.context().constant(0), margin);
+}
+
+/// Rebuilds the conjunction `mask` without the terms whose margins `absorb`
+/// takes. Gives null if none is left.
+static Value withoutTerms(GraphEditor &editor, Value mask, const Exprs &index,
+                          function_ref<bool(Expr)> absorb, int64_t &budget) {
+  Operation *op = mask.getDefiningOp();
+  if (--budget < 0)
+    return mask;
+  if (!isView(op) && !isa_and_present<arith::AndIOp>(op)) {
+    Expr margin = marginOf(editor.sizes, mask, index);
+    return margin && absorb(margin) ? Value() : mask;
+  }
+  auto rest = [&](Value operand) {
+    return withoutTerms(editor, operand,
+                        operandIndex(editor.sizes, op, operand, index), absorb,
+                        budget);
+  };
+  Value first = rest(op->getOperand(0));
+  if (isView(op))
+    return first ? editor.repeatView(op, first) : first;
+  Value second = rest(op->getOperand(1));
+  if (!first || !second)
+    return first ? first : second;
+  return llvm::equal(op->getOperands(), ValueRange{first, second})
+             ? mask
+             : arith::AndIOp::create(editor.b, first, second);
+}
+
+static Value withoutTerms(GraphEditor &editor, Value mask, const Exprs &index,
+                          function_ref<bool(Expr)> absorb) {
+  int64_t budget = kMostOps;
+  Value rest = withoutTerms(editor, mask, index, absorb, budget);
+  if (rest)
+    editor.discard(rest);
+  return rest;
+}
+
+void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
+  Value mask = op.getMask();
+  if (!mask || !tensorType(mask).getElementType().isInteger(1))
+    return;
+  ScoreIndex score(editor.sizes, op);
+  Expr extra = score.keys - score.queries;
+  Expr age = score.query - score.key;
+  auto small = [](Expr distance) {
+    std::optional<int64_t> number = distance.asConstant();
+    return number && llvm::isInt<24>(*number) ? number : std::nullopt;
+  };
+  // With `lengths`, the end is not that of the tensor.
+  bool knowsEnd = !op.getLengths();
+  auto takeDiagonal = [&](Expr margin) {
+    if (op.getCausal() || alwaysHolds(margin))
+      return false;
+    std::optional<int64_t> offset = small(margin - age);
+    if (!offset && knowsEnd && (offset = small(margin - age - extra)))
+      op.setFromEnd(true);
+    op.setCausal(offset.has_value());
+    if (offset.value_or(0) != 0)
+      op.setOffset(*offset);
+    return false;
+  };
+  auto isImplied = [&](Expr margin) {
+    if (alwaysHolds(margin))
+      return true;
+    if (!op.getCausal() || (op.getFromEnd() && !knowsEnd))
+      return false;
+    Expr diagonal = age + op.getOffsetValue() + extra * op.getFromEnd();
+    std::optional<int64_t> window = small(margin + diagonal + 1);
+    if (window <= 0)
+      return alwaysHolds(margin - diagonal);
+    op.setWindow(std::min<int64_t>(*window, op.getWindow().value_or(*window)));
+    return true;
+  };
+  Exprs index = broadcastIndex(mask, score.all);
+  withoutTerms(editor, mask, index, takeDiagonal);
+  if (Value rest = withoutTerms(editor, mask, index, isImplied))
+    op.getMaskMutable().assign(rest);
+  else
+    op.getMaskMutable().clear();
+  editor.discard(mask);
+}
+
+//===----------------------------------------------------------------------===//
+// Float masks
+//===----------------------------------------------------------------------===//
+
+bool raddle::onlyHides(Value mask, double most) {
+  Operation *op = stripViews(mask).getDefiningOp();
+  if (isa_and_present<arith::ExtFOp>(op))
+    return onlyHides(op->getOperand(0), most);
+  if (auto additive = dyn_cast_if_present<AdditiveMaskOp>(op))
+    return !additive.getMask() ||
+           additive.getMask().getType().getElementType().isInteger(1);
+  return isa_and_present<arith::SelectOp>(op) &&
+         llvm::all_of(op->getOperands().drop_front(), [&](Value choice) {
+           std::optional<double> number = uniformFloatOf(choice);
+           return number && (*number == 0 || *number <= most);
+         });
+}
+
+/// Whether `mask` chooses between 0 and a number so low that it acts as -inf in
+/// a row that has a 0, and every row is known to have one.
+static bool actsAsFlags(GraphEditor &editor, SdpaOp op) {
+  Value mask = op.getMask();
+  bool isHalf = tensorType(mask).getElementType().isF16();
+  if (op.getCausal() || op.getLengths() || !op.getScoreInputs().empty() ||
+      !onlyHides(mask, isHalf ? -65504 : -1e9))
+    return false;
+  ScoreIndex score(editor.sizes, op);
+  Exprs index = broadcastIndex(mask, score.all);
+  Operation *source = mask.getDefiningOp();
+  for (; !isa<arith::SelectOp, AdditiveMaskOp>(source);
+       source = source->getOperand(0).getDefiningOp())
+    index = operandIndex(editor.sizes, source, source->getOperand(0), index);
+  auto choice = dyn_cast<arith::SelectOp>(source);
+  if (!choice || !isa<TensorType>(choice.getCondition().getType()))
+    return false;
+
+  // Try the first key, and those on the two diagonals.
+  Expr zero = editor.sizes.context().constant(0);
+  Exprs witnesses = {zero};
+  if (isAtMost(score.queries, score.keys))
+    witnesses.append({score.query, score.query + score.keys - score.queries});
+  return llvm::any_of(witnesses, [&](Expr witness) {
+    auto holds = [&](Expr margin) {
+      return margin && alwaysHolds(margin.substitute([&](const Atom &symbol) {
+               return symbol.self == score.key ? witness : Expr();
+             }));
+    };
+    if (uniformFloatOf(choice.getTrueValue()) == 0)
+      return !withoutTerms(editor, choice.getCondition(), index, holds);
+    Expr margin = marginOf(editor.sizes, choice.getCondition(), index);
+    return uniformFloatOf(choice.getFalseValue()) == 0 && margin &&
+           holds(margin * -1 - 1);
+  });
+}
+
+namespace {
+
+/// Takes a float mask apart. Numbers up to `most` hide their keys.
+struct MaskSplitter {
+  /// Where the mask hides nothing, and what it adds there. Both have its shape,
+  /// and are null for everywhere and for nothing.
+  struct Parts {
+    Value keep, bias;
+  };
+
+  Parts split(Value mask) {
+    if (uniformFloatOf(mask) == 0)
+      return {};
+    Operation *op = mask.getDefiningOp();
+    Parts parts = op && --budget >= 0 ? splitOp(op) : Parts();
+    return parts.keep ? parts : Parts{{}, mask};
+  }
+
+  Parts splitOp(Operation *op) {
+    if (auto additive = dyn_cast<AdditiveMaskOp>(op))
+      return splitAdditive(additive);
+    if (auto choice = dyn_cast<arith::SelectOp>(op);
+        choice && isa<TensorType>(choice.getCondition().getType()))
+      return splitChoice(choice);
+    if (!isView(op) && !isa<arith::ExtFOp, arith::AddFOp>(op))
+      return {};
+    Parts parts = split(op->getOperand(0));
+    if (isa<arith::AddFOp>(op))
+      return sum(parts, split(op->getOperand(1)));
+    if (parts.keep && parts.bias)
+      parts.bias = isView(op)
+                       ? editor.repeatView(op, parts.bias)
+                       : buildFloatCast(b, parts.bias,
+                                        getElementTypeOrSelf(op->getResult(0)));
+    if (parts.keep && isView(op))
+      parts.keep = editor.repeatView(op, parts.keep);
+    return parts;
+  }
+
+  Parts splitChoice(arith::SelectOp choice) {
+    auto hides = [&](Value x) { return uniformFloatOf(x).value_or(0) <= most; };
+    Value flag = choice.getCondition();
+    if (hides(choice.getFalseValue()))
+      return sum({flag, {}}, split(choice.getTrueValue()));
+    if (!hides(choice.getTrueValue()))
+      return {};
+    Value opposite = negatedFlagOf(flag);
+    if (!opposite)
+      opposite = arith::XOrIOp::create(
+          b, flag, buildSplat(b, b.getBoolAttr(true), buildSizes(b, flag)));
+    return sum({opposite, {}}, split(choice.getFalseValue()));
+  }
+
+  Parts splitAdditive(AdditiveMaskOp op) {
+    Parts parts;
+    Type flags = op.getType().clone(b.getI1Type());
+    if (Value mask = op.getMask()) {
+      bool isFlags = tensorType(mask).getElementType().isInteger(1);
+      if (!isFlags && !op.getCausal())
+        return {};
+      if (!isFlags)
+        mask = buildFloatCast(b, mask, b.getF32Type());
+      (isFlags ? parts.keep : parts.bias) = BroadcastOp::create(
+          b, isFlags ? flags : op.getType(), mask, op.getSizes());
+    }
+    if (!op.getCausal())
+      return parts;
+    auto iota = [&](int64_t fromLast) {
+      return IotaOp::create(b, op.getType().clone(b.getI64Type()),
+                            op.getSizes(), op.getType().getRank() - fromLast);
+    };
+    Value key = iota(1);
+    return sum(
+        {arith::CmpIOp::create(b, arith::CmpIPredicate::sle, key, iota(2)), {}},
+        parts);
+  }
+
+  /// Builds nothing unless one of the two hides something.
+  Parts sum(Parts x, Parts y) {
+    if (!x.keep && !y.keep)
+      return {};
+    if (x.keep && y.keep)
+      x.keep = arith::AndIOp::create(b, x.keep, y.keep);
+    if (x.bias && y.bias)
+      x.bias = arith::AddFOp::create(b, x.bias, y.bias);
+    return {x.keep ? x.keep : y.keep, x.bias ? x.bias : y.bias};
+  }
+
+  GraphEditor &editor;
+  double most;
+  ImplicitLocOpBuilder &b = editor.b;
+  int64_t budget = kMostOps;
+};
+
+} // namespace
+
+static void addToScore(SdpaOp op, Value bias) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (op.getScore().empty()) {
+    Block *body = b.createBlock(&op.getScore());
+    YieldOp::create(b, body->addArgument(b.getF32Type(), b.getLoc()));
+  }
+  Block &body = op.getScore().front();
+  Operation *yield = body.getTerminator();
+  b.setInsertionPoint(yield);
+  op.getScoreInputsMutable().append(bias);
+  Value term = body.addArgument(getElementTypeOrSelf(bias), b.getLoc());
+  if (!term.getType().isF32())
+    term = arith::ExtFOp::create(b, b.getF32Type(), term);
+  yield->setOperand(0, arith::AddFOp::create(b, yield->getOperand(0), term));
+}
+
+void raddle::splitMask(GraphEditor &editor, SdpaOp op) {
+  Value mask = op.getMask();
+  if (!mask || !tensorType(mask).getElementType().isFloat())
+    return;
+  auto [keep, bias] =
+      MaskSplitter{editor, actsAsFlags(editor, op) ? -1 : kHidden}.split(mask);
+  if (!keep)
+    return;
+  op.getMaskMutable().assign(keep);
+  if (bias)
+    addToScore(op, bias);
+  editor.discard(mask);
+}

@@ -1,0 +1,23 @@
+#ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SIMPLIFYSDPA_H
+#define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SIMPLIFYSDPA_H
+
+#include "GraphEditor.h"
+
+namespace raddle {
+
+// Each of these three takes a round of its own, in this order.
+
+/// Takes keys and values from before they were repeated for a group's heads.
+void shareHeads(GraphEditor &editor, SdpaOp op);
+/// Makes what a float mask hides an i1 mask, and the rest of it a score input.
+void splitMask(GraphEditor &editor, SdpaOp op);
+/// Turns the terms of an i1 mask that are a band into attributes, and drops
+/// those that always hold.
+void absorbBand(GraphEditor &editor, SdpaOp op);
+
+/// Whether each element of `mask` is 0 or at most `most`.
+bool onlyHides(mlir::Value mask, double most);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SIMPLIFYSDPA_H
