@@ -76,6 +76,7 @@ WORKLOADS = {
     "attention 64 dynamic, bool mask": attention("?", "?", 64, "f16", "", "i1"),
     "attention 128 dynamic, float mask": attention("?", "?", 128, "f16", "causal", "f16"),
     "attention 128 decoding": attention(1, 4096, 128, "bf16", "", "bf16"),
+    "attention 128 decoding 16 tokens, window": attention(16, 8192, 128, "bf16", "causal, from_end, window = 4096"),
     "attention 128 fp8": attention(4096, 4096, 128, "f8E4M3FN", "causal"),
     "attention 128 tf32": attention(4096, 4096, 128, "f32", "causal, tf32"),
     "attention 128 f32": attention(4096, 4096, 128, "f32", "causal"),

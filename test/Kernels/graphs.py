@@ -56,6 +56,10 @@ class Graph:
     def constant(self, number, like):
         return self.line(f"arith.constant dense<{number}> : RESULT", like.shape, like.element)
 
+    def full(self, number, like):
+        """A constant that may have dynamic sizes."""
+        return self.broadcast(self.line(f"arith.constant dense<{number}> : RESULT", [], like.element), like.shape)
+
     def reshape(self, x, shape):
         return self.op("reshape", [x], shape)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import Graph, kernels, pin
+from graphs import Graph, kernels, pin, shapes
 from harness import check, error_of, random, run
 
 TILE = 32
@@ -80,7 +80,7 @@ class Traced:
     def lift(self, x):
         if isinstance(x, Traced):
             return x
-        return Traced(self.g, self.g.constant(str(x).lower(), self.value), self.array.dtype.type(x))
+        return Traced(self.g, self.g.full(str(x).lower(), self.value), self.array.dtype.type(x))
 
     def map(self, name, function, *others):
         both = [self, *map(self.lift, others)]
@@ -106,6 +106,8 @@ for method, name, function in [
     ("or", "arith.ori", np.bitwise_or),
     ("xor", "arith.xori", np.bitwise_xor),
     ("abs", "math.absi", np.abs),
+    ("min", "arith.minsi", np.minimum),
+    ("max", "arith.maxsi", np.maximum),
 ]:
     setattr(Traced, f"__{method}__", lambda self, *others, rule=(name, function): self.map(*rule, *others))
 
@@ -146,6 +148,41 @@ def test_index_masks_cost_no_memory_and_skip_tiles(name, element):
     assert launch["unique_global_bytes"] <= 2 * (arrays[0].nbytes + arrays[1].nbytes)
     # Where a difference changes sign within a tile, its unsigned bounds say nothing.
     assert 0 <= tiles_of(launch) - sum(map(visible_tiles, mask.array)) <= (6 if name == "choice" else 0)
+
+
+def random_flag(generator, leaves, depth):
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    def number(depth):
+        if depth == 0:
+            return pick(*leaves, leaves[-1])
+        a, constant = number(depth - 1), pick(int(generator.integers(-150, 150)), 3, LIMIT - 70, 70 - LIMIT)
+        name = pick("add", "sub", "sub", "mul", "min", "max", "abs", "floordiv", "choose")
+        if name == "choose":
+            return random_flag(generator, leaves, 0).choose(a, number(0))
+        others = {"abs": [], "floordiv": [pick(7, 64)]}.get(name, [pick(constant, number(0))])
+        return getattr(a, f"__{name}__")(*others)
+
+    if depth == 0:
+        predicate = pick("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+        return number(pick(0, 1, 2)).compare(predicate, number(pick(0, 1)))
+    a, b = (random_flag(generator, leaves, depth - 1) for _ in range(2))
+    return pick(a.__and__, a.__or__, a.__xor__)(b)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_index_masks(seed):
+    generator = np.random.default_rng(seed)
+    queries = [5, 90][seed % 2]
+    g = Graph(hidden=[203] * (seed % 4 < 2))
+    arrays, values = operands(g, (2, 4, queries, 16), (2, 2, 203, 16))
+    leaves = list(indices(g, [2, 4, queries, 203], "i32"))
+    masks = [random_flag(generator, leaves, depth) for depth in (0, 0, 0, 1)]
+    results = [g.sdpa(*values, mask.value, attributes=pin([16, 16], [1], 3)) for mask in masks]
+    outputs = run(g.text(*results), *[np.zeros(size, np.int8) for size in g.hidden], *arrays)
+    for out, mask in zip(outputs, masks, strict=True):
+        assert_attends(out, *arrays, mask.array)
 
 
 @pytest.mark.parametrize("flags", [[], ["--misalign"]])
@@ -190,6 +227,13 @@ def test_soft_cap_and_alibi_stay_in_the_kernel(queries, way):
     assert way != "fused" or kernels(outputs) == ["attention"]
 
 
+@pytest.mark.parametrize("body", ["%r = arith.constant 1.0 : f32", "%r = arith.extf %x0 : f16 to f32"])
+def test_a_score_function_may_ignore_the_score(body):
+    g = Graph()
+    _, values = operands(g, (1, 2, 20, 16), (1, 2, 50, 16))
+    check(g.text(g.sdpa(*values, score=(g.argument([50], "f16"), body))), passes=["--canonicalize", "--cse"])
+
+
 def spoil(arrays, lengths):
     for cache, junk in zip(arrays[1:], [np.inf, np.nan], strict=True):
         for sequence, length in zip(cache, lengths, strict=True):
@@ -222,6 +266,38 @@ def test_a_bad_length_fails_the_call(length, device):
     arrays, values = operands(g, (2, 1, 1, 16), (2, 1, 40, 16))
     graph = g.text(g.sdpa(*values, lengths=g.argument([2], "i64")))
     assert "has a length that is out of range" in error_of(graph, *arrays, np.array([40, length]), device=device)
+
+
+@pytest.mark.parametrize("mode", ["fused", "decomposed"])
+@pytest.mark.parametrize(
+    ("query", "cache", "lengths", "element", "schedule"),
+    [
+        ((4, 3, 16), (2, 300, 16), [], "bf16", ""),
+        ((3, 2, 2, 256), (1, 1, 150, 256), [3], "bf16", ""),
+        ((2, 3, 2, 1, 32), (2, 3, 1, 333, 32), [3], "f8E4M3FN", ""),
+        ((2, 4, 2, 24), (2, 2, 0, 24), [1], "f16", ""),
+        ((2, 2, 50, 40), (2, 2, 99, 40), [2], "f16", pin([32, 64], [2, 2], 5)),
+        ((2, 2, 3, 16), (2, 1, 290, 16), [2], "f32", pin([8, 64], [1, 2], 3)),
+    ],
+)
+def test_lengths_with_other_ranks_types_and_schedules(query, cache, lengths, element, schedule, mode):
+    g = Graph(hidden=[cache[-2]])
+    _, values = operands(g, query, cache, element)
+    attributes = ", ".join(filter(None, ["causal, from_end", schedule]))
+    result = "f16" if element.startswith("f8") else element
+    out = g.sdpa(*values, lengths=g.argument(lengths, "i32"), element=result, attributes=attributes)
+    sizes = shapes([cache[-2]], query, cache, cache)
+    check(g.text(out), flags=[f"--attention={mode}", *sizes], target="sm_90a")
+
+
+@pytest.mark.parametrize(("element", "magnitude"), [("f16", 200.0), ("bf16", 3001.0), ("bf16", 171008.0)])
+def test_huge_logits_survive_the_split_of_the_keys(element, magnitude):
+    g = Graph()
+    (_, k, v), values = operands(g, (1, 4, 2, 64), (1, 1, 900, 64), element)
+    k = (np.sign(k.astype(np.float32)) * magnitude).astype(k.dtype)
+    chosen = np.array([[0, 899], [450, 64], [63, 700], [5, 6]])
+    [out] = run(g.text(g.sdpa(*values)), k[0, 0, chosen][None], k, v)
+    np.testing.assert_array_equal(out[0], v[0, 0, chosen].astype(out.dtype))
 
 
 def test_random_lengths_are_valid():

@@ -29,9 +29,6 @@ class Attention(Graph):
         self.inputs.append(array)
         return self.argument(array.shape, next(name for name, dtype in DTYPES.items() if array.dtype == dtype))
 
-    def full(self, number, like):
-        return self.broadcast(self.line(f"arith.constant dense<{number}> : RESULT", [], like.element), like.shape)
-
     def times(self, x, number, op="arith.mulf"):
         return self.map(op, x, self.full(number, x))
 
