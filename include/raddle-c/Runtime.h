@@ -44,7 +44,7 @@ typedef enum RaddleElementType {
 
 enum { RaddleMaxRank = 16, RaddleAnyDevice = -1 };
 
-/* A dense, row-major tensor. */
+/* A tensor, which is dense and row-major unless a call gives its strides. */
 typedef struct RaddleTensor {
   RaddleElementType type;
   size_t rank;
@@ -78,6 +78,18 @@ bool raddleProgramGetArgument(const RaddleProgram *program,
                               RaddleFunction function, size_t index,
                               RaddleTensor *argument);
 
+/* Gives an argument's strides in elements, one for each dimension, with -1 for
+ * each that depends on the call. */
+bool raddleProgramGetStrides(const RaddleProgram *program,
+                             RaddleFunction function, size_t index,
+                             int64_t strides[RaddleMaxRank]);
+
+/* Gives the argument that a result is written into, or -1 if there is none. A
+ * call must give such a result the address of that argument. */
+bool raddleProgramGetInPlace(const RaddleProgram *program,
+                             RaddleFunction function, size_t result,
+                             int64_t *argument);
+
 /* Checks the arguments' types and shapes, and sets those of the results. It
  * neither reads nor changes an address. */
 bool raddleProgramInferResults(const RaddleProgram *program,
@@ -98,6 +110,14 @@ void raddleContextDestroy(RaddleContext *context);
 bool raddleContextCall(RaddleContext *context, RaddleFunction function,
                        const RaddleTensor *arguments, size_t numArguments,
                        const RaddleTensor *results, size_t numResults);
+
+/* The same, where `strides[i]` is null for a dense argument `i`, and else holds
+ * its strides in elements. They must be those that the program declares. */
+bool raddleContextCallStrided(RaddleContext *context, RaddleFunction function,
+                              const RaddleTensor *arguments,
+                              const int64_t *const *strides,
+                              size_t numArguments, const RaddleTensor *results,
+                              size_t numResults);
 
 /* Waits for the stream. Fails if a kernel has met bad data, such as an index
  * out of range, since the last time; the context stays usable. */

@@ -4,6 +4,7 @@ raddle_library(RaddleAnalysis
   ExprBuilder.cpp
   Flops.cpp
   IndexMaps.cpp
+  Indexing.cpp
   KernelSpace.cpp
   LinalgProducts.cpp
   Sizes.cpp

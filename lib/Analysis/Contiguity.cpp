@@ -16,7 +16,11 @@ std::optional<int64_t> RunAnalysis::stepOf(Expr e) {
       if (!atom->self.dependsOn(variable))
         continue;
       std::optional<int64_t> step = 1;
-      if (!atom->isSymbol()) {
+      if (atom->kind == Kind::Lookup) {
+        step = stepOf(atom->lhs);
+        if (step != 0)
+          return std::nullopt;
+      } else if (!atom->isSymbol()) {
         step = stepOf(atom->lhs);
         if (!step || atom->rhs.varies() ||
             (atom->kind != Kind::Div && atom->kind != Kind::Mod))

@@ -78,10 +78,10 @@ Expr ExprContext::variable(std::string name, Expr extent) {
       {.kind = Kind::Variable, .lhs = extent, .name = std::move(name)});
 }
 
-Expr ExprContext::operation(Kind kind, Expr lhs, Expr rhs) {
-  Expr &expr = operations[{kind, lhs.id(), rhs.id()}];
+Expr ExprContext::operation(Kind kind, Expr lhs, Expr rhs, const void *table) {
+  Expr &expr = operations[{kind, lhs.id(), rhs.id(), table}];
   if (!expr)
-    expr = makeAtom({.kind = kind, .lhs = lhs, .rhs = rhs});
+    expr = makeAtom({.kind = kind, .lhs = lhs, .rhs = rhs, .table = table});
   return expr;
 }
 
@@ -198,6 +198,7 @@ static Interval rangeOf(const Atom &atom) {
     return {a.lower < 0 ? a.lower : 0, std::max<int64_t>(upper, 0)};
   }
   case Kind::Mod:
+  case Kind::Lookup:
     return below(b.upper);
   case Kind::Min:
     return {std::min(a.lower, b.lower), std::min(a.upper, b.upper)};
@@ -248,7 +249,7 @@ static Expr upperBoundOf(const Atom &atom) {
     return atom.lhs - 1;
   if (atom.rhs.varies())
     return {};
-  if (atom.kind == Kind::Mod)
+  if (atom.kind == Kind::Mod || atom.kind == Kind::Lookup)
     return atom.rhs - 1;
   Expr lhs = upperBound(atom.lhs);
   if (!lhs || atom.kind != Kind::Div)
@@ -382,7 +383,8 @@ int64_t Expr::knownDivisor() const {
     int64_t divisor = term.coefficient;
     for (const Atom *atom : term.factors) {
       int64_t factor = atom->divisor;
-      if (!atom->isSymbol() && atom->kind != Kind::Div)
+      if (!atom->isSymbol() && atom->kind != Kind::Div &&
+          atom->kind != Kind::Lookup)
         factor = std::gcd(atom->lhs.knownDivisor(), atom->rhs.knownDivisor());
       if (int64_t larger = 0; !llvm::MulOverflow(divisor, factor, larger))
         divisor = larger;
@@ -400,6 +402,8 @@ Expr Expr::substitute(function_ref<Expr(const Atom &)> replace) const {
     }
     Expr lhs = atom.lhs.substitute(replace);
     Expr rhs = atom.rhs.substitute(replace);
+    if (atom.kind == Kind::Lookup)
+      return context().operation(atom.kind, lhs, rhs, atom.table);
     if (atom.kind == Kind::Div)
       return floorDiv(lhs, rhs);
     return atom.kind == Kind::Mod ? mod(lhs, rhs)
@@ -418,7 +422,8 @@ Expr Expr::substitute(function_ref<Expr(const Atom &)> replace) const {
 }
 
 static std::string show(const Atom &atom) {
-  static constexpr const char *kNames[] = {"", "", "div", "mod", "min", "max"};
+  static constexpr const char *kNames[] = {"",    "",    "div",   "mod",
+                                           "min", "max", "lookup"};
   if (atom.isSymbol())
     return atom.name;
   return std::string(kNames[static_cast<int>(atom.kind)]) + "(" +

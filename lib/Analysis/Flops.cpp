@@ -33,6 +33,14 @@ static Expr multiplyAdds(AddmmBsrOp op, SizeAnalysis &sizes,
   return sizes.elementsOf(op.getValues()) * sizes.sizesOf(op).back();
 }
 
+/// Taps on the padding count too.
+static Expr multiplyAdds(ConvOp op, SizeAnalysis &sizes, const FlopOptions &) {
+  Exprs positions =
+      sizes.sizesOf(op.getTransposed() ? op.getInput() : op.getResult());
+  positions[1] = sizes.elementsOf(op.getWeight());
+  return sizes.context().product(positions);
+}
+
 /// Masks, causality and grouped heads give no discount.
 static Expr multiplyAdds(SdpaOp op, SizeAnalysis &sizes,
                          const FlopOptions &options) {
@@ -109,16 +117,17 @@ static void attachLinalgModels(MLIRContext *context,
 
 void raddle::registerFlopModels(DialectRegistry &registry) {
   registry.addExtension(attachLinalgModels);
-  registry.addExtension(
-      attachModels<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, Fp8RowwiseMmOp>);
+  registry.addExtension(attachModels<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp,
+                                     Fp8RowwiseMmOp, ConvOp>);
 }
 
 /// Whether `op` is known to contract nothing. Raddle's ops are listed, so that
 /// a new product is named as uncounted until it has a model.
 static bool isFree(Operation *op) {
   return isa<QuantizeFp8RowwiseOp, ReduceOp, SoftmaxOp, ReshapeOp, TransposeOp,
-             BroadcastOp, SliceOp, PadOp, IotaOp, AdditiveMaskOp, AssumeOp,
-             YieldOp, cf::AssertOp, scf::InParallelOp>(op) ||
+             BroadcastOp, SliceOp, WindowOp, PadOp, ConcatOp, GatherOp,
+             ScatterOp, ScanOp, IotaOp, AdditiveMaskOp, AssumeOp, YieldOp,
+             cf::AssertOp, scf::InParallelOp>(op) ||
          op->hasTrait<OpTrait::ReturnLike>() ||
          isa<RegionBranchTerminatorOpInterface>(op) ||
          isa_and_present<arith::ArithDialect, math::MathDialect,

@@ -1,9 +1,10 @@
 #include "raddle/Analysis/IndexMaps.h"
 
-#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+#include "raddle/Analysis/Indexing.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/Builders.h"
 
 #include <set>
 
@@ -31,7 +32,7 @@ Exprs raddle::delinearize(Expr position, ArrayRef<Expr> sizes) {
 }
 
 bool raddle::isView(Operation *op) {
-  return isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp,
+  return isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, WindowOp,
                          tensor::CastOp>(op);
 }
 
@@ -70,7 +71,45 @@ Exprs raddle::operandIndex(SizeAnalysis &sizes, Operation *op, Value operand,
     for (auto [dim, offset] : llvm::enumerate(slice.getMixedOffsets()))
       result[dim] = index[dim] * slice.getStep(static_cast<int64_t>(dim)) +
                     sizes.valueOf(offset);
+  if (auto pad = dyn_cast<PadOp>(op))
+    for (auto [dim, coordinate] : llvm::enumerate(result))
+      coordinate = coordinate - pad.getStart(dim);
+  if (auto window = dyn_cast<WindowOp>(op)) {
+    size_t axes = window.getShape().size();
+    result.pop_back_n(axes);
+    for (auto [axis, start, tap] : llvm::enumerate(
+             MutableArrayRef(result).take_back(axes), index.take_back(axes)))
+      start = start * window.getStep(axis) + tap * window.getDilation(axis);
+  }
   return result;
+}
+
+Exprs raddle::operandIndex(SizeAnalysis &sizes, OpOperand &operand,
+                           ArrayRef<Expr> index) {
+  Operation *op = operand.getOwner();
+  if (std::optional<Indexing> indexing = Indexing::of(op))
+    return &operand == indexing->table ? indexing->locate(sizes, index)
+                                       : broadcastIndex(operand.get(), index);
+  auto concat = dyn_cast<ConcatOp>(op);
+  if (!concat)
+    return operandIndex(sizes, op, operand.get(), index);
+  Exprs result(index);
+  int64_t dim = concat.getDimAttr().getInt();
+  for (Value earlier :
+       concat.getInputs().take_front(operand.getOperandNumber()))
+    result[dim] = result[dim] - sizes.sizeOf(earlier, dim);
+  return result;
+}
+
+SmallVector<Bound> raddle::boundsWithin(SizeAnalysis &sizes, OpOperand &input,
+                                        ArrayRef<Expr> at) {
+  SmallVector<Bound> bounds;
+  for (auto [coordinate, from, to] :
+       llvm::zip_equal(at, sizes.sizesOf(input.get()),
+                       sizes.sizesOf(input.getOwner()->getResult(0))))
+    if (from != to && !isWithin(coordinate, from))
+      bounds.push_back({coordinate, from});
+  return bounds;
 }
 
 std::optional<Exprs> raddle::resultIndex(SizeAnalysis &sizes, Operation *view,
@@ -93,6 +132,59 @@ ElementKey raddle::keyOf(Value tensor, ArrayRef<Expr> index) {
           llvm::map_to_vector(index, [](Expr e) { return e.id(); })};
 }
 
+ScatterOp raddle::scatterInto(Value tensor) {
+  auto kernel = tensor.getDefiningOp<KernelOp>();
+  if (!kernel)
+    return {};
+  unsigned number = cast<OpResult>(tensor).getResultNumber();
+  return kernel.getBody()->back().getOperand(number).getDefiningOp<ScatterOp>();
+}
+
+Value raddle::storageOf(Value tensor) {
+  while (ScatterOp scatter = scatterInto(tensor))
+    tensor = scatter.getDest();
+  return tensor;
+}
+
+Access raddle::accessOf(SizeAnalysis &sizes, Value tensor,
+                        ArrayRef<Expr> index) {
+  Value storage = storageOf(tensor);
+  Exprs strides = sizes.stridesOf(storage);
+  if (strides.empty())
+    return {storage, linearize(sizes.context(), index, sizes.sizesOf(tensor))};
+  Expr offset = sizes.context().constant(0);
+  for (auto [coordinate, stride] : llvm::zip_equal(index, strides))
+    offset = offset + coordinate * stride;
+  return {storage, offset};
+}
+
+bool raddle::isZeroPad(Operation *op) {
+  auto pad = dyn_cast_if_present<PadOp>(op);
+  return pad &&
+         pad.getFill() == Builder(op).getZeroAttr(pad.getFill().getType());
+}
+
+static bool computes(Operation *kernel, Value tensor) {
+  return tensor.getDefiningOp() &&
+         tensor.getDefiningOp()->getParentOp() == kernel;
+}
+
+std::optional<Copy> raddle::findCopy(SizeAnalysis &sizes, Operation *kernel,
+                                     Value tensor, ArrayRef<Expr> index) {
+  Exprs at(index);
+  SmallVector<Bound> bounds;
+  while (computes(kernel, tensor)) {
+    Operation *op = tensor.getDefiningOp();
+    if (!isView(op) && !isZeroPad(op))
+      return std::nullopt;
+    tensor = op->getOperand(0);
+    at = operandIndex(sizes, op, tensor, at);
+    if (!isView(op))
+      bounds.append(boundsWithin(sizes, op->getOpOperand(0), at));
+  }
+  return Copy{accessOf(sizes, tensor, at), bounds};
+}
+
 SmallVector<Access> raddle::findLoads(SizeAnalysis &sizes, Operation *kernel,
                                       Value tensor, ArrayRef<Expr> index) {
   SmallVector<Access> loads;
@@ -103,13 +195,13 @@ SmallVector<Access> raddle::findLoads(SizeAnalysis &sizes, Operation *kernel,
     if (!seen.insert(keyOf(value, at)).second)
       continue;
     Operation *op = value.getDefiningOp();
-    if (!op || op->getParentOp() != kernel)
-      loads.push_back(
-          {value, linearize(sizes.context(), at, sizes.sizesOf(value))});
-    else if (isView(op) || isPointwise(op) || isa<PadOp, AdditiveMaskOp>(op))
-      for (Value operand : llvm::reverse(op->getOperands()))
-        if (isa<RankedTensorType>(operand.getType()))
-          pending.emplace_back(operand, operandIndex(sizes, op, operand, at));
+    if (!computes(kernel, value))
+      loads.push_back(accessOf(sizes, value, at));
+    else if (isView(op) || isPointwise(op) ||
+             isa<PadOp, ConcatOp, GatherOp, AdditiveMaskOp>(op))
+      for (OpOperand &operand : llvm::reverse(op->getOpOperands()))
+        if (isa<RankedTensorType>(operand.get().getType()))
+          pending.emplace_back(operand.get(), operandIndex(sizes, operand, at));
   }
   return loads;
 }

@@ -14,13 +14,15 @@ std::optional<Family> raddle::familyOfRoot(Operation *op) {
     return Family::Attention;
   if (isa<ReduceOp>(op))
     return Family::Reduction;
+  if (isa<ScanOp>(op))
+    return Family::Scan;
   return std::nullopt;
 }
 
 OperandRange raddle::streamedOperands(Operation *root) {
   if (isa<AddmmBsrOp>(root))
     return root->getOperands().take_back(2);
-  if (isa<ReduceOp>(root))
+  if (isa<ReduceOp, ScanOp>(root))
     return root->getOperands().take_front(0);
   return root->getOperands().take_front(isa<SdpaOp>(root) ? 3 : 2);
 }
@@ -80,7 +82,14 @@ KernelSpace::KernelSpace(SizeAnalysis &sizes, Operation *root)
   Exprs shape = sizes.sizesOf(root->getResult(0));
   ArrayRef<Expr> leading = ArrayRef(shape).drop_back();
   Exprs index;
-  if (auto addmm = dyn_cast<AddmmBsrOp>(root)) {
+  size_t colDim = leading.size();
+  if (auto scan = dyn_cast<ScanOp>(root)) {
+    colDim = scan.getDim();
+    Exprs rows = shape;
+    rows.erase(rows.begin() + colDim);
+    span({}, rows, shape[colDim]);
+    index = delinearize(row.variable, rows);
+  } else if (auto addmm = dyn_cast<AddmmBsrOp>(root)) {
     span(sizes.sizeOf(addmm.getCrow(), 0) - 1,
          sizes.sizeOf(addmm.getValues(), 1), shape.back());
     index = {batch.variable * row.extent + row.variable};
@@ -97,7 +106,7 @@ KernelSpace::KernelSpace(SizeAnalysis &sizes, Operation *root)
     span({}, leading, shape.back());
     index = delinearize(row.variable, leading);
   }
-  index.push_back(col.variable);
+  index.insert(index.begin() + colDim, col.variable);
   rootOps.push_back(root);
   placements[root->getResult(0)] = {index};
 }

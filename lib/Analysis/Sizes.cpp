@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -23,9 +24,9 @@ public:
     TypeSwitch<Operation *>(op)
         .Case<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, QuantizeFp8RowwiseOp,
               Fp8RowwiseMmOp, ReduceOp, ReshapeOp, TransposeOp, BroadcastOp,
-              SliceOp, PadOp, AdditiveMaskOp, KernelOp, tensor::DimOp,
-              tensor::CollapseShapeOp, linalg::LinalgOp>(
-            [&](auto typed) { apply(typed); })
+              SliceOp, WindowOp, PadOp, ConcatOp, GatherOp, ScatterOp, ConvOp,
+              AdditiveMaskOp, KernelOp, tensor::DimOp, tensor::CollapseShapeOp,
+              linalg::LinalgOp>([&](auto typed) { apply(typed); })
         .Case([&](IotaOp iota) { defineFrom(iota.getSizes()); })
         .Case<tensor::SplatOp, tensor::EmptyOp>(
             [&](auto typed) { defineFrom(typed.getDynamicSizes()); })
@@ -34,7 +35,7 @@ public:
         .Case([&](tensor::ExpandShapeOp expand) {
           defineFrom(expand.getOutputShape());
         })
-        .Case<SoftmaxOp, linalg::SoftmaxOp, tensor::CastOp>([&](auto) {
+        .Case<SoftmaxOp, ScanOp, linalg::SoftmaxOp, tensor::CastOp>([&](auto) {
           if (op->getNumResults() == 1 &&
               isa<RankedTensorType>(op->getOperand(0).getType()) &&
               isa<RankedTensorType>(op->getResult(0).getType()))
@@ -340,10 +341,83 @@ private:
     }
   }
 
+  /// How many windows fit in `size`, each reaching `reach` past its start.
+  Expr countWindows(Expr size, int64_t reach, int64_t step) {
+    atMost(constant(reach + 1), size,
+           "has a window of {0} elements, which does not fit in {1}");
+    return floorDiv(size - (reach + 1), constant(step)) + 1;
+  }
+
+  void apply(WindowOp window) {
+    Exprs shape = sizes(window.getInput());
+    size_t first = shape.size() - window.getShape().size();
+    for (auto [axis, taps] : llvm::enumerate(window.getShape())) {
+      shape[first + axis] = countWindows(
+          shape[first + axis], window.getReach(axis), window.getStep(axis));
+      shape.push_back(constant(taps));
+    }
+    define(shape);
+  }
+
+  void apply(ConvOp conv) {
+    Exprs shape = sizes(conv.getInput());
+    equal(shape[1], constant(conv.getInputChannels()),
+          "channels of input and weight");
+    shape[1] = constant(conv.getOutputChannels());
+    for (auto [size, axis] :
+         llvm::zip_equal(llvm::drop_begin(shape, 2), conv.getAxes())) {
+      if (!conv.getTransposed()) {
+        size = countWindows(size + 2 * axis.padding, axis.reach(), axis.step);
+        continue;
+      }
+      size = (size - 1) * axis.step + (axis.reach() - 2 * axis.padding) +
+             (axis.outputPadding + 1);
+      atMost(constant(1), size, "would give a size of {1}");
+    }
+    define(shape);
+  }
+
   void apply(PadOp pad) {
-    for (auto [from, to] :
-         llvm::zip_equal(sizes(pad.getInput()), defineFrom(pad.getSizes())))
-      atMost(from, to, "cannot shrink {0} to {1}");
+    for (auto [dim, from, to] :
+         llvm::enumerate(sizes(pad.getInput()), defineFrom(pad.getSizes())))
+      atMost(from + pad.getStart(dim), to, "cannot shrink {0} to {1}");
+  }
+
+  void apply(ConcatOp concat) {
+    if (concat.getInputs().empty())
+      return;
+    Exprs shape = sizes(concat.getInputs().front());
+    for (Value input : concat.getInputs().drop_front())
+      for (auto [dim, total, size] : llvm::enumerate(shape, sizes(input)))
+        if (dim == concat.getDim())
+          total = total + size;
+        else
+          equal(total, size, "sizes of the inputs");
+    define(shape);
+  }
+
+  void apply(GatherOp gather) {
+    Exprs shape = sizes(gather.getSource());
+    for (int64_t dim : gather.getDims()) {
+      shape[dim] = constant(1);
+      for (Value index : gather.getIndices())
+        if (tensorType(index).getDimSize(dim) != 1)
+          shape[dim] = sizes(index)[dim];
+    }
+    for (Value index : gather.getIndices())
+      broadcasts(index, shape, "sizes of an index and the result");
+    define(shape);
+  }
+
+  void apply(ScatterOp scatter) {
+    Exprs dest = sizes(scatter.getDest());
+    Exprs updates = sizes(scatter.getUpdates());
+    for (int64_t dim : llvm::seq(std::ssize(dest)))
+      if (!llvm::is_contained(scatter.getDims(), dim))
+        equal(dest[dim], updates[dim], "sizes of dest and updates");
+    for (Value index : op->getOperands().drop_front(2))
+      broadcasts(index, updates, "sizes of an index or mask and updates");
+    define(dest);
   }
 
   void apply(AdditiveMaskOp additive) {
@@ -410,6 +484,34 @@ Exprs SizeAnalysis::sizesOf(Value tensor) {
   for (Expr &size : sizes)
     size = resolve(size);
   return sizes;
+}
+
+Exprs SizeAnalysis::stridesOf(Value tensor) {
+  auto argument = dyn_cast<BlockArgument>(tensor);
+  auto function =
+      argument
+          ? dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp())
+          : nullptr;
+  if (!function)
+    return {};
+  auto [entry, isNew] = strides.try_emplace(tensor);
+  auto layout = function.getArgAttrOfType<StridedLayoutAttr>(
+      argument.getArgNumber(), RaddleDialect::kStridesAttr);
+  if (!isNew || !layout)
+    return entry->second;
+  for (auto [dim, stride] : llvm::enumerate(layout.getStrides())) {
+    if (ShapedType::isStatic(stride)) {
+      entry->second.push_back(exprs.constant(stride));
+      continue;
+    }
+    Expr symbol = exprs.size(
+        ("arg" + Twine(argument.getArgNumber()) + ".stride" + Twine(dim))
+            .str());
+    origins[symbol.asAtom()] = {tensor, static_cast<int64_t>(dim),
+                                /*isStride=*/true};
+    entry->second.push_back(symbol);
+  }
+  return entry->second;
 }
 
 Expr SizeAnalysis::valueOf(OpFoldResult index) {

@@ -29,7 +29,8 @@ template <>
 constexpr auto fields<Expr> = std::tuple(&Expr::op, &Expr::lhs, &Expr::rhs);
 template <>
 constexpr auto fields<Tensor> =
-    std::tuple(&Tensor::type, &Tensor::shape, &Tensor::alignment);
+    std::tuple(&Tensor::type, &Tensor::shape, &Tensor::alignment,
+               &Tensor::strides, &Tensor::inPlace);
 template <>
 constexpr auto fields<Check> =
     std::tuple(&Check::condition, &Check::message, &Check::values);
@@ -72,7 +73,7 @@ template <typename T>
 concept Enum = std::is_enum_v<T>;
 
 constexpr auto lastValue(ElementType) { return ElementType::F32; }
-constexpr auto lastValue(Expr::Op) { return Expr::Op::Not; }
+constexpr auto lastValue(Expr::Op) { return Expr::Op::ArgumentStride; }
 constexpr auto lastValue(Buffer::Kind) { return Buffer::Kind::Status; }
 constexpr auto lastValue(KernelArgument::Kind) {
   return KernelArgument::Kind::TensorMap;
@@ -148,6 +149,7 @@ struct Encoder {
   void put(int64_t value) {
     put(static_cast<uint64_t>(value) << 1 ^ static_cast<uint64_t>(value >> 63));
   }
+  void put(std::optional<uint32_t> value) { put(value ? *value + 1 : 0); }
   void put(Enum auto value) { put(static_cast<uint64_t>(value)); }
   void put(const std::string &value) {
     put(uint64_t{value.size()});
@@ -251,6 +253,10 @@ private:
   void get(int64_t &value) {
     uint64_t folded = next();
     value = static_cast<int64_t>(folded >> 1 ^ -(folded & 1));
+  }
+  void get(std::optional<uint32_t> &value) {
+    if (auto number = next<uint32_t>())
+      value = number - 1;
   }
   template <Enum E>
   void get(E &value) {

@@ -8,6 +8,23 @@
 namespace raddle::artifact {
 namespace {
 
+/// The stride that a dense tensor has along `dim`. It wraps for absurd sizes,
+/// which a call refuses.
+int64_t denseStride(const TensorRef &tensor, size_t dim) {
+  uint64_t stride = 1;
+  for (int64_t size : tensor.shape.subspan(dim + 1))
+    stride *= size;
+  return static_cast<int64_t>(stride);
+}
+
+/// 0 along a dimension with no second element, where any stride is right.
+int64_t strideOf(const TensorRef &tensor, size_t dim) {
+  if (tensor.shape[dim] < 2)
+    return 0;
+  return tensor.strides.empty() ? denseStride(tensor, dim)
+                                : tensor.strides[dim];
+}
+
 std::optional<int64_t> apply(Expr::Op op, int64_t lhs, int64_t rhs) {
   int64_t value = 0;
   bool overflows = false;
@@ -74,6 +91,9 @@ void checkType(const Operand &operand, const Tensor &expected,
   for (int64_t size : given.shape)
     if (size < 0)
       throw Error(operand, " has the negative size ", size);
+  if (!given.strides.empty() && given.strides.size() != given.shape.size())
+    throw Error(operand, " has ", counted(given.shape.size(), "size"), ", but ",
+                counted(given.strides.size(), "stride"));
   auto fits = [&](ExprId id, int64_t size) {
     return sizeOf(id) < 0 || sizeOf(id) == size;
   };
@@ -98,16 +118,65 @@ void checkAddress(const Operand &operand, const Tensor &expected,
                 " bytes, but its address is ", offset, " past a multiple");
 }
 
-void checkDisjoint(const Operand &operand, const TensorRef &result,
-                   const char *role, std::span<const TensorRef> others) {
-  uint64_t end = result.address + byteSize(result.type, result.shape);
-  for (size_t index = 0; index < others.size(); ++index) {
-    const TensorRef &other = others[index];
-    if (other.address < end &&
-        std::max(result.address, other.address) <
-            std::min(end, other.address + byteSize(other.type, other.shape)))
-      throw Error(operand, " overlaps ", role, " ", index);
+void checkStrides(const Operand &operand, const Tensor &expected,
+                  const TensorRef &given, const std::vector<int64_t> &values) {
+  if (byteSize(given.type, given.shape) == 0)
+    return;
+  for (size_t dim = 0; dim < given.shape.size(); ++dim) {
+    int64_t stride = strideOf(given, dim);
+    int64_t wanted = expected.strides.empty() ? denseStride(given, dim)
+                                              : values[expected.strides[dim]];
+    if (stride < 0)
+      throw Error(operand, " has the negative stride ", stride);
+    if (given.shape[dim] > 1 && stride != wanted)
+      throw Error(operand, " must have a stride of ", wanted,
+                  " along dimension ", dim, ", but has ", stride);
   }
+}
+
+bool overlap(const TensorRef &written, const TensorRef &other) {
+  uint64_t end = written.address + extentBytes(written);
+  return other.address < end &&
+         std::max(written.address, other.address) <
+             std::min(end, other.address + extentBytes(other));
+}
+
+/// `written` may be the argument `itself`.
+void checkDisjoint(const Operand &operand, const TensorRef &written,
+                   std::span<const TensorRef> arguments,
+                   std::optional<size_t> itself = std::nullopt) {
+  for (size_t index = 0; index < arguments.size(); ++index)
+    if (index != itself && overlap(written, arguments[index]))
+      throw Error(operand, " overlaps argument ", index);
+}
+
+/// Whether each stride steps over all that the smaller ones reach.
+bool hasDistinctElements(const TensorRef &tensor) {
+  for (size_t dim = 0; dim < tensor.strides.size(); ++dim) {
+    int64_t reach = 0;
+    for (size_t other = 0; other < tensor.strides.size(); ++other)
+      if (other != dim && strideOf(tensor, other) <= tensor.strides[dim])
+        reach += strideOf(tensor, other) * (tensor.shape[other] - 1);
+    if (tensor.shape[dim] > 1 && reach >= tensor.strides[dim])
+      return false;
+  }
+  return true;
+}
+
+void checkInPlace(const Operand &operand, const TensorRef &result,
+                  std::span<const TensorRef> arguments, size_t number) {
+  const TensorRef &argument = arguments[number];
+  if (extentBytes(argument) == 0)
+    return;
+  if (result.address != argument.address)
+    throw Error(
+        operand,
+        " is written in place, so it must have the address of argument ",
+        number);
+  if (!hasDistinctElements(argument))
+    throw Error(operand, " is written into argument ", number,
+                ", whose elements overlap");
+  checkDisjoint(operand, argument, arguments, number);
 }
 
 int64_t declaredSize(const Expr &size) {
@@ -172,6 +241,13 @@ Shape declaredShape(const Function &function, const Tensor &tensor) {
   return shape;
 }
 
+Shape declaredStrides(const Function &function, const Tensor &tensor) {
+  Shape strides;
+  for (ExprId stride : tensor.strides)
+    strides.push_back(declaredSize(function.exprs[stride]));
+  return strides;
+}
+
 void evaluate(const Function &function, std::span<const TensorRef> arguments,
               std::span<const TensorRef> results,
               std::vector<int64_t> &values) {
@@ -189,6 +265,8 @@ void evaluate(const Function &function, std::span<const TensorRef> arguments,
       return expr.lhs;
     case Expr::Op::ArgumentSize:
       return arguments[expr.lhs].shape[expr.rhs];
+    case Expr::Op::ArgumentStride:
+      return strideOf(arguments[expr.lhs], expr.rhs);
     case Expr::Op::IsAligned:
       return addressOf(function.buffers[expr.lhs]) % expr.rhs == 0;
     case Expr::Op::Not:
@@ -224,16 +302,27 @@ void evaluateCall(const Function &function,
                   std::vector<int64_t> &values) {
   checkCount(function, "result", function.results.size(), results.size());
   evaluateSizes(function, arguments, results, values);
-  for (size_t i = 0; i < arguments.size(); ++i)
-    checkAddress({function, "argument", i}, function.arguments[i],
-                 arguments[i]);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Operand operand = {function, "argument", i};
+    checkAddress(operand, function.arguments[i], arguments[i]);
+    checkStrides(operand, function.arguments[i], arguments[i], values);
+  }
   for (size_t i = 0; i < results.size(); ++i) {
     Operand operand = {function, "result", i};
-    checkType(operand, function.results[i], results[i],
+    const Tensor &expected = function.results[i];
+    checkType(operand, expected, results[i],
               [&](ExprId id) { return values[id]; });
-    checkAddress(operand, function.results[i], results[i]);
-    checkDisjoint(operand, results[i], "argument", arguments);
-    checkDisjoint(operand, results[i], "result", results.first(i));
+    if (expected.inPlace) {
+      checkInPlace(operand, results[i], arguments, *expected.inPlace);
+      continue;
+    }
+    checkAddress(operand, expected, results[i]);
+    checkStrides(operand, expected, results[i], values);
+    checkDisjoint(operand, results[i], arguments);
+    for (size_t other = 0; other < i; ++other)
+      if (!function.results[other].inPlace &&
+          overlap(results[i], results[other]))
+        throw Error(operand, " overlaps result ", other);
   }
 }
 
@@ -248,3 +337,18 @@ std::string explain(const Check &check, std::span<const int64_t> values) {
 }
 
 } // namespace raddle::artifact
+
+uint64_t raddle::extentBytes(const TensorRef &tensor) {
+  uint64_t dense = byteSize(tensor.type, tensor.shape);
+  if (dense == 0 || tensor.strides.empty())
+    return dense;
+  int64_t elements = 1;
+  for (size_t dim = 0; dim < tensor.shape.size(); ++dim)
+    if (int64_t reach = 0;
+        __builtin_mul_overflow(tensor.shape[dim] - 1, tensor.strides[dim],
+                               &reach) ||
+        __builtin_add_overflow(elements, reach, &elements))
+      throw Error("the strides of a ", spell(tensor.type, tensor.shape),
+                  " overflow 64 bits");
+  return byteSize(tensor.type, std::span(&elements, 1));
+}

@@ -34,7 +34,7 @@ public:
     for (size_t index = 0; index < function.arguments.size(); ++index)
       verifyArgument(index);
     for (const Tensor &result : function.results)
-      verifyTensor(result);
+      verifyResult(result);
     for (const Check &check : function.checks) {
       verifySize(check.condition);
       for (ExprId value : check.values)
@@ -70,6 +70,7 @@ private:
     case Expr::Op::Constant:
       return false;
     case Expr::Op::ArgumentSize:
+    case Expr::Op::ArgumentStride:
       lookUp(lookUp(function.arguments, expr.lhs, "argument").shape, expr.rhs,
              "dimension");
       return false;
@@ -111,15 +112,31 @@ private:
   void verifyArgument(size_t index) const {
     const Tensor &argument = function.arguments[index];
     verifyTensor(argument);
-    for (size_t dim = 0; dim < argument.shape.size(); ++dim) {
-      const Expr &size = function.exprs[argument.shape[dim]];
-      bool isOwnSize = size.op == Expr::Op::ArgumentSize &&
-                       static_cast<size_t>(size.lhs) == index &&
-                       static_cast<size_t>(size.rhs) == dim;
-      if (!isOwnSize && size.op != Expr::Op::Constant)
-        throw Error("dimension ", dim, " of argument ", index,
-                    " is neither a constant nor its own size");
-    }
+    auto verifyOwn = [&](const std::vector<ExprId> &ids, Expr::Op op,
+                         const char *noun) {
+      for (size_t dim = 0; dim < ids.size(); ++dim) {
+        const Expr &expr = lookUp(function.exprs, ids[dim], "expression");
+        bool isOwn = expr.op == op && static_cast<size_t>(expr.lhs) == index &&
+                     static_cast<size_t>(expr.rhs) == dim;
+        if (!isOwn && (expr.op != Expr::Op::Constant || expr.lhs < 0))
+          throw Error("dimension ", dim, " of argument ", index,
+                      " is neither a constant nor its own ", noun);
+      }
+    };
+    verifyOwn(argument.shape, Expr::Op::ArgumentSize, "size");
+    verifyOwn(argument.strides, Expr::Op::ArgumentStride, "stride");
+    if (argument.inPlace || (!argument.strides.empty() &&
+                             argument.strides.size() != argument.shape.size()))
+      throw Error("argument ", index,
+                  " is in place or has the wrong number of strides");
+  }
+
+  void verifyResult(const Tensor &result) const {
+    verifyTensor(result);
+    if (!result.strides.empty())
+      throw Error("a result has strides");
+    if (result.inPlace)
+      lookUp(function.arguments, *result.inPlace, "argument");
   }
 
   void verifyTensorMap(const TensorMap &map) const {

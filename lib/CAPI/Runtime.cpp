@@ -137,6 +137,39 @@ bool raddleProgramGetArgument(const RaddleProgram *program,
   });
 }
 
+bool raddleProgramGetStrides(const RaddleProgram *program,
+                             RaddleFunction function, size_t index,
+                             int64_t strides[RaddleMaxRank]) {
+  RaddleTensor argument = {};
+  return raddleProgramGetArgument(program, function, index, &argument) &&
+         guarded([&] {
+           const artifact::Function &plan = unwrap(program, function);
+           Shape declared = declaredStrides(plan, plan.arguments[index]);
+           int64_t dense = 1;
+           for (size_t dim = argument.rank; dim-- > 0;) {
+             require(strides, "strides")[dim] =
+                 declared.empty() ? dense : declared[dim];
+             if (dense < 0 || argument.shape[dim] < 0 ||
+                 __builtin_mul_overflow(dense, argument.shape[dim], &dense))
+               dense = -1;
+           }
+           return true;
+         });
+}
+
+bool raddleProgramGetInPlace(const RaddleProgram *program,
+                             RaddleFunction function, size_t result,
+                             int64_t *argument) {
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    if (result >= plan.results.size())
+      throw Error("@", plan.name, " has no result ", result);
+    std::optional<int64_t> number = plan.results[result].inPlace;
+    *require(argument, "argument") = number.value_or(-1);
+    return true;
+  });
+}
+
 bool raddleProgramInferResults(const RaddleProgram *program,
                                RaddleFunction function,
                                const RaddleTensor *arguments,
@@ -168,9 +201,21 @@ void raddleContextDestroy(RaddleContext *context) { delete context; }
 bool raddleContextCall(RaddleContext *context, RaddleFunction function,
                        const RaddleTensor *arguments, size_t numArguments,
                        const RaddleTensor *results, size_t numResults) {
+  return raddleContextCallStrided(context, function, arguments, nullptr,
+                                  numArguments, results, numResults);
+}
+
+bool raddleContextCallStrided(RaddleContext *context, RaddleFunction function,
+                              const RaddleTensor *arguments,
+                              const int64_t *const *strides,
+                              size_t numArguments, const RaddleTensor *results,
+                              size_t numResults) {
   return guarded([&] {
     require(context, "context");
     unwrap("arguments", arguments, numArguments, context->arguments);
+    for (size_t i = 0; strides && i < numArguments; ++i)
+      if (strides[i])
+        context->arguments[i].strides = {strides[i], arguments[i].rank};
     unwrap("results", results, numResults, context->results);
     context->context.call(function.index, context->arguments, context->results);
     return true;

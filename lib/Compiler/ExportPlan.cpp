@@ -132,7 +132,8 @@ private:
                                 : ExprOp::LessEqual);
             })
             .Case([&](plan::SizeOp size) {
-              return expr(ExprOp::ArgumentSize,
+              return expr(size.getStride() ? ExprOp::ArgumentStride
+                                           : ExprOp::ArgumentSize,
                           function.buffers[idOf(size.getArgument())].index,
                           size.getDimAttr().getInt());
             })
@@ -168,18 +169,25 @@ private:
     Tensor tensor = {*toElementType(type.getElementType()),
                      {},
                      static_cast<uint32_t>(op.getAlign())};
-    for (auto [dim, size] : llvm::enumerate(type.getShape()))
-      tensor.shape.push_back(ShapedType::isStatic(size)
-                                 ? constant(size)
-                                 : expr(ExprOp::ArgumentSize,
-                                        std::ssize(function.arguments),
-                                        static_cast<int64_t>(dim)));
+    auto describe = [&](ArrayRef<int64_t> declared, ExprOp given) {
+      std::vector<ExprId> all;
+      for (int64_t number : declared)
+        all.push_back(
+            ShapedType::isStatic(number)
+                ? constant(number)
+                : expr(given, std::ssize(function.arguments), std::ssize(all)));
+      return all;
+    };
+    tensor.shape = describe(type.getShape(), ExprOp::ArgumentSize);
+    if (StridedLayoutAttr layout = op.getStridesAttr())
+      tensor.strides = describe(layout.getStrides(), ExprOp::ArgumentStride);
     addBuffer(op, Buffer::Kind::Argument, append(function.arguments, tensor));
   }
 
   void record(plan::ResultOp op) {
     Tensor tensor = {*toElementType(op.getElement()), idsOf(op.getSizes()),
                      static_cast<uint32_t>(op.getAlign())};
+    tensor.inPlace = op.getInPlace();
     addBuffer(op, Buffer::Kind::Result, append(function.results, tensor));
   }
 

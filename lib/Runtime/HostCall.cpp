@@ -1,6 +1,77 @@
 #include "raddle/Runtime/HostCall.h"
 
+#include "raddle/Artifact/Error.h"
+
+#include <algorithm>
+#include <cstring>
+
 namespace raddle::runtime {
+namespace {
+
+/// Gives each dynamic stride the least value that steps over the others.
+Shape chooseStrides(Shape strides, const TensorRef &tensor, int64_t gap) {
+  Shape known = strides;
+  std::ranges::replace(known, -1, 0);
+  for (size_t dim = strides.size(); dim-- > 0;)
+    if (strides[dim] < 0)
+      known[dim] =
+          gap + static_cast<int64_t>(
+                    extentBytes({tensor.type, tensor.shape, 0, known}) /
+                    byteWidth(tensor.type));
+  return known;
+}
+
+/// Calls `visit` with each element's byte offsets: if dense, and as strided.
+template <typename Visitor>
+void forEachElement(const TensorRef &tensor, Visitor visit) {
+  size_t width = byteWidth(tensor.type);
+  size_t bytes = byteSize(tensor.type, tensor.shape);
+  for (size_t dense = 0; dense < bytes; dense += width) {
+    size_t strided = 0;
+    for (size_t dim = tensor.shape.size(), rest = dense / width; dim-- > 0;
+         rest /= tensor.shape[dim])
+      strided += rest % tensor.shape[dim] * tensor.strides[dim] * width;
+    visit(dense, strided);
+  }
+}
+
+void upload(DeviceMemory &memory, const TensorRef &tensor,
+            std::span<const std::byte> data, size_t number) {
+  size_t start = tensor.address - memory.getAddress();
+  if (tensor.strides.empty())
+    return memory.upload(start, data);
+  // The gaps hold NaNs.
+  std::vector<std::byte> spread(extentBytes(tensor), std::byte{0xff});
+  size_t width = byteWidth(tensor.type);
+  forEachElement(tensor, [&](size_t dense, size_t strided) {
+    std::memcpy(&spread[strided], &data[dense], width);
+  });
+  forEachElement(tensor, [&](size_t dense, size_t strided) {
+    if (std::memcmp(&spread[strided], &data[dense], width) != 0)
+      throw Error(
+          "argument ", number,
+          " has different values where its strides make elements share memory");
+  });
+  memory.upload(start, spread);
+}
+
+HostTensor download(const DeviceMemory &memory, const TensorRef &tensor) {
+  size_t start = tensor.address - memory.getAddress();
+  auto result = HostTensor::zeros(tensor.type,
+                                  {tensor.shape.begin(), tensor.shape.end()});
+  if (tensor.strides.empty()) {
+    memory.download(start, result.data);
+    return result;
+  }
+  std::vector<std::byte> spread(extentBytes(tensor));
+  memory.download(start, spread);
+  forEachElement(tensor, [&](size_t dense, size_t strided) {
+    std::memcpy(&result.data[dense], &spread[strided], byteWidth(tensor.type));
+  });
+  return result;
+}
+
+} // namespace
 
 std::vector<HostTensor> callFromHost(Context &context, size_t index,
                                      std::span<const HostTensor> arguments,
@@ -12,36 +83,41 @@ std::vector<HostTensor> callFromHost(Context &context, size_t index,
   for (const HostTensor &argument : arguments)
     argumentRefs.push_back({argument.type, argument.shape});
   std::vector<Shape> shapes = inferResultShapes(function, argumentRefs);
-  for (size_t i = 0; i < shapes.size(); ++i)
-    resultRefs.push_back({function.results[i].type, shapes[i]});
 
   // A tensor ends where its allocation does, so the simulator sees an overrun.
+  bool misaligns = placement == Placement::Misaligned;
+  std::vector<DeviceMemory> memories;
   auto place = [&](TensorRef &tensor, const artifact::Tensor &declared) {
-    bool isShifted = placement == Placement::Misaligned && !declared.alignment;
-    size_t offset = isShifted ? byteWidth(tensor.type) : 0;
-    DeviceMemory memory = DeviceMemory::allocate(
-        executable.getDevice(), offset + byteSize(tensor.type, tensor.shape));
-    tensor.address = memory.getAddress() + offset;
-    return memory;
+    size_t offset =
+        misaligns && !declared.alignment ? byteWidth(tensor.type) : 0;
+    memories.push_back(DeviceMemory::allocate(executable.getDevice(),
+                                              offset + extentBytes(tensor)));
+    tensor.address = memories.back().getAddress() + offset;
   };
-  std::vector<DeviceMemory> inputs, outputs;
+  std::vector<Shape> strides(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    inputs.push_back(place(argumentRefs[i], function.arguments[i]));
-    inputs[i].upload(argumentRefs[i].address - inputs[i].getAddress(),
-                     arguments[i].data);
+    strides[i] = chooseStrides(declaredStrides(function, function.arguments[i]),
+                               argumentRefs[i], misaligns);
+    argumentRefs[i].strides = strides[i];
+    place(argumentRefs[i], function.arguments[i]);
+    upload(memories[i], argumentRefs[i], arguments[i].data, i);
   }
-  for (size_t i = 0; i < resultRefs.size(); ++i)
-    outputs.push_back(place(resultRefs[i], function.results[i]));
+  std::vector<size_t> homes;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const artifact::Tensor &declared = function.results[i];
+    homes.push_back(declared.inPlace.value_or(memories.size()));
+    if (declared.inPlace)
+      resultRefs.push_back(argumentRefs[*declared.inPlace]);
+    else
+      place(resultRefs.emplace_back(declared.type, shapes[i]), declared);
+  }
 
   context.call(index, argumentRefs, resultRefs);
   context.synchronize();
 
   std::vector<HostTensor> results;
-  for (size_t i = 0; i < resultRefs.size(); ++i) {
-    results.push_back(HostTensor::zeros(resultRefs[i].type, shapes[i]));
-    outputs[i].download(resultRefs[i].address - outputs[i].getAddress(),
-                        results[i].data);
-  }
+  for (size_t i = 0; i < resultRefs.size(); ++i)
+    results.push_back(download(memories[homes[i]], resultRefs[i]));
   return results;
 }
 

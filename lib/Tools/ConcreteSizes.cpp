@@ -54,7 +54,7 @@ std::optional<SmallVector<int64_t>> ConcreteSizes::shapeOf(Value tensor) {
 
 /// The dimension of an argument that `symbol` stands for, or null.
 int64_t *ConcreteSizes::sizeOf(const Atom &symbol) {
-  auto [value, dim] = analysis.originOf(symbol);
+  auto [value, dim, isStride] = analysis.originOf(symbol);
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument || argument.getOwner() != &function.front())
     return nullptr;

@@ -1,7 +1,7 @@
 #include "raddle/Tools/RandomInputs.h"
 
 #include "ConcreteSizes.h"
-#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+#include "raddle/Analysis/Indexing.h"
 #include "raddle/Tools/Source.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -58,6 +58,8 @@ struct Domain {
   std::optional<Range> range;
   /// Multiplies floats.
   double scale = 1;
+  /// Whether integers should all differ, if the range allows.
+  bool isUnique = false;
 };
 
 /// The operand of a view or a cast, or null.
@@ -115,6 +117,8 @@ public:
     for (size_t index = 0; index < types.size(); ++index)
       inputs.push_back(draw(index));
     fillSparseIndices();
+    for (auto [number, input] : llvm::enumerate(inputs))
+      repeatAlongZeroStrides(number, input);
     return std::move(inputs);
   }
 
@@ -179,6 +183,16 @@ private:
         .Case([&](SdpaOp sdpa) {
           limit(sdpa.getLengths(), {0, double(sizeOf(sdpa.getKey(), -2))});
         })
+        .Case([&](ConvOp conv) {
+          scaleAsWeight(conv.getWeight(),
+                        conv.getWeight().getType().getNumElements() /
+                            conv.getOutputChannels());
+        })
+        .Case<GatherOp, ScatterOp>([&](auto) { limitIndices(op); })
+        .Case([&](ScanOp scan) {
+          if (scan.getKind() == ReduceKind::Prod)
+            limitFactors(scan.getInput(), scan.getDimAttr().getInt());
+        })
         .Case([&](AddmmBsrOp addmm) {
           scaleAsWeight(addmm.getValues(), sizeOf(addmm.getDense(), 0));
         })
@@ -192,25 +206,71 @@ private:
         })
         .Case([&](ReduceOp reduce) {
           if (reduce.getKind() == ReduceKind::Prod)
-            limitFactors(reduce);
+            limitFactors(reduce.getInput(), reduce.getDims());
         });
   }
 
   /// A long product of ordinary numbers is 0, which would hide any fault.
-  void limitFactors(ReduceOp reduce) {
-    if (!isa<FloatType>(getElementTypeOrSelf(reduce.getInput())))
+  void limitFactors(Value factors, ArrayRef<int64_t> dims) {
+    if (!isa<FloatType>(getElementTypeOrSelf(factors)))
       return;
     double count = 1;
-    for (int64_t dim : reduce.getDims())
-      count *= double(sizeOf(reduce.getInput(), dim));
+    for (int64_t dim : dims)
+      count *= double(sizeOf(factors, dim));
     double spread = 1 / std::sqrt(count + 1);
-    limit(reduce.getInput(), {1 - spread, 1 + spread});
+    limit(factors, {1 - spread, 1 + spread});
+  }
+
+  void limitIndices(Operation *op) {
+    Indexing indexing = Indexing::of(op).value();
+    auto scatter = dyn_cast<ScatterOp>(op);
+    for (auto [dim, index] : llvm::zip_equal(indexing.dims, indexing.indices)) {
+      auto size = double(sizeOf(indexing.table->get(), dim));
+      bool isUnique = scatter && scatter.getUnique();
+      limitSum(index.get(),
+               {indexing.wraps && !isUnique ? -size : 0, size - 1});
+      if (Domain *domain = domainOf(index.get()))
+        domain->isUnique |= isUnique;
+    }
+  }
+
+  /// Limits the start of `start + iota`, as in positions, or else `sum` itself.
+  void limitSum(Value sum, Range range) {
+    auto source = [](Value value) {
+      while (Value operand = lookThrough(value))
+        value = operand;
+      return value;
+    };
+    auto add = source(sum).getDefiningOp<arith::AddIOp>();
+    if (!add)
+      return limit(sum, range);
+    for (unsigned side : {0, 1})
+      if (auto iota = source(add->getOperand(side)).getDefiningOp<IotaOp>())
+        limitSum(add->getOperand(1 - side),
+                 {range.low,
+                  range.high -
+                      double(sizeOf(iota, iota.getDimAttr().getInt()) - 1)});
+  }
+
+  /// Elements that share their memory must be equal.
+  void repeatAlongZeroStrides(unsigned number, HostTensor &input) {
+    auto layout = function.getArgAttrOfType<StridedLayoutAttr>(
+        number, RaddleDialect::kStridesAttr);
+    if (!layout)
+      return;
+    size_t inner = byteWidth(input.type);
+    for (auto [size, stride] :
+         llvm::reverse(llvm::zip_equal(input.shape, layout.getStrides()))) {
+      for (size_t byte = 0; stride == 0 && byte < input.data.size(); ++byte)
+        input.data[byte] = input.data[byte - byte / inner % size * inner];
+      inner *= size;
+    }
   }
 
   HostTensor draw(size_t index) {
     auto tensor = HostTensor::zeros(types[index].element, types[index].shape);
     Random random(seed, index);
-    auto [range, scale] = domains[index];
+    auto [range, scale, isUnique] = domains[index];
     int64_t count = tensor.numElements();
     if (isFloat(tensor.type)) {
       for (int64_t i = 0; i < count; ++i)
@@ -226,8 +286,12 @@ private:
       low = std::clamp<int64_t>(low, 0, 1);
       high = 1;
     }
+    int64_t choices = high - low + 1;
+    std::vector<int64_t> order =
+        SparseStructure::shuffled(isUnique ? choices : 0, random);
     for (int64_t i = 0; i < count; ++i)
-      tensor.setInteger(i, low + random.below(high - low + 1));
+      tensor.setInteger(
+          i, low + (isUnique ? order[i % choices] : random.below(choices)));
     return tensor;
   }
 
@@ -283,11 +347,14 @@ private:
         index[dim] =
             index[dim] * slice.getStep(dim) + sizes.valueOf(offset).value_or(0);
     }
+    if (auto pad = dyn_cast<PadOp>(view))
+      for (auto [dim, coordinate] : llvm::enumerate(index))
+        coordinate -= pad.getStart(dim);
     int64_t result = 0;
     for (auto [size, at] :
          llvm::zip_equal(*from, ArrayRef(index).take_back(from->size()))) {
       int64_t coordinate = isa<BroadcastOp>(view) && size == 1 ? 0 : at;
-      if (coordinate >= size)
+      if (coordinate < 0 || coordinate >= size)
         return -1;
       result = result * size + coordinate;
     }

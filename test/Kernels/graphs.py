@@ -10,7 +10,7 @@ ALL_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
 
 class Value:
     def __init__(self, name, shape, element, hidden=()):
-        self.name, self.shape, self.element = name, list(shape), element
+        self.name, self.shape, self.element, self.attributes = name, list(shape), element, ""
         self.type = tensor(["?" if size in hidden else size for size in shape], element)
 
 
@@ -30,8 +30,10 @@ class Graph:
         operands = ", ".join(f"%n{size}" for size in shape if size in self.hidden)
         return f" sizes({operands})" if operands else ""
 
-    def argument(self, shape, element="f32"):
+    def argument(self, shape, element="f32", strides=None):
         self.arguments.append(Value(f"%a{len(self.arguments)}", shape, element, self.hidden))
+        if strides:
+            self.arguments[-1].attributes = f" {{raddle.strides = strided<[{', '.join(map(str, strides))}]>}}"
         return self.arguments[-1]
 
     def line(self, text, shape, element):
@@ -76,6 +78,37 @@ class Graph:
         text = f"raddle.slice {x.name}{list(offsets)}{self.sizes(shape)} {{{attribute}}} : ({x.type}) -> RESULT"
         return self.line(text, shape, x.element)
 
+    def pad(self, x, widths, fill=0.0):
+        """`widths` are as in `np.pad`."""
+        shape = [size + low + high for size, (low, high) in zip(x.shape, widths, strict=True)]
+        attributes = f"low = {array([low for low, _ in widths])}, fill = {fill} : {x.element}"
+        return self.op("pad", [x], shape, attributes=attributes)
+
+    def concat(self, parts, dim):
+        shape = [sum(x.shape[dim] for x in parts) if d == dim else size for d, size in enumerate(parts[0].shape)]
+        return self.op("concat", parts, shape, attributes=f"dim = {dim}")
+
+    def gather(self, source, indices, *flags):
+        """`indices` maps dimensions to their indices."""
+        shape = [
+            max(x.shape[dim] for x in indices.values()) if dim in indices else size
+            for dim, size in enumerate(source.shape)
+        ]
+        return self._indexed(f"gather {source.name}", [source], indices, flags, shape)
+
+    def scatter(self, updates, dest, indices, *flags, mask=None):
+        head = f"scatter {updates.name} into {dest.name}"
+        return self._indexed(head, [updates, dest], indices, flags, dest.shape, mask)
+
+    def _indexed(self, head, operands, indices, flags, shape, mask=None):
+        text = f"raddle.{head}[{', '.join(x.name for x in indices.values())}]" + (f" if {mask.name}" if mask else "")
+        types = ", ".join(x.type for x in [*operands, *indices.values(), mask] if x)
+        attributes = ", ".join([f"dims = {array(indices)}", *flags])
+        return self.line(f"{text} {{{attributes}}} : ({types}) -> RESULT", shape, operands[0].element)
+
+    def scan(self, kind, x, dim, attributes=""):
+        return self.op(f"scan {kind}", [x], x.shape, attributes=", ".join(filter(None, [f"dim = {dim}", attributes])))
+
     def matmul(self, a, b, element=None, attributes=""):
         name = "matmul" if len(b.shape) == 2 else "bmm"
         return self.op(name, [a, b], [*a.shape[:-1], b.shape[-1]], element, attributes)
@@ -115,10 +148,15 @@ class Graph:
     def softmax(self, x, dim, attributes=""):
         return self.op("softmax", [x], x.shape, attributes=", ".join(filter(None, [f"dim = {dim}", attributes])))
 
-    def text(self, *results):
-        arguments = ", ".join(f"{x.name}: {x.type}" for x in self.arguments)
+    def text(self, *results, in_place=()):
+        """`in_place` has the argument that each of the first results is written into, or None."""
+        arguments = ", ".join(f"{x.name}: {x.type}{x.attributes}" for x in self.arguments)
         types = ", ".join(x.type for x in results)
         body = [*self.lines, f"return {', '.join(x.name for x in results)} : {types}"]
+        types = ", ".join(
+            x.type + (f" {{raddle.in_place = {self.arguments.index(home)}}}" if home else "")
+            for x, home in itertools.zip_longest(results, in_place)
+        )
         return f"func.func @main({arguments}) -> ({types}) {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
 
 

@@ -58,7 +58,7 @@ public:
   std::optional<int64_t> asConstant() const;
   /// The atom that this is, or null.
   const Atom *asAtom() const;
-  /// Whether this depends on a variable, and not only on sizes.
+  /// Whether this depends on a variable or on data, and not only on sizes.
   bool varies() const { return storage->varies; }
   bool dependsOn(Expr symbol) const;
   Interval range() const;
@@ -76,10 +76,11 @@ private:
 };
 
 struct Atom {
-  enum class Kind : uint8_t { Size, Variable, Div, Mod, Min, Max };
+  enum class Kind : uint8_t { Size, Variable, Div, Mod, Min, Max, Lookup };
   Kind kind;
   unsigned id;
-  /// The operands. For a variable, `lhs` is the extent that it stays below.
+  /// The operands. For a variable, `lhs` is the extent that it stays below. A
+  /// lookup is the index at position `lhs` of `table`, and stays below `rhs`.
   Expr lhs, rhs;
   /// This atom as an expression.
   Expr self;
@@ -88,10 +89,13 @@ struct Atom {
   /// What is known about a size.
   Interval bounds = {0, Interval::kUnbounded};
   int64_t divisor = 1;
+  const void *table = nullptr;
 
   bool isSymbol() const { return kind == Kind::Size || kind == Kind::Variable; }
   bool varies() const {
-    return isSymbol() ? kind == Kind::Variable : lhs.varies() || rhs.varies();
+    if (isSymbol())
+      return kind == Kind::Variable;
+    return kind == Kind::Lookup || lhs.varies() || rhs.varies();
   }
 };
 
@@ -111,7 +115,8 @@ public:
   /// The sum of `terms`, in any order.
   Expr sum(llvm::ArrayRef<Term> terms);
   /// The atom of an operation, as it stands.
-  Expr operation(Atom::Kind kind, Expr lhs, Expr rhs);
+  Expr operation(Atom::Kind kind, Expr lhs, Expr rhs,
+                 const void *table = nullptr);
 
   /// Narrows what is known about the size `symbol`.
   void assume(const Atom &symbol, Interval bounds, int64_t divisor);
@@ -129,7 +134,8 @@ private:
   std::deque<Atom> atoms;
   std::deque<Expr::Storage> storage;
   std::map<llvm::SmallVector<int64_t>, Expr> polynomials;
-  std::map<std::tuple<Atom::Kind, unsigned, unsigned>, Expr> operations;
+  std::map<std::tuple<Atom::Kind, unsigned, unsigned, const void *>, Expr>
+      operations;
   bool overflow = false;
 };
 
@@ -155,6 +161,11 @@ inline Expr mod(Expr a, int64_t b) { return mod(a, a.context().constant(b)); }
 Expr upperBound(Expr a);
 /// Whether `a <= b` is known to hold for all sizes and variables.
 bool isAtMost(Expr a, Expr b);
+/// Whether `0 <= index < limit` is known to hold.
+inline bool isWithin(Expr index, Expr limit) {
+  return isAtMost(index.context().constant(0), index) &&
+         isAtMost(index + 1, limit);
+}
 
 } // namespace raddle
 

@@ -4,6 +4,7 @@
 #define RADDLE_ANALYSIS_INDEXMAPS_H
 
 #include "raddle/Analysis/Sizes.h"
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
 namespace raddle {
 
@@ -24,16 +25,51 @@ Exprs broadcastIndex(mlir::Value tensor, llvm::ArrayRef<Expr> index);
 /// view, a pad, an additive mask or pointwise.
 Exprs operandIndex(SizeAnalysis &sizes, mlir::Operation *op,
                    mlir::Value operand, llvm::ArrayRef<Expr> index);
+/// The same, for a concat or a gather as well. For a scatter it maps the
+/// `index` of an update.
+Exprs operandIndex(SizeAnalysis &sizes, mlir::OpOperand &operand,
+                   llvm::ArrayRef<Expr> index);
+
+/// The condition `0 <= index < limit`.
+struct Bound {
+  Expr index, limit;
+};
+
+/// When the coordinates `at` lie within `input`, an operand of a pad or a
+/// concat.
+llvm::SmallVector<Bound> boundsWithin(SizeAnalysis &sizes,
+                                      mlir::OpOperand &input,
+                                      llvm::ArrayRef<Expr> at);
 
 /// The inverse of `operandIndex`, for a view that keeps each element once.
 std::optional<Exprs> resultIndex(SizeAnalysis &sizes, mlir::Operation *view,
                                  llvm::ArrayRef<Expr> index);
 
-/// An element of a tensor in memory.
+/// The scatter that a kernel yields as `tensor`, or null.
+ScatterOp scatterInto(mlir::Value tensor);
+/// The tensor whose memory `tensor` has: a kernel that scatters overwrites its
+/// destination.
+mlir::Value storageOf(mlir::Value tensor);
+
+/// An element of a tensor in memory, which is its own storage.
 struct Access {
   mlir::Value tensor;
   Expr offset;
 };
+Access accessOf(SizeAnalysis &sizes, mlir::Value tensor,
+                llvm::ArrayRef<Expr> index);
+
+/// Whether `op` pads with bytes of zero, as a copy that is masked off does.
+bool isZeroPad(mlir::Operation *op);
+
+/// An element that is in memory within `bounds`, and zero outside them.
+struct Copy {
+  Access access;
+  llvm::SmallVector<Bound> bounds;
+};
+/// Nothing if `kernel` has to compute `tensor`.
+std::optional<Copy> findCopy(SizeAnalysis &sizes, mlir::Operation *kernel,
+                             mlir::Value tensor, llvm::ArrayRef<Expr> index);
 
 /// What `kernel` loads to compute `tensor` at `index`, short of its products
 /// and reductions.

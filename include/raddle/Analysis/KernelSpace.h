@@ -32,10 +32,10 @@ constexpr int64_t kHeldByBlock = 1 << 14;
 /// The iteration space of a kernel, [batch, row, col], and where in it the
 /// values lie that depend on the kernel's roots.
 ///
-/// A product's space is its result; a reduction's is its outputs by the
-/// elements of each. Such a value exists only in the threads that computed it,
-/// so an op can join the kernel only if it maps those elements one to one. This
-/// is the one rule that both fusion and the schedules follow.
+/// A product's or a scan's space is its result; a reduction's is its outputs by
+/// the elements of each. Such a value exists only in the threads that computed
+/// it, so an op can join the kernel only if it maps those elements one to one.
+/// This is the one rule that both fusion and the schedules follow.
 class KernelSpace {
 public:
   struct Placement {

@@ -37,12 +37,16 @@ public:
   Expr sizeOf(mlir::Value tensor, int64_t dim) { return sizesOf(tensor)[dim]; }
   Expr elementsOf(mlir::Value tensor) { return exprs.product(sizesOf(tensor)); }
   Expr valueOf(mlir::OpFoldResult index);
+  /// The strides of an argument that declares them; empty for any other tensor.
+  Exprs stridesOf(mlir::Value tensor);
   llvm::ArrayRef<SizeCheck> checks() const { return conditions; }
 
-  /// What a symbol stands for: a dimension of a tensor, or an `index` value.
+  /// What a symbol stands for: a size or a stride of a tensor, or an `index`
+  /// value.
   struct Origin {
     mlir::Value value;
     int64_t dim = 0;
+    bool isStride = false;
   };
   Origin originOf(const Atom &symbol) const { return origins.lookup(&symbol); }
   auto symbols() const { return llvm::make_first_range(origins); }
@@ -60,6 +64,7 @@ private:
   ExprContext exprs;
   /// The sizes of a tensor, or the one value of an `index`.
   llvm::DenseMap<mlir::Value, Exprs> known;
+  llvm::DenseMap<mlir::Value, Exprs> strides;
   llvm::DenseMap<const Atom *, Expr> bindings;
   llvm::MapVector<const Atom *, Origin> origins;
   llvm::SmallVector<SizeCheck, 0> conditions;

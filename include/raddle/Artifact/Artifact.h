@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,19 +38,27 @@ struct Expr {
     LessEqual,
     And,
     Not, ///< Of `lhs`.
+    /// The stride along dimension `rhs` of argument `lhs`; 0 for a size
+    /// below 2.
+    ArgumentStride,
   };
   Op op = Op::Constant;
   int64_t lhs = 0;
   int64_t rhs = 0;
 };
 
-/// A dense, row-major argument or result.
+/// An argument or a result.
 struct Tensor {
   ElementType type = ElementType::F32;
   /// An argument's dimension is a `Constant` or its own `ArgumentSize`.
   std::vector<ExprId> shape;
   /// The alignment in bytes that the program was promised; 0 for none.
   uint32_t alignment = 0;
+  /// Of an argument, in elements: each a `Constant` or its own
+  /// `ArgumentStride`. Empty for a dense, row-major tensor.
+  std::vector<ExprId> strides;
+  /// Of a result: the argument that it is written into.
+  std::optional<uint32_t> inPlace;
 };
 
 /// A condition on the sizes, which every call checks before its first launch.

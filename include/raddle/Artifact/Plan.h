@@ -12,12 +12,17 @@ namespace raddle {
 
 using Shape = std::vector<int64_t>;
 
-/// A dense, row-major tensor that the caller owns, in device memory.
+/// A tensor that the caller owns, in device memory.
 struct TensorRef {
   ElementType type = ElementType::F32;
   std::span<const int64_t> shape;
   uint64_t address = 0;
+  /// In elements; empty for a dense, row-major tensor.
+  std::span<const int64_t> strides;
 };
+
+/// The bytes from the first element of `tensor` to the end of its last.
+uint64_t extentBytes(const TensorRef &tensor);
 
 namespace artifact {
 
@@ -30,6 +35,8 @@ const Function &getFunction(const Program &program, size_t index);
 
 /// The shape of an argument or result, with -1 for each dynamic size.
 Shape declaredShape(const Function &function, const Tensor &tensor);
+/// Likewise its strides; empty for a dense tensor.
+Shape declaredStrides(const Function &function, const Tensor &tensor);
 
 /// Computes every expression into `values`, for arguments of the right number
 /// and rank. Results that are left out count as aligned.
@@ -40,7 +47,8 @@ void evaluate(const Function &function, std::span<const TensorRef> arguments,
 std::vector<Shape> inferResultShapes(const Function &function,
                                      std::span<const TensorRef> arguments);
 
-/// Checks the types, sizes and addresses of a call, and evaluates its plan.
+/// Checks the types, sizes, strides and addresses of a call, and evaluates its
+/// plan.
 void evaluateCall(const Function &function,
                   std::span<const TensorRef> arguments,
                   std::span<const TensorRef> results,

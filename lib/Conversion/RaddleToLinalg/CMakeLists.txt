@@ -1,4 +1,6 @@
 raddle_library(RaddleToLinalg
+  Convolution.cpp
+  Indexing.cpp
   LinalgBuilder.cpp
   OpSizes.cpp
   Products.cpp

@@ -1,8 +1,11 @@
 #include "LinalgBuilder.h"
 
+#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -64,6 +67,51 @@ Value LinalgBuilder::gather(Sizes sizes, Value input,
     locate(indices);
     return tensor::ExtractOp::create(*this, input, indices);
   });
+}
+
+Value LinalgBuilder::widened(Value tensor) {
+  Type wide = tensorType(tensor).getElementType().isFloat() ? Type(getF64Type())
+                                                            : getI64Type();
+  return map(
+      buildSizes(*this, tensor), wide, leading(tensor),
+      [&](ValueRange elements) { return scalars::widen(*this, elements[0]); });
+}
+
+Value LinalgBuilder::narrowed(Value tensor, Type element) {
+  return map(buildSizes(*this, tensor), element, leading(tensor),
+             [&](ValueRange elements) {
+               return scalars::narrow(*this, elements[0], element);
+             });
+}
+
+Value LinalgBuilder::when(Value condition, function_ref<Value()> build,
+                          Value otherwise) {
+  auto choice = scf::IfOp::create(*this, otherwise.getType(), condition,
+                                  /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(choice.thenBlock());
+  scf::YieldOp::create(*this, build());
+  setInsertionPointToStart(choice.elseBlock());
+  scf::YieldOp::create(*this, otherwise);
+  return choice.getResult(0);
+}
+
+Value LinalgBuilder::inOrder(Sizes sizes, Value tensor,
+                             function_ref<Value(const Values &, Value)> body) {
+  if (sizes.empty())
+    return body({}, tensor);
+  Values range = {indexValue(getIndexAttr(0)), indexValue(sizes.front()),
+                  indexValue(getIndexAttr(1))};
+  auto loop = scf::ForOp::create(*this, range[0], range[1], range[2], tensor);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  Value next = inOrder(sizes.drop_front(), loop.getRegionIterArg(0),
+                       [&](Values index, Value current) {
+                         index.insert(index.begin(), loop.getInductionVar());
+                         return body(index, current);
+                       });
+  scf::YieldOp::create(*this, next);
+  return loop.getResult(0);
 }
 
 Values LinalgBuilder::accumulate(size_t rank, ArrayRef<Access> inputs,

@@ -44,6 +44,21 @@ public:
   mlir::Value gather(Sizes sizes, mlir::Value input,
                      llvm::function_ref<void(Values &)> locate);
 
+  /// `tensor` as f64 or i64, and back again.
+  mlir::Value widened(mlir::Value tensor);
+  mlir::Value narrowed(mlir::Value tensor, mlir::Type element);
+
+  /// What `build` gives if `condition` holds, else `otherwise`.
+  mlir::Value when(mlir::Value condition,
+                   llvm::function_ref<mlir::Value()> build,
+                   mlir::Value otherwise);
+  /// Passes `tensor` through `body` for each index within `sizes`, in row-major
+  /// order.
+  mlir::Value inOrder(
+      Sizes sizes, mlir::Value tensor,
+      llvm::function_ref<mlir::Value(const Values &index, mlir::Value tensor)>
+          body);
+
   /// Runs `rank` loops, of which those that index no output reduce. `body` maps
   /// the elements of `inputs` and then `outputs` to new ones of `outputs`.
   Values accumulate(size_t rank, llvm::ArrayRef<Access> inputs,

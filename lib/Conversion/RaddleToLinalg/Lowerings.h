@@ -19,8 +19,18 @@ mlir::Value lower(LinalgBuilder &b, AddmmBsrOp op, Sizes sizes,
                   CheckBuilder check);
 mlir::Value lower(LinalgBuilder &b, AdditiveMaskOp op, Sizes sizes);
 
+// Convolution.cpp
+mlir::Value lower(LinalgBuilder &b, ConvOp op, Sizes sizes);
+
+// Indexing.cpp
+mlir::Value lower(LinalgBuilder &b, GatherOp op, Sizes sizes,
+                  CheckBuilder check);
+mlir::Value lower(LinalgBuilder &b, ScatterOp op, Sizes sizes,
+                  CheckBuilder check);
+
 // Reductions.cpp
 mlir::Value lower(LinalgBuilder &b, ReduceOp op, Sizes sizes);
+mlir::Value lower(LinalgBuilder &b, ScanOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, SoftmaxOp op, Sizes sizes);
 Values lower(LinalgBuilder &b, QuantizeFp8RowwiseOp op, Sizes sizes);
 mlir::Value buildSoftmax(LinalgBuilder &b, mlir::Value input, int64_t dim,
@@ -32,6 +42,8 @@ mlir::Value lower(LinalgBuilder &b, TransposeOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, BroadcastOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, SliceOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, PadOp op, Sizes sizes);
+mlir::Value lower(LinalgBuilder &b, WindowOp op, Sizes sizes);
+mlir::Value lower(LinalgBuilder &b, ConcatOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, IotaOp op, Sizes sizes);
 
 } // namespace raddle::to_linalg

@@ -69,7 +69,7 @@ Value OpSizes::build(Expr expr) {
 
 Value OpSizes::build(const Atom &atom) {
   if (atom.isSymbol()) {
-    auto [value, dim] = analysis.originOf(atom);
+    auto [value, dim, isStride] = analysis.originOf(atom);
     return value.getType().isIndex() ? value
                                      : tensor::DimOp::create(b, value, dim);
   }

@@ -44,9 +44,9 @@ static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
   return TypeSwitch<Operation *, Values>(op)
       .Case<BmmOp, MatmulOp, Fp8RowwiseMmOp, AdditiveMaskOp, ReduceOp,
             SoftmaxOp, QuantizeFp8RowwiseOp, ReshapeOp, TransposeOp,
-            BroadcastOp, SliceOp, PadOp, IotaOp>(
-          [&](auto typed) { return Values{lower(b, typed, sizes)}; })
-      .Case<SdpaOp, AddmmBsrOp>(
+            BroadcastOp, SliceOp, PadOp, IotaOp, WindowOp, ConcatOp, ConvOp,
+            ScanOp>([&](auto typed) { return Values{lower(b, typed, sizes)}; })
+      .Case<SdpaOp, AddmmBsrOp, GatherOp, ScatterOp>(
           [&](auto typed) { return Values{lower(b, typed, sizes, check)}; })
       .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
 }

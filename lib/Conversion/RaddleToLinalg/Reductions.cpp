@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 #include <limits>
 
@@ -194,6 +195,26 @@ Value to_linalg::lower(LinalgBuilder &b, ReduceOp op, Sizes sizes) {
                    total = DivFOp::create(b, total, divisor);
                  return narrow(b, total, element);
                });
+}
+
+Value to_linalg::lower(LinalgBuilder &b, ScanOp op, Sizes sizes) {
+  auto step = [&](const Values &index, Value totals) {
+    Value along = index[op.getDim()];
+    Value zero = ConstantIndexOp::create(b, 0);
+    Value own = tensor::ExtractOp::create(b, totals, index);
+    auto carryOn = [&] {
+      Values previous = index;
+      previous[op.getDim()] =
+          SubIOp::create(b, along, ConstantIndexOp::create(b, 1));
+      return buildCombined(b, op.getKind(),
+                           tensor::ExtractOp::create(b, totals, previous), own);
+    };
+    Value total =
+        b.when(CmpIOp::create(b, CmpIPredicate::ne, along, zero), carryOn, own);
+    return tensor::InsertOp::create(b, total, totals, index).getResult();
+  };
+  return b.narrowed(b.inOrder(sizes, b.widened(op.getInput()), step),
+                    op.getType().getElementType());
 }
 
 Value to_linalg::buildSoftmax(LinalgBuilder &b, Value input, int64_t dim,

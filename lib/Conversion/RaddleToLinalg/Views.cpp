@@ -50,14 +50,50 @@ Value to_linalg::lower(LinalgBuilder &b, SliceOp op, Sizes sizes) {
   });
 }
 
+Value to_linalg::lower(LinalgBuilder &b, WindowOp op, Sizes sizes) {
+  return b.gather(sizes, op.getInput(), [&](Values &indices) {
+    auto scale = [&](Value index, int64_t factor) {
+      return b.createOrFold<arith::MulIOp>(
+          index, arith::ConstantIndexOp::create(b, factor));
+    };
+    size_t axes = op.getShape().size();
+    for (size_t axis : llvm::reverse(llvm::seq(axes))) {
+      Value tap = scale(indices.pop_back_val(), op.getDilation(axis));
+      Value &start = indices[indices.size() - axes];
+      start = arith::AddIOp::create(b, scale(start, op.getStep(axis)), tap);
+    }
+  });
+}
+
+/// `whole` with `part` at `offsets`.
+static Value buildInserted(LinalgBuilder &b, Value part, Value whole,
+                           Sizes offsets) {
+  if (llvm::is_contained(tensorType(part).getShape(), 0) ||
+      llvm::is_contained(tensorType(whole).getShape(), 0))
+    return whole;
+  MixedSizes steps(offsets.size(), b.getIndexAttr(1));
+  return tensor::InsertSliceOp::create(b, part, whole, offsets,
+                                       buildSizes(b, part), steps);
+}
+
 Value to_linalg::lower(LinalgBuilder &b, PadOp op, Sizes sizes) {
   Value filled = b.fill(sizes, arith::ConstantOp::create(b, op.getFill()));
-  if (llvm::is_contained(tensorType(filled).getShape(), 0))
-    return filled;
+  MixedSizes offsets;
+  while (offsets.size() < sizes.size())
+    offsets.push_back(b.getIndexAttr(op.getStart(offsets.size())));
+  return buildInserted(b, op.getInput(), filled, offsets);
+}
+
+Value to_linalg::lower(LinalgBuilder &b, ConcatOp op, Sizes sizes) {
+  Value whole = b.empty(sizes, op.getType().getElementType());
   MixedSizes offsets(sizes.size(), b.getIndexAttr(0));
-  MixedSizes steps(sizes.size(), b.getIndexAttr(1));
-  return tensor::InsertSliceOp::create(b, op.getInput(), filled, offsets,
-                                       buildSizes(b, op.getInput()), steps);
+  OpFoldResult &start = offsets[op.getDim()];
+  for (Value input : op.getInputs()) {
+    whole = buildInserted(b, input, whole, offsets);
+    Value length = b.indexValue(buildSizes(b, input)[op.getDim()]);
+    start = b.createOrFold<arith::AddIOp>(b.indexValue(start), length);
+  }
+  return whole;
 }
 
 Value to_linalg::lower(LinalgBuilder &b, IotaOp op, Sizes sizes) {

@@ -1,6 +1,7 @@
 #include "KernelTable.h"
 
 #include "raddle/Analysis/ExprBuilder.h"
+#include "raddle/Analysis/IndexMaps.h"
 #include "raddle/Conversion/RaddleToPlan/Passes.h"
 #include "raddle/Conversion/RaddleToTile/Kernels.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
@@ -62,9 +63,9 @@ private:
 } // namespace
 
 Value PlanBuilder::buildSymbol(const Atom &symbol) {
-  auto [origin, dim] = sizes.originOf(symbol);
+  auto [origin, dim, isStride] = sizes.originOf(symbol);
   if (isa<BlockArgument>(origin) && buffers.contains(origin))
-    return plan::SizeOp::create(header, buffers.at(origin), dim);
+    return plan::SizeOp::create(header, buffers.at(origin), dim, isStride);
   if (!std::exchange(hasFailed, true))
     emitError(origin.getLoc())
         << "this size does not follow from the arguments' sizes";
@@ -116,14 +117,23 @@ static int64_t alignmentIn(Attribute promise) {
 LogicalResult PlanBuilder::addResults() {
   Operation *terminator = function.front().getTerminator();
   for (auto [number, result] : llvm::enumerate(terminator->getOperands())) {
-    if (!result.getDefiningOp<KernelOp>() || buffers.contains(result))
+    Value storage = storageOf(result);
+    auto inPlace = function.getResultAttrOfType<IntegerAttr>(
+        number, RaddleDialect::kInPlaceAttr);
+    if (inPlace
+            ? storage != function.getArgument(inPlace.getInt())
+            : !storage.getDefiningOp<KernelOp>() || buffers.contains(storage))
       return terminator->emitOpError()
-             << "operand " << number << " must be a kernel's result of its own";
+             << "operand " << number << " must be "
+             << (inPlace ? "scattered into its argument"
+                         : "a kernel's result of its own");
     auto shape = llvm::map_to_vector(
         sizes.sizesOf(result), [&](Expr size) { return exprs.build(size); });
-    buffers[result] = plan::ResultOp::create(
+    Value buffer = plan::ResultOp::create(
         header, shape, tensorType(result).getElementType(),
-        alignmentIn(function.getResultAttr(number, RaddleDialect::kAlignAttr)));
+        alignmentIn(function.getResultAttr(number, RaddleDialect::kAlignAttr)),
+        inPlace);
+    buffers.try_emplace(storage, buffer);
   }
   return success();
 }
@@ -179,7 +189,8 @@ Value PlanBuilder::buildArgument(const KernelParameter &parameter) {
   case KernelParameter::Kind::Status:
     return plan::StatusOp::create(body);
   case KernelParameter::Kind::StatusCode:
-    return plan::StatusCodeOp::create(body, parameter.message);
+    return plan::StatusCodeOp::create(body, parameter.tensor.getLoc(),
+                                      parameter.message);
   case KernelParameter::Kind::TensorMap:
     return buildTensorMap(parameter.tensor, parameter.map);
   }
@@ -258,7 +269,9 @@ LogicalResult PlanBuilder::build() {
     buffers[argument] = plan::ArgumentOp::create(
         header, argument.getLoc(), tensorType(argument),
         alignmentIn(function.getArgAttr(argument.getArgNumber(),
-                                        RaddleDialect::kAlignAttr)));
+                                        RaddleDialect::kAlignAttr)),
+        function.getArgAttrOfType<StridedLayoutAttr>(
+            argument.getArgNumber(), RaddleDialect::kStridesAttr));
   bool built = succeeded(addChecks()) && succeeded(addResults()) &&
                llvm::all_of(function.getOps<KernelOp>(), [&](KernelOp kernel) {
                  return succeeded(addKernel(kernel));

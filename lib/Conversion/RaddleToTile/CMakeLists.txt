@@ -20,6 +20,7 @@ raddle_library(RaddleToTile
   Reducer.cpp
   Reduction.cpp
   ReductionTiles.cpp
+  Scan.cpp
   Split.cpp
   Team.cpp
   TileBuilder.cpp

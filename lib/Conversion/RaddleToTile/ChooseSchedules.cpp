@@ -19,7 +19,7 @@ static LogicalResult chooseSchedule(KernelOp kernel, SizeAnalysis &sizes,
   if (failed(schedule))
     return failure();
   kernel.setScheduleAttr(*schedule);
-  if (!problem.space || problem.space->family == Family::Reduction)
+  if (!problem.space || streamedOperands(problem.root()).empty())
     return success();
   if (auto [operand, why] = findSlowOperand(problem); operand)
     emitRemark(kernel.getLoc())

@@ -22,7 +22,7 @@ std::pair<Value, StringRef> raddle::findSlowOperand(Problem &problem) {
        llvm::drop_begin(operands.all, isAttention ? 1 : 0)) {
     Transfer transfer(problem, operand);
     int64_t bytes = elementBytes(operand.tensor);
-    if (problem.computes(stripViews(operand.tensor)))
+    if (!transfer.isAsync && problem.computes(stripViews(operand.tensor)))
       return {operand.tensor, "it is computed in the kernel"};
     if (!transfer.isAsync || transfer.width * bytes < kVectorBytes)
       return {operand.tensor,

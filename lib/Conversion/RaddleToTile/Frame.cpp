@@ -1,6 +1,9 @@
 #include "Frame.h"
 
+#include "raddle/Analysis/Indexing.h"
+
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -117,12 +120,61 @@ Val Frame::inBounds(int64_t axis) {
 
 Val Frame::holds(ArrayRef<Bound> bounds) {
   Val all;
-  for (const Bound &bound : bounds)
-    all = all & (emitCompared(bound.index, bound.limit) < emit(bound.limit));
+  // Unsigned, a negative index is above every limit.
+  for (const Bound &bound : bounds) {
+    Val index = emitCompared(bound.index, bound.limit);
+    all = all & k.compare(arith::CmpIPredicate::ult, index, emit(bound.limit));
+  }
   return all;
 }
 
-SmallVector<Frame::Bound> Frame::boundsAlong(ArrayRef<int64_t> axes) const {
+SmallVector<Bound> Frame::bindLookups(Operation *op, ArrayRef<Expr> entry) {
+  SizeAnalysis &sizes = k.problem.sizes;
+  auto read = [&](Value tensor) {
+    return evaluate(tensor, broadcastIndex(tensor, entry));
+  };
+  SmallVector<Bound> bounds;
+  if (auto scatter = dyn_cast<ScatterOp>(op); scatter && scatter.getMask()) {
+    Expr one = sizes.context().constant(1);
+    Expr isSkipped = lookUp(sizes, op->getOpOperands().back(), entry, one);
+    Val isWanted = read(scatter.getMask());
+    Val zero = k.index(0);
+    bind(isSkipped, k.select(isWanted, zero, k.index(1)));
+    bounds.push_back({isSkipped, one});
+  }
+  Val isWanted = holds(bounds);
+
+  Indexing indexing = Indexing::of(op).value();
+  Exprs place = indexing.locate(sizes, entry);
+  for (auto [dim, operand] : llvm::zip_equal(indexing.dims, indexing.indices)) {
+    const Atom *lookup = place[dim].asAtom();
+    if (!lookup || lookup->table != &operand)
+      continue;
+    // The kernel's own indices may have only 32 bits.
+    Val index = k.convert(read(operand.get()), k.getI64Type());
+    Val limit = k.convert(emit(lookup->rhs), k.getI64Type());
+    if (indexing.wraps) {
+      Val isNegative = index < index.like(0);
+      index = k.select(isNegative, index + limit, index);
+    }
+    Val isBad = k.compare(arith::CmpIPredicate::uge, index, limit);
+    bind(lookup->self,
+         k.convert(k.select(isBad, limit, index), k.getIndexType()));
+    bounds.push_back({lookup->self, lookup->rhs});
+
+    isBad = isBad & isWanted & active;
+    isBad = isBad & holds(padding);
+    for (int64_t axis : {kRows, kCols})
+      if (layout &&
+          (isWanted || lookup->lhs.dependsOn(spans[axis].dimension.variable)))
+        isBad = isBad & inBounds(axis);
+    k.report(isBad, op,
+             "has an index out of range for dimension " + std::to_string(dim));
+  }
+  return bounds;
+}
+
+SmallVector<Bound> Frame::boundsAlong(ArrayRef<int64_t> axes) const {
   SmallVector<Bound> bounds;
   for (int64_t axis : axes)
     if (needsBound(spans[axis]))
@@ -147,7 +199,9 @@ Frame::Vector Frame::chooseVector(const Access &access, ArrayRef<Bound> bounds,
     });
     // A ragged run must be valid from its start up to some element.
     if (!llvm::all_of(bounds, [&](const Bound &bound) {
-          return runs.stepOf(bound.index).has_value();
+          if (bound.index.range().lower >= 0)
+            return runs.stepOf(bound.index).has_value();
+          return runs.isConstant(bound.index) || runs.isContiguous(bound.index);
         }))
       continue;
     if (width > 1)
@@ -168,8 +222,11 @@ Val Frame::load(const Access &access) {
     return k.constant(k.getZeroAttr(element));
   SmallVector<int64_t> axes;
   Val mask = active & holds(padding);
+  // Only the thread that overwrites an element may read it.
+  bool isOverwritten = k.problem.overwrites(access.tensor);
   for (int64_t axis : {kRows, kCols}) {
-    if (layout && access.offset.dependsOn(spans[axis].dimension.variable)) {
+    if (layout && (isOverwritten ||
+                   access.offset.dependsOn(spans[axis].dimension.variable))) {
       axes.push_back(axis);
       mask = mask & inBounds(axis);
     }
@@ -186,7 +243,8 @@ Val Frame::load(const Access &access) {
       tile::LoadOp::create(k, withElement(operands[0].value.getType(), element),
                            k.buffer(access.tensor), operands[0].value,
                            mask ? operands[1].value : Value(), vector.axis,
-                           vector.width, vector.ragged, vector.repeat));
+                           vector.width, vector.ragged, vector.repeat,
+                           /*coherent=*/isOverwritten));
 }
 
 void Frame::storeResult(size_t number, ArrayRef<Expr> index, bool perRow) {
@@ -199,10 +257,14 @@ void Frame::storeResult(size_t number, ArrayRef<Expr> index, bool perRow) {
     return val ? k.broadcast(val, layout, shape).value : Value();
   };
   Val value = evaluate(k.problem.results()[number], index);
-  Val mask = active;
+  SmallVector<Bound> bounds;
+  if (ScatterOp scatter = scatterInto(k.problem.op.getResult(number)))
+    bounds = bindLookups(scatter, index);
+  Val mask = active & holds(bounds);
   for (int64_t axis : axes)
     mask = mask & inBounds(axis);
-  Vector vector = chooseVector(access, boundsAlong(axes), /*mayRepeat=*/false);
+  bounds.append(boundsAlong(axes));
+  Vector vector = chooseVector(access, bounds, /*mayRepeat=*/false);
   std::array operands = {whole(value), whole(emit(access.offset)), whole(mask)};
   tile::StoreOp::create(k, operands[0], k.buffer(access.tensor), operands[1],
                         operands[2], vector.axis, vector.width, vector.ragged);
@@ -223,7 +285,9 @@ void Frame::fetch(Value tensor, ArrayRef<Expr> index, Val shared,
     return k.write(k.broadcast(k.select(mask, value, value.like(0)), layout),
                    shared);
   }
-  Access access = k.problem.loadsOf(tensor, index).front();
+  auto [access, bounds] =
+      findCopy(k.problem.sizes, k.problem.op, tensor, index).value();
+  mask = mask & holds(bounds);
   Val offsets = k.broadcast(emit(access.offset), layout);
   if (mask)
     mask = k.broadcast(mask, layout);
@@ -276,7 +340,16 @@ Val Frame::compute(Operation *op, ArrayRef<Expr> index) {
   if (isPointwise(op))
     return computePointwise(op, index);
   if (auto pad = dyn_cast<PadOp>(op))
-    return computePad(pad, index);
+    return computePiece(pad.getInputMutable(), index,
+                        k.constant(pad.getFill()));
+  if (isa<ConcatOp>(op)) {
+    Val value;
+    for (OpOperand &input : op->getOpOperands())
+      value = computePiece(input, index, value);
+    return value ? value : k.constant(k.getZeroAttr(element));
+  }
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return computeGather(gather, index);
   if (auto splat = dyn_cast<tensor::SplatOp>(op))
     return computeScalar(splat.getInput());
   if (auto iota = dyn_cast<IotaOp>(op))
@@ -306,18 +379,36 @@ Val Frame::computePointwise(Operation *op, ArrayRef<Expr> index) {
   return k.apply(op, operands);
 }
 
-Val Frame::computePad(PadOp pad, ArrayRef<Expr> index) {
-  SmallVector<Bound> own;
-  for (auto [coordinate, from, to] :
-       llvm::zip_equal(index, k.problem.sizes.sizesOf(pad.getInput()),
-                       k.problem.sizes.sizesOf(pad)))
-    if (from != to)
-      own.push_back({coordinate, from});
-  padding.append(own);
-  Val inside = evaluate(pad.getInput(), index);
-  padding.pop_back_n(own.size());
-  Val isInside = holds(own);
-  return k.select(isInside, inside, k.constant(pad.getFill()));
+Val Frame::evaluateWithin(ArrayRef<Bound> bounds, Value tensor,
+                          ArrayRef<Expr> index) {
+  llvm::append_range(padding, bounds);
+  Val value = evaluate(tensor, index);
+  padding.pop_back_n(bounds.size());
+  return value;
+}
+
+Val Frame::computePiece(OpOperand &input, ArrayRef<Expr> index, Val otherwise) {
+  Exprs at = operandIndex(k.problem.sizes, input, index);
+  SmallVector<Bound> bounds = boundsWithin(k.problem.sizes, input, at);
+  if (llvm::any_of(bounds, [](const Bound &bound) {
+        return bound.index.range().upper < 0 ||
+               isAtMost(bound.limit, bound.index);
+      }))
+    return otherwise;
+  Val inside = evaluateWithin(bounds, input.get(), at);
+  return otherwise ? k.select(holds(bounds), inside, otherwise) : inside;
+}
+
+Val Frame::computeGather(GatherOp gather, ArrayRef<Expr> index) {
+  // Under other padding the same lookups have other values.
+  llvm::SaveAndRestore outerIndices(indices);
+  llvm::SaveAndRestore outerRebound(rebound);
+  SmallVector<Bound> bounds = bindLookups(gather, index);
+  Val found = evaluateWithin(
+      bounds, gather.getSource(),
+      operandIndex(k.problem.sizes, gather.getSourceMutable(), index));
+  Val isFound = holds(bounds);
+  return k.select(isFound, found, found.like(0));
 }
 
 Val Frame::computeScalar(Value scalar) {

@@ -55,10 +55,6 @@ public:
   const tile::LayoutAttr layout;
 
 private:
-  /// The condition `index < limit`.
-  struct Bound {
-    Expr index, limit;
-  };
   struct Vector {
     int64_t axis = kCols;
     int64_t width = 1;
@@ -70,6 +66,10 @@ private:
   Val emitTerm(const Term &term);
   Val emitCompared(Expr index, Expr limit);
   Val holds(llvm::ArrayRef<Bound> bounds);
+  /// Binds the lookups of a gather or a scatter for `entry`, and reports those
+  /// out of range. Gives the bounds within which the entry has a place.
+  llvm::SmallVector<Bound> bindLookups(mlir::Operation *op,
+                                       llvm::ArrayRef<Expr> entry);
   llvm::SmallVector<Bound> boundsAlong(llvm::ArrayRef<int64_t> axes) const;
   Vector chooseVector(const Access &access, llvm::ArrayRef<Bound> bounds,
                       bool mayRepeat);
@@ -77,13 +77,21 @@ private:
   Val load(const Access &access);
   Val compute(mlir::Operation *op, llvm::ArrayRef<Expr> index);
   Val computePointwise(mlir::Operation *op, llvm::ArrayRef<Expr> index);
-  Val computePad(PadOp pad, llvm::ArrayRef<Expr> index);
+  Val computeGather(GatherOp gather, llvm::ArrayRef<Expr> index);
+  /// The element of `input`, an operand of a pad or a concat, if that has one
+  /// for the result's `index`. A null `otherwise` stands for any value.
+  Val computePiece(mlir::OpOperand &input, llvm::ArrayRef<Expr> index,
+                   Val otherwise);
+  /// Reads no memory outside `bounds`.
+  Val evaluateWithin(llvm::ArrayRef<Bound> bounds, mlir::Value tensor,
+                     llvm::ArrayRef<Expr> index);
   Val computeScalar(mlir::Value scalar);
 
   std::array<Span, 2> spans;
   Problem::Assume assume = Problem::Assume::Alignment;
   Val active;
-  /// The bounds of the pads that the value being computed lies under.
+  /// The bounds of the pads, concats and gathers that the value being computed
+  /// lies under.
   llvm::SmallVector<Bound> padding;
   llvm::DenseMap<unsigned, Val> indices;
   /// The variables that `bind` has given values.

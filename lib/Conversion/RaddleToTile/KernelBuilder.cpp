@@ -63,6 +63,11 @@ Val KernelBuilder::size(Expr expr) {
 
 Value KernelBuilder::buffer(Value tensor) {
   held.push_back(problem.sizes.elementsOf(tensor));
+  if (!problem.sizes.stridesOf(tensor).empty()) {
+    Exprs last(llvm::map_range(problem.sizes.sizesOf(tensor),
+                               [](Expr size) { return size - 1; }));
+    held.push_back(accessOf(problem.sizes, tensor, last).offset);
+  }
   return addParameter({.kind = Kind::Tensor, .tensor = tensor},
                       bufferOf(tensorType(tensor).getElementType()));
 }
@@ -82,8 +87,9 @@ void KernelBuilder::report(Val condition, Operation *op, StringRef message) {
   Value status = addParameter({.kind = Kind::Status}, bufferOf(getI32Type()));
   std::string text =
       ("'" + op->getName().getStringRef() + "' op " + message).str();
-  Value code =
-      addParameter({.kind = Kind::StatusCode, .message = text}, getIndexType());
+  Value code = addParameter(
+      {.kind = Kind::StatusCode, .tensor = op->getResult(0), .message = text},
+      getIndexType());
   tile::ReportOp::create(*this, status, code, condition.value);
 }
 

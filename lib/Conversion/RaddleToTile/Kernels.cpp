@@ -13,6 +13,8 @@ static const FamilySchedule &familyOf(const Problem &problem) {
     return kPointwise;
   case Family::Reduction:
     return kReduction;
+  case Family::Scan:
+    return kScan;
   case Family::Matmul:
     return kMatmul;
   case Family::BlockSparse:

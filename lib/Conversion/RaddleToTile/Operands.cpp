@@ -80,10 +80,17 @@ Transfer::Transfer(Problem &problem, const Operand &operand)
       walksMemory(main.offset, operand.along(1 - axis).variable))
     axis = 1 - axis;
   const Dimension &along = operand.along(axis);
-  if (!problem.computes(stripViews(operand.tensor)) &&
-      problem.sizes.elementsOf(main.tensor) != 0) {
+  std::optional<Copy> copy =
+      findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
+  if (copy && problem.sizes.elementsOf(main.tensor) != 0) {
     width = problem.widthOf(main, along.variable, kVectorBytes,
                             Problem::Assume::AlignmentAndSizes, along.extent);
+    auto isRagged = [&](const Bound &bound) {
+      return !problem.runsOf(along.variable, width)
+                  .isUniform(bound.index, bound.limit);
+    };
+    while (width > 1 && llvm::any_of(copy->bounds, isRagged))
+      width /= 2;
     isAsync = width * elementBytes(operand.tensor) >= 4;
   }
   if (!isAsync)

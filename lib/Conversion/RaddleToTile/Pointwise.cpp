@@ -130,6 +130,10 @@ static void emitPointwise(KernelBuilder &k) {
   }
   Span rows = {space.row, row * tile[kRows], tile[kRows]};
   Frame frame(k, layout, rows, {space.col, col * tile[kCols], tile[kCols]});
+  // A result may overwrite what another one reads.
+  if (!problem.op.getBody()->getOps<ScatterOp>().empty())
+    for (Value result : problem.results())
+      frame.evaluate(result, space.index);
   for (size_t number : llvm::seq(problem.results().size()))
     frame.storeResult(number, space.index);
 }

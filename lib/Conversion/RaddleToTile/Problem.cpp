@@ -15,15 +15,21 @@ int64_t raddle::elementBytes(Value tensor) {
 Problem::Problem(KernelOp op, SizeAnalysis &sizes, const Chip &chip,
                  Variant variant)
     : op(op), sizes(sizes), chip(chip), variant(variant) {
+  for (Value result : op.getBody()->back().getOperands()) {
+    auto scatter = result.getDefiningOp<ScatterOp>();
+    written.push_back(scatter ? scatter.getUpdates() : result);
+  }
   for (Operation &member : op.getBody()->without_terminator()) {
     if (!space) {
       if (familyOfRoot(&member))
         space.emplace(sizes, &member);
       continue;
     }
-    bool isNeeded = familyOfRoot(&member) ||
-                    llvm::any_of(member.getOperands(),
-                                 [&](Value v) { return space->find(v); });
+    // A scatter's updates are stored wherever they lie.
+    bool isNeeded =
+        familyOfRoot(&member) ||
+        llvm::any_of(member.getOperands().drop_front(isa<ScatterOp>(member)),
+                     [&](Value v) { return space->find(v); });
     if (isNeeded && !space->place(&member) && !misfit)
       misfit = &member;
   }
@@ -54,6 +60,12 @@ LogicalResult Problem::verify() {
   if (misfit)
     return misfit->emitOpError() << "cannot share a kernel with the '"
                                  << root()->getName() << "' before it";
+  for (ScatterOp scatter : op.getBody()->getOps<ScatterOp>())
+    if (!scatter.getUnique() || scatter.getAccumulate() ||
+        computes(scatter.getDest()))
+      return scatter.emitOpError()
+             << "in a kernel must be unique, must not accumulate, "
+                "and needs its dest in memory";
   for (Value result : results())
     if (space ? !placementOf(result)
               : sizes.sizesOf(result) != sizes.sizesOf(results().front()))
@@ -66,9 +78,17 @@ bool Problem::computes(Value value) const {
   return value.getDefiningOp() && value.getDefiningOp()->getParentOp() == op;
 }
 
+bool Problem::overwrites(Value storage) {
+  return llvm::any_of(op.getResults(), [&](Value result) {
+    return storageOf(result) == storage;
+  });
+}
+
 Access Problem::storeOf(size_t number, ArrayRef<Expr> index) {
-  Value result = op.getResult(number);
-  return {result, linearize(exprs(), index, sizes.sizesOf(result))};
+  ScatterOp scatter = scatterInto(op.getResult(number));
+  return accessOf(sizes, op.getResult(number),
+                  scatter ? operandIndex(sizes, scatter.getDestMutable(), index)
+                          : Exprs(index));
 }
 
 SmallVector<Access> Problem::largest(ArrayRef<Access> accesses) {
@@ -92,8 +112,8 @@ static int64_t alignmentOf(Value tensor) {
   if (auto argument = dyn_cast<BlockArgument>(tensor))
     return promised(function.getArgAttrOfType<IntegerAttr>(
         argument.getArgNumber(), RaddleDialect::kAlignAttr));
-  for (OpOperand &use : tensor.getUses())
-    if (use.getOwner()->hasTrait<OpTrait::ReturnLike>())
+  for (OpOperand &use : function.front().getTerminator()->getOpOperands())
+    if (storageOf(use.get()) == tensor)
       return promised(function.getResultAttrOfType<IntegerAttr>(
           use.getOperandNumber(), RaddleDialect::kAlignAttr));
   return plan::PlanDialect::kBufferAlignment;

@@ -17,7 +17,10 @@ public:
   mlir::LogicalResult verify();
 
   ExprContext &exprs() const { return sizes.context(); }
-  mlir::OperandRange results() { return op.getBody()->back().getOperands(); }
+  /// What the kernel writes for each of its results: of a scatter, the updates.
+  llvm::ArrayRef<mlir::Value> results() const { return written; }
+  /// Whether a scatter writes to the memory of `storage`.
+  bool overwrites(mlir::Value storage);
   mlir::Operation *root() const { return space->roots().front(); }
   bool isTuned() const { return variant != Variant::General; }
   bool computes(mlir::Value value) const;
@@ -29,7 +32,7 @@ public:
                                     llvm::ArrayRef<Expr> index) {
     return findLoads(sizes, op, tensor, index);
   }
-  /// The write of the element at `index` of result `number`.
+  /// The write of the element at `index` of `results()[number]`.
   Access storeOf(size_t number, llvm::ArrayRef<Expr> index);
   /// Those of `accesses` that are to the largest tensors.
   llvm::SmallVector<Access> largest(llvm::ArrayRef<Access> accesses);
@@ -56,6 +59,7 @@ public:
   SizeAnalysis &sizes;
   const Chip &chip;
   Variant variant;
+  llvm::SmallVector<mlir::Value> written;
   /// Empty for a pointwise kernel.
   std::optional<KernelSpace> space;
   Guard guard;

@@ -31,7 +31,11 @@ Orientation::Orientation(Problem &problem) {
       return walksMemory(access.offset, dimension.variable);
     });
   };
-  axis = !walks(space.col) && walks(space.row) ? kRows : kCols;
+  // Neighbouring windows are closer in memory than the lines of one.
+  constexpr int64_t kSmallWindow = 64;
+  bool isPooling = !problem.op.getBody()->getOps<WindowOp>().empty() &&
+                   space.col.extent.range().upper <= kSmallWindow;
+  axis = isPooling || (!walks(space.col) && walks(space.row)) ? kRows : kCols;
   run = problem.runFor(accesses,
                        (axis == kRows ? space.row : space.col).variable);
   // A run of rows multiplies the states that a thread holds and exchanges.

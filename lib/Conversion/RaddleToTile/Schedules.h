@@ -14,8 +14,8 @@ struct FamilySchedule {
   void (*emit)(KernelBuilder &);
 };
 
-extern const FamilySchedule kPointwise, kReduction, kMatmul, kBlockSparse,
-    kAttention;
+extern const FamilySchedule kPointwise, kReduction, kScan, kMatmul,
+    kBlockSparse, kAttention;
 
 /// The schedule of `problem`'s variant: the pinned one, once checked, or the
 /// cost model's.

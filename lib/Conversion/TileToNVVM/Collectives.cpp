@@ -1,9 +1,11 @@
-// Products and reductions of register tiles.
+// Products, reductions and scans of register tiles.
 
 #include "Lowering.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace raddle;
@@ -254,4 +256,102 @@ private:
 
 LogicalResult raddle::tile::lowerReduce(Lowering &l, ReduceOp op) {
   return RowReduction(l, op).run();
+}
+
+//===----------------------------------------------------------------------===//
+// Scans
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// Joins ever longer stretches of a row, one digit of the layout at a time.
+class RowScan {
+public:
+  RowScan(Lowering &l, ScanOp op)
+      : l(l), op(op), input(op.getInput().getType()),
+        values(l.valuesOf(op.getInput())) {}
+
+  LogicalResult run() {
+    Distribution totals(op.getTotals().getType());
+    rows.resize(totals.registers().size());
+    for (auto [number, point] : llvm::enumerate(input.registers()))
+      rows[totals.find(point).value()][point[kCols]] = {{number},
+                                                        values[number]};
+    std::map<int64_t, int64_t> laneBits;
+    for (int64_t lanes = 1; lanes < kWarpSize; lanes *= 2)
+      if (int64_t stride = input.originOf(lanes)[kCols])
+        laneBits[stride] = lanes;
+    for (auto [stride, lanes] : laneBits) {
+      joinRegisters(stride);
+      joinLanes(lanes);
+    }
+    joinRegisters(op.getInput().getType().getDimSize(kCols));
+    l.define(op.getResult(), values);
+    l.define(op.getTotals(), Values(llvm::map_range(rows, [](const Row &row) {
+               return row.begin()->second.total;
+             })));
+    return success(!hasFailed);
+  }
+
+private:
+  /// Neighbouring elements that are scanned, and this thread's among them.
+  struct Stretch {
+    SmallVector<size_t> registers;
+    Value total;
+  };
+  /// By the column at which they start.
+  using Row = std::map<int64_t, Stretch>;
+
+  Value combine(Value a, Value b) {
+    Block &body = *op.getBody();
+    l.define(body.getArgument(0), a);
+    l.define(body.getArgument(1), b);
+    hasFailed = hasFailed || failed(l.lowerBlock(body));
+    return hasFailed ? a : l.valueOf(body.back().getOperand(0));
+  }
+
+  void joinRegisters(int64_t length) {
+    for (Row &row : rows) {
+      Row joined;
+      for (auto &[start, stretch] : row) {
+        auto [entry, isFirst] =
+            joined.try_emplace(start - start % length, stretch);
+        if (isFirst)
+          continue;
+        Stretch &before = entry->second;
+        for (size_t number : stretch.registers)
+          values[number] = combine(before.total, values[number]);
+        before.registers.append(stretch.registers);
+        before.total = combine(before.total, stretch.total);
+      }
+      row = std::move(joined);
+    }
+  }
+
+  void joinLanes(int64_t lanes) {
+    Value isLater = l.compare(LLVM::ICmpPredicate::ne,
+                              l.with<LLVM::AndOp>(l.threadId(), lanes), 0);
+    for (Row &row : rows) {
+      for (Stretch &stretch : llvm::make_second_range(row)) {
+        Value other = shuffleXor(l, stretch.total, lanes);
+        for (size_t number : stretch.registers)
+          values[number] =
+              l.select(isLater, combine(other, values[number]), values[number]);
+        stretch.total = combine(other, stretch.total);
+      }
+    }
+  }
+
+  Lowering &l;
+  ScanOp op;
+  Distribution input;
+  Values values;
+  SmallVector<Row, 0> rows;
+  bool hasFailed = false;
+};
+
+} // namespace
+
+LogicalResult raddle::tile::lowerScan(Lowering &l, ScanOp op) {
+  return RowScan(l, op).run();
 }

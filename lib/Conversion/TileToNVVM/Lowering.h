@@ -122,6 +122,7 @@ void lower(Lowering &l, ClusterGatherOp op);
 void lower(Lowering &l, MmaOp op);
 void lower(Lowering &l, FmaOp op);
 mlir::LogicalResult lowerReduce(Lowering &l, ReduceOp op);
+mlir::LogicalResult lowerScan(Lowering &l, ScanOp op);
 
 } // namespace raddle::tile
 

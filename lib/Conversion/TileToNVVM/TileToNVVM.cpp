@@ -180,6 +180,7 @@ LogicalResult Lowering::lowerBlock(Block &block) {
                   return success();
                 })
             .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
+            .Case([&](ScanOp scan) { return lowerScan(*this, scan); })
             .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
             .Case([&](scf::IfOp choice) { return lowerIf(*this, choice); })
             .Default([&](Operation *other) {

@@ -179,6 +179,22 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+LogicalResult ScanOp::verify() {
+  RankedTensorType type = getInput().getType();
+  Type element = type.getElementType();
+  if (getTotals().getType() != type.clone({type.getDimSize(kRows), 1}) ||
+      ReduceOp::scratchBytes(type) != 0)
+    return emitOpError()
+           << "needs rows within a warp and a total for each, but has " << type
+           << " and " << getTotals().getType();
+  Block &body = *getBody();
+  if (!llvm::equal(body.getArgumentTypes(), std::array{element, element}) ||
+      body.empty() || !isa<YieldOp>(body.back()) ||
+      !llvm::equal(body.back().getOperandTypes(), std::array{element}))
+    return emitOpError() << "must combine two " << element;
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//

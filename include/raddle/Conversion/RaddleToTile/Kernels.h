@@ -32,7 +32,7 @@ struct KernelParameter {
     Scratch,    ///< A temporary of `size` bytes.
     Counters,   ///< `size` bytes of counters.
     Status,     ///< The status word.
-    StatusCode, ///< The code that stands for `message`.
+    StatusCode, ///< The code that stands for `message`, about `tensor`.
     TensorMap,  ///< `map`, of the buffer of `tensor`.
   };
   Kind kind;

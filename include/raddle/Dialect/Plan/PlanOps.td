@@ -36,6 +36,12 @@ def Plan_TensorMapType : TypeDef<Plan_Dialect, "TensorMap"> {
   let summary = "The 128 bytes that describe a tensor to TMA";
 }
 
+def Plan_StridesAttr : Attr<CPred<"::llvm::isa<::mlir::StridedLayoutAttr>($_self)">, "strides"> {
+  let storageType = "::mlir::StridedLayoutAttr";
+  let returnType = storageType;
+  let convertFromStorage = "$_self";
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []>
     : Op<Plan_Dialect, mnemonic, traits>;
 
@@ -58,16 +64,19 @@ def Plan_FuncOp : Plan_Op<"func", [IsolatedFromAbove, NoRegionArguments,
 }
 
 def Plan_ArgumentOp : Plan_BufferOp<"argument"> {
-  let summary = "The next argument, with the alignment that its caller promises";
+  let summary = "The next argument, with the alignment and the strides that its caller promises";
   let arguments = (ins TypeAttrOf<AnyRankedTensor>:$tensor_type,
-                       DefaultValuedAttr<I64Attr, "0">:$align);
+                       DefaultValuedAttr<I64Attr, "0">:$align,
+                       OptionalAttr<Plan_StridesAttr>:$strides);
   let assemblyFormat = "$tensor_type attr-dict";
 }
 
 def Plan_ResultOp : Plan_BufferOp<"result"> {
   let summary = "The next result, with all its sizes";
+  let description = [{ With `in_place` it is the argument of that number. }];
   let arguments = (ins Variadic<Index>:$sizes, TypeAttr:$element,
-                       DefaultValuedAttr<I64Attr, "0">:$align);
+                       DefaultValuedAttr<I64Attr, "0">:$align,
+                       OptionalAttr<I64Attr>:$in_place);
   let assemblyFormat = "$element `[` $sizes `]` attr-dict";
 }
 
@@ -100,7 +109,7 @@ def Plan_StatusOp : Plan_BufferOp<"status"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Plan_StatusCodeOp : Plan_BodyOp<"status_code", [Pure]> {
+def Plan_StatusCodeOp : Plan_BodyOp<"status_code"> {
   let summary = "The value of the status word that stands for `message`";
   let arguments = (ins StrAttr:$message);
   let results = (outs Index:$code);
@@ -108,8 +117,8 @@ def Plan_StatusCodeOp : Plan_BodyOp<"status_code", [Pure]> {
 }
 
 def Plan_SizeOp : Plan_BodyOp<"size", [Pure]> {
-  let summary = "A size of an argument";
-  let arguments = (ins Plan_BufferType:$argument, I64Attr:$dim);
+  let summary = "A size of an argument, or its stride";
+  let arguments = (ins Plan_BufferType:$argument, I64Attr:$dim, UnitAttr:$stride);
   let results = (outs Index:$size);
   let assemblyFormat = "$argument `[` $dim `]` attr-dict";
   let hasVerifier = 1;

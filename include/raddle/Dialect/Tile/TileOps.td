@@ -187,8 +187,24 @@ def Tile_ReduceOp : Tile_Op<"reduce", [SingleBlock]> {
   }];
 }
 
-def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"ReduceOp">]> {
-  let summary = "Gives the combined state of a reduction";
+def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Combines each element with those before it in its row";
+  let description = [{
+    The region combines two scalars. Each row lies within one warp, and `totals`
+    is the last column of the result.
+  }];
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Registers:$result, Tile_Registers:$totals);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $input attr-dict-with-keyword $region `:` type($input) `->` type($totals)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_YieldOp : Tile_Op<"yield",
+    [Pure, Terminator, ParentOneOf<["ReduceOp", "ScanOp"]>]> {
+  let summary = "Gives the combined state of a reduction or a scan";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
@@ -272,9 +288,12 @@ def Tile_ArriveOp : Tile_Op<"arrive"> {
 }
 
 def Tile_ReportOp : Tile_Op<"report"> {
-  let summary = "Raises the status word to `code` if `condition` holds";
-  let arguments = (ins MemRefRankOf<[I32], [1]>:$status, Index:$code, I1:$condition);
-  let assemblyFormat = "$status `,` $code `if` $condition attr-dict `:` type($status)";
+  let summary = "Raises the status word to `code` if `condition` holds anywhere";
+  let arguments = (ins MemRefRankOf<[I32], [1]>:$status, Index:$code,
+                       AnyTypeOf<[I1, RankedTensorOf<[I1]>]>:$condition);
+  let assemblyFormat = [{
+    $status `,` $code `if` $condition attr-dict `:` type($status) `,` type($condition)
+  }];
 }
 
 //===----------------------------------------------------------------------===//

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -109,6 +110,63 @@ Value raddle::buildSplat(ImplicitLocOpBuilder &b, OpFoldResult number,
   if (constant)
     value = arith::ConstantOp::create(b, constant);
   return tensor::SplatOp::create(b, value, type, dynamicSizes);
+}
+
+Value raddle::buildZeroPad(ImplicitLocOpBuilder &b, Value tensor,
+                           ArrayRef<int64_t> low, ArrayRef<int64_t> high) {
+  auto isZero = [](int64_t count) { return count == 0; };
+  if (llvm::all_of(low, isZero) && llvm::all_of(high, isZero))
+    return tensor;
+  MixedSizes sizes = buildSizes(b, tensor);
+  for (auto [size, before, after] : llvm::zip_equal(sizes, low, high)) {
+    if (auto value = dyn_cast<Value>(size))
+      size = b.createOrFold<arith::AddIOp>(
+          value, arith::ConstantIndexOp::create(b, before + after));
+    else
+      size = b.getIndexAttr(cast<IntegerAttr>(cast<Attribute>(size)).getInt() +
+                            before + after);
+  }
+  Type element = tensorType(tensor).getElementType();
+  SmallVector<Value> dynamicSizes;
+  Type type = typeOfSizes(sizes, element, dynamicSizes);
+  return PadOp::create(b, type, tensor, dynamicSizes, b.getZeroAttr(element),
+                       b.getDenseI64ArrayAttr(low));
+}
+
+Value raddle::buildSlice(ImplicitLocOpBuilder &b, Value tensor,
+                         ArrayRef<int64_t> offsets,
+                         ArrayRef<OpFoldResult> sizes) {
+  SmallVector<Value> dynamicSizes;
+  Type type =
+      typeOfSizes(sizes, tensorType(tensor).getElementType(), dynamicSizes);
+  return SliceOp::create(b, type, tensor, ValueRange(), dynamicSizes, offsets,
+                         /*steps=*/nullptr);
+}
+
+Value raddle::buildIota(ImplicitLocOpBuilder &b, int64_t dim,
+                        ArrayRef<OpFoldResult> sizes) {
+  SmallVector<Value> dynamicSizes;
+  Type type = typeOfSizes(sizes, b.getI64Type(), dynamicSizes);
+  return IotaOp::create(b, type, dynamicSizes, dim);
+}
+
+template <typename FloatOp, typename IntegerOp>
+static Value buildEither(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
+  if (getElementTypeOrSelf(lhs).isFloat())
+    return FloatOp::create(b, lhs, rhs);
+  return IntegerOp::create(b, lhs, rhs);
+}
+
+Value raddle::buildCombined(ImplicitLocOpBuilder &b, ReduceKind kind, Value lhs,
+                            Value rhs) {
+  using namespace arith;
+  if (kind == ReduceKind::Sum)
+    return buildEither<AddFOp, AddIOp>(b, lhs, rhs);
+  if (kind == ReduceKind::Prod)
+    return buildEither<MulFOp, MulIOp>(b, lhs, rhs);
+  if (kind == ReduceKind::Max)
+    return buildEither<MaximumFOp, MaxSIOp>(b, lhs, rhs);
+  return buildEither<MinimumFOp, MinSIOp>(b, lhs, rhs);
 }
 
 Value raddle::buildFloatCast(ImplicitLocOpBuilder &b, Value tensor,

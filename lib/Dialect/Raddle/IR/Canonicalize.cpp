@@ -52,7 +52,7 @@ static std::optional<Size> sourceOf(Size size) {
       .Case([&](TransposeOp transpose) {
         return Size{transpose.getInput(), transpose.getPermutation()[dim]};
       })
-      .Case<SoftmaxOp, QuantizeFp8RowwiseOp>(
+      .Case<SoftmaxOp, ScanOp, QuantizeFp8RowwiseOp>(
           [&](auto rowwise) { return Size{rowwise.getInput(), dim}; })
       .Case<BmmOp, MatmulOp>(
           [&](auto mm) { return product(mm.getLhs(), mm.getRhs(), 0); })
@@ -127,7 +127,9 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor) { return foldSameSizes(*this); }
 
 OpFoldResult BroadcastOp::fold(FoldAdaptor) { return foldSameSizes(*this); }
 
-OpFoldResult PadOp::fold(FoldAdaptor) { return foldSameSizes(*this); }
+OpFoldResult PadOp::fold(FoldAdaptor) {
+  return getLow() ? nullptr : foldSameSizes(*this);
+}
 
 OpFoldResult TransposeOp::fold(FoldAdaptor) {
   return isIdentityPermutation(getPermutation()) ? foldSameSizes(*this)
@@ -190,7 +192,7 @@ static LogicalResult chainReshapes(ReshapeOp op, PatternRewriter &rewriter) {
 
 static LogicalResult chainPads(PadOp op, PatternRewriter &rewriter) {
   auto inner = op.getInput().getDefiningOp<PadOp>();
-  if (!inner || inner.getFill() != op.getFill())
+  if (!inner || inner.getFill() != op.getFill() || inner.getLow())
     return failure();
   return skipInner(rewriter, op, inner);
 }

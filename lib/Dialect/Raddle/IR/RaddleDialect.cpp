@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -72,9 +73,51 @@ static LogicalResult verifyAlignment(Operation *op, const Twine &owner,
   return success();
 }
 
+static LogicalResult verifyStrides(FunctionOpInterface function,
+                                   unsigned argument, Attribute value) {
+  Type type = function.getArgumentTypes()[argument];
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto layout = dyn_cast<StridedLayoutAttr>(value);
+  if (tensor && layout && layout.getOffset() == 0 &&
+      std::ssize(layout.getStrides()) == tensor.getRank() &&
+      llvm::all_of(layout.getStrides(), [](int64_t stride) {
+        return stride >= 0 || ShapedType::isDynamic(stride);
+      }))
+    return success();
+  return function.emitOpError()
+         << "strides of argument " << argument
+         << " must be a strided<[...]> with no offset and a stride from 0 for "
+            "each dimension of "
+         << type << ", but are " << value;
+}
+
+static LogicalResult verifyInPlace(FunctionOpInterface function,
+                                   unsigned result, Attribute value) {
+  auto error = [&] {
+    return function.emitOpError()
+           << "result " << result << " cannot be written into argument "
+           << value << ", ";
+  };
+  auto number = dyn_cast<IntegerAttr>(value);
+  if (!number || !number.getType().isSignlessInteger(64) ||
+      number.getValue().uge(function.getNumArguments()))
+    return error() << "which must be an i64 below "
+                   << function.getNumArguments();
+  Type type = function.getArgumentTypes()[number.getInt()];
+  if (type != function.getResultTypes()[result])
+    return error() << "which has the other type " << type;
+  for (unsigned other : llvm::seq(result))
+    if (function.getResultAttr(other, RaddleDialect::kInPlaceAttr) == value)
+      return error() << "which takes result " << other;
+  return success();
+}
+
 LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                       unsigned argument,
                                                       NamedAttribute attr) {
+  if (auto function = dyn_cast<FunctionOpInterface>(op);
+      function && attr.getName() == kStridesAttr)
+    return verifyStrides(function, argument, attr.getValue());
   return verifyAlignment(op, "argument " + Twine(argument), attr);
 }
 
@@ -82,6 +125,9 @@ LogicalResult RaddleDialect::verifyRegionResultAttribute(Operation *op,
                                                          unsigned,
                                                          unsigned result,
                                                          NamedAttribute attr) {
+  if (auto function = dyn_cast<FunctionOpInterface>(op);
+      function && attr.getName() == kInPlaceAttr)
+    return verifyInPlace(function, result, attr.getValue());
   return verifyAlignment(op, "result " + Twine(result), attr);
 }
 

@@ -78,3 +78,30 @@ void TransposeOp::build(OpBuilder &builder, OperationState &state, Value input,
 SmallVector<OpFoldResult> SliceOp::getMixedOffsets() {
   return getMixedValues(getStaticOffsets(), getOffsets(), getContext());
 }
+
+SmallVector<ConvOp::Axis> ConvOp::getAxes() {
+  SmallVector<Axis> axes;
+  for (int64_t taps : getWeight().getType().getShape().drop_front(2)) {
+    auto entry = [&](DenseI64ArrayAttr all, int64_t otherwise) {
+      return all ? all[axes.size()] : otherwise;
+    };
+    axes.push_back({taps, entry(getStepsAttr(), 1),
+                    entry(getDilationsAttr(), 1), entry(getPaddingAttr(), 0),
+                    entry(getOutputPaddingAttr(), 0)});
+  }
+  return axes;
+}
+
+/// The channels that dimension `dim` of the weight stands for, in all groups.
+static int64_t channelsAlong(ConvOp conv, bool dim) {
+  return conv.getWeight().getType().getDimSize(dim) *
+         (dim ? conv.getGroupCount() : 1);
+}
+
+int64_t ConvOp::getInputChannels() {
+  return channelsAlong(*this, !getTransposed());
+}
+
+int64_t ConvOp::getOutputChannels() {
+  return channelsAlong(*this, getTransposed());
+}

@@ -103,6 +103,22 @@ static LogicalResult expectProductTypes(Operation *op, Value operand,
   return success();
 }
 
+/// Checks an optional attribute with one number for each of `count` axes. The
+/// upper limit keeps products of such numbers within 64 bits.
+static LogicalResult expectEntries(Operation *op, StringRef name,
+                                   DenseI64ArrayAttr entries, size_t count,
+                                   int64_t least) {
+  constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
+  if (!entries || (entries.asArrayRef().size() == count &&
+                   llvm::all_of(entries.asArrayRef(), [&](int64_t entry) {
+                     return entry >= least && entry <= kMost;
+                   })))
+    return success();
+  return op->emitOpError() << name << " must have " << count << " entries from "
+                           << least << " to " << kMost << ", but is "
+                           << show(entries.asArrayRef());
+}
+
 //===----------------------------------------------------------------------===//
 // Products
 //===----------------------------------------------------------------------===//
@@ -274,6 +290,62 @@ LogicalResult Fp8RowwiseMmOp::verify() {
           expectShape(*this, "result", getResult(), withLast(lhs, rhs[0]))));
 }
 
+/// How far the last element of the result lies from its first, before the step
+/// divides that; nothing if it overflows.
+static std::optional<int64_t> spanOf(int64_t size, const ConvOp::Axis &axis,
+                                     bool transposed) {
+  int64_t growth = 2 * axis.padding - axis.reach();
+  if (transposed)
+    return llvm::checkedMulAdd(size - 1, axis.step,
+                               axis.outputPadding - growth);
+  return llvm::checkedAdd(size - 1, growth);
+}
+
+LogicalResult ConvOp::verify() {
+  Shape input = shapeOf(getInput());
+  Shape weight = shapeOf(getWeight());
+  if (failed(expectRank(*this, "input", getInput(), 3, /*orMore=*/true)) ||
+      failed(expectRank(*this, "weight", getWeight(), input.size())))
+    return failure();
+  if (!llvm::all_of(weight, [](int64_t size) {
+        return size > 0 && llvm::isInt<32>(size);
+      }))
+    return emitOpError()
+           << "weight must have static, positive 32-bit sizes, but has shape "
+           << show(weight);
+  size_t axes = input.size() - 2;
+  if (failed(expectEntries(*this, "steps", getStepsAttr(), axes, 1)) ||
+      failed(expectEntries(*this, "dilations", getDilationsAttr(), axes, 1)) ||
+      failed(expectEntries(*this, "padding", getPaddingAttr(), axes, 0)) ||
+      failed(expectEntries(*this, "output_padding", getOutputPaddingAttr(),
+                           axes, 0)))
+    return failure();
+  if (getOutputPadding() && !getTransposed())
+    return emitOpError() << "takes output_padding only if it is transposed";
+  if (getGroupCount() < 1 || weight[0] % getGroupCount() != 0)
+    return emitOpError() << getGroupCount()
+                         << " groups must divide the first size of weight "
+                         << show(weight);
+  if (differ(input[1], getInputChannels()))
+    return emitOpError() << "input must have " << getInputChannels()
+                         << " channels, but has " << input[1];
+  SmallVector<int64_t> expected = {input[0], getOutputChannels()};
+  for (auto [size, axis] : llvm::zip_equal(input.drop_front(2), getAxes())) {
+    if (!isStatic(size)) {
+      expected.push_back(size);
+      continue;
+    }
+    std::optional<int64_t> span = spanOf(size, axis, getTransposed());
+    if (!span || *span < 0)
+      return emitOpError() << "gives no element along dimension "
+                           << expected.size() << " of input " << show(input);
+    expected.push_back(*span / (getTransposed() ? 1 : axis.step) + 1);
+  }
+  return success(
+      succeeded(expectShape(*this, "result", getResult(), expected)) &&
+      succeeded(expectProductTypes(*this, getInput(), getTf32())));
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
@@ -331,6 +403,18 @@ LogicalResult ReduceOp::verify() {
   if (getAllowEmpty() && !givesExtreme())
     return emitOpError() << kind << " takes no allow_empty";
   return success();
+}
+
+LogicalResult ScanOp::verify() {
+  if (!llvm::is_contained(
+          {ReduceKind::Sum, ReduceKind::Prod, ReduceKind::Max, ReduceKind::Min},
+          getKind()))
+    return emitOpError() << "must be a sum, prod, max or min, but is "
+                         << stringifyReduceKind(getKind());
+  return success(
+      succeeded(expectDim(*this, getDimAttr().getInt(), getInput())) &&
+      succeeded(
+          expectShape(*this, "result", getResult(), shapeOf(getInput()))));
 }
 
 LogicalResult SoftmaxOp::verify() {
@@ -412,21 +496,120 @@ LogicalResult SliceOp::verify() {
   return success();
 }
 
+LogicalResult WindowOp::verify() {
+  size_t axes = getShape().size();
+  if (failed(expectRank(*this, "input", getInput(), axes, /*orMore=*/true)) ||
+      failed(expectEntries(*this, "shape", getShapeAttr(), axes, 1)) ||
+      failed(expectEntries(*this, "steps", getStepsAttr(), axes, 1)) ||
+      failed(expectEntries(*this, "dilations", getDilationsAttr(), axes, 1)))
+    return failure();
+  SmallVector<int64_t> expected(shapeOf(getInput()));
+  for (auto [axis, size] :
+       llvm::enumerate(MutableArrayRef(expected).take_back(axes))) {
+    if (!isStatic(size))
+      continue;
+    if (size <= getReach(axis))
+      return emitOpError() << "has a window of " << getReach(axis) + 1
+                           << " elements, which does not fit in " << size;
+    size = (size - getReach(axis) - 1) / getStep(axis) + 1;
+  }
+  llvm::append_range(expected, getShape());
+  return expectShape(*this, "result", getResult(), expected);
+}
+
 LogicalResult PadOp::verify() {
   Shape input = shapeOf(getInput());
   Shape result = shapeOf(getResult());
   if (failed(expectSizes(*this, getSizes())) ||
-      failed(expectRank(*this, "result", getResult(), input.size())))
+      failed(expectRank(*this, "result", getResult(), input.size())) ||
+      failed(expectEntries(*this, "low", getLowAttr(), input.size(), 0)))
     return failure();
-  for (auto [from, to] : llvm::zip(input, result))
-    if (differ(from, to) && to < from)
+  for (auto [dim, from, to] : llvm::enumerate(input, result))
+    if (isStatic(from) && isStatic(to) && to - getStart(dim) < from)
       return emitOpError() << "cannot shrink " << show(input) << " to "
-                           << show(result);
+                           << show(result)
+                           << (getLow() ? " less " + show(*getLow()) : "");
   if (!isa<IntegerAttr, FloatAttr>(getFill()) ||
       getFill().getType() != getType().getElementType())
     return emitOpError() << "fill must be a number of type "
                          << getType().getElementType() << ", but is "
                          << getFill();
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Joining and indexing
+//===----------------------------------------------------------------------===//
+
+LogicalResult ConcatOp::verify() {
+  int64_t dim = getDimAttr().getInt();
+  if (failed(expectDim(*this, dim, getResult())))
+    return failure();
+  SmallVector<int64_t> expected(shapeOf(getResult()));
+  expected[dim] = ShapedType::kDynamic;
+  std::optional<int64_t> total = 0;
+  for (Value input : getInputs()) {
+    if (failed(expectShape(*this, "each input", input, expected)))
+      return failure();
+    int64_t size = shapeOf(input)[dim];
+    total =
+        total && isStatic(size) ? llvm::checkedAdd(*total, size) : std::nullopt;
+  }
+  expected[dim] = total.value_or(ShapedType::kDynamic);
+  return expectShape(*this, "result", getResult(), expected);
+}
+
+/// What gather and scatter share: `indices` address `dims` of `table`, for each
+/// element of `entries`.
+static LogicalResult verifyIndices(Operation *op, Value table, Shape dims,
+                                   ValueRange indices, StringRef name,
+                                   Value entries) {
+  if (dims.size() != indices.size())
+    return op->emitOpError() << "has " << indices.size()
+                             << " indices for the dimensions " << show(dims);
+  SmallVector<int64_t> expected(shapeOf(table));
+  for (int64_t dim : dims) {
+    if (failed(expectDim(op, dim, table)))
+      return failure();
+    if (llvm::count(dims, dim) > 1)
+      return op->emitOpError() << "names dimension " << dim << " twice";
+    expected[dim] = ShapedType::kDynamic;
+  }
+  if (failed(expectShape(op, name, entries, expected)))
+    return failure();
+  for (Value index : indices)
+    if (failed(expectRank(op, "an index", index, expected.size())) ||
+        failed(expectBroadcast(op, "an index", index, shapeOf(entries))))
+      return failure();
+  return success();
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verifyIndices(*this, getSource(), getDims(), getIndices(),
+                           "result", getResult())))
+    return failure();
+  SmallVector<int64_t> expected(shapeOf(getResult()));
+  for (int64_t dim : getDims())
+    if (llvm::all_of(getIndices(),
+                     [&](Value index) { return shapeOf(index)[dim] == 1; }))
+      expected[dim] = 1;
+  return expectShape(*this, "result", getResult(), expected);
+}
+
+LogicalResult ScatterOp::verify() {
+  Shape dest = shapeOf(getDest());
+  if (failed(verifyIndices(*this, getDest(), getDims(), getIndices(), "updates",
+                           getUpdates())) ||
+      failed(expectShape(*this, "result", getResult(), dest)))
+    return failure();
+  if (getMask() && (failed(expectRank(*this, "mask", getMask(), dest.size())) ||
+                    failed(expectBroadcast(*this, "mask", getMask(),
+                                           shapeOf(getUpdates())))))
+    return failure();
+  Type element = getType().getElementType();
+  if (getAccumulate() && (getMask() || element.isInteger(1) || isFp8(element)))
+    return emitOpError() << "cannot accumulate " << element
+                         << (getMask() ? " under a mask" : "");
   return success();
 }
 

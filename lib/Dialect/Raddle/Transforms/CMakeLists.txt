@@ -2,10 +2,14 @@ raddle_library(RaddleTransforms
   CountFlops.cpp
   DecomposeSdpa.cpp
   ExpandComposites.cpp
+  ExpandConvolutions.cpp
+  ExpandScans.cpp
+  ExpandScatters.cpp
   FlattenFp8Batch.cpp
   Fuse.cpp
   FusionGroups.cpp
   GraphEditor.cpp
+  InPlace.cpp
   RecognizeSdpa.cpp
   SimplifySdpa.cpp
   SplitPlan.cpp

@@ -1,3 +1,4 @@
+#include "FuseSteps.h"
 #include "FusionGroups.h"
 #include "PassDetail.h"
 
@@ -26,8 +27,8 @@ static LogicalResult checkOp(Operation *op) {
                           op->getDialect()) &&
                       op->getNumResults() == 1 && !makesTensor(op);
   if (!isScalarMath && !familyOfRoot(op) && !isView(op) && !isPointwise(op) &&
-      !isa<PadOp, IotaOp, AdditiveMaskOp, AssumeOp, arith::ConstantOp,
-           tensor::SplatOp, tensor::DimOp>(op))
+      !isa<PadOp, ConcatOp, GatherOp, ScatterOp, IotaOp, AdditiveMaskOp,
+           AssumeOp, arith::ConstantOp, tensor::SplatOp, tensor::DimOp>(op))
     return op->emitOpError() << "cannot be compiled into a kernel";
   for (Type type : op->getResultTypes())
     if (isa<ShapedType>(type) && !isGraphTensor(type))
@@ -71,7 +72,7 @@ static LogicalResult resolveDims(FunctionOpInterface function) {
                 "tensor.dim, constants, +, -, *, division, min and max";
   auto b = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
   ExprBuilder exprs(b, [&](const Atom &symbol) -> Value {
-    auto [tensor, dim] = sizes.originOf(symbol);
+    auto [tensor, dim, isStride] = sizes.originOf(symbol);
     return tensor::DimOp::create(b, tensor, dim);
   });
   for (tensor::DimOp dim : llvm::to_vector(body.getOps<tensor::DimOp>()))
@@ -87,11 +88,14 @@ static void eraseDeadOps(Block &body) {
 }
 
 /// Gives each result an op of its own, since each has a buffer of its own.
-static void separateResults(Operation *terminator) {
+static void separateResults(FunctionOpInterface function) {
+  Operation *terminator = function.front().getTerminator();
   ImplicitLocOpBuilder b(terminator->getLoc(), terminator);
   DenseSet<Value> seen;
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = result.get();
+    if (value == inPlaceArgument(function, result.getOperandNumber()))
+      continue;
     if (!seen.insert(value).second || !value.getDefiningOp() ||
         isWeight(value.getDefiningOp()))
       result.set(tensor::CastOp::create(b, value.getType(), value));
@@ -134,14 +138,18 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
   Block &body = function.front();
   rewriteOnce(function, populateExpandCompositesPatterns);
   eraseDeadOps(body);
+  expandLongScans(function);
+  expandScatters(function);
+  DenseSet<Value> contiguous = expandConvolutions(function);
+  eraseDeadOps(body);
   if (failed(checkSupported(function)) || failed(resolveDims(function)))
     return failure();
   eraseDeadOps(body);
   Operation *terminator = body.getTerminator();
-  separateResults(terminator);
+  separateResults(function);
 
   SizeAnalysis sizes(function);
-  FusionGroups fusion(sizes, chip, body);
+  FusionGroups fusion(sizes, chip, body, contiguous);
   // Inserting a kernel would renumber the block for each `opsOf`.
   auto ops =
       llvm::map_to_vector(llvm::seq(static_cast<int>(fusion.groups().size())),
@@ -152,8 +160,9 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
     if (!members.empty())
       buildKernel(b, group, members, stored);
   for (OpOperand &result : terminator->getOpOperands())
-    result.set(stored.at(result.get()));
+    result.set(stored.lookup_or(result.get(), result.get()));
   eraseDeadOps(body);
+  placeInMemory(function);
   return success();
 }
 

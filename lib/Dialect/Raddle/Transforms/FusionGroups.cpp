@@ -1,8 +1,10 @@
 #include "FusionGroups.h"
 
+#include "raddle/Analysis/Contiguity.h"
 #include "raddle/Analysis/IndexMaps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -47,11 +49,30 @@ static bool needsManyBlocksPerRow(const KernelSpace &space, const Chip &chip) {
          estimate(space.col.extent, 2 * kLongRow) > kLongRow / rowsPerBlock;
 }
 
-FusionGroups::FusionGroups(SizeAnalysis &sizes, const Chip &chip, Block &block)
+/// Whether `tensor` is a view of memory that runs along its last dimension.
+static bool isContiguousInMemory(SizeAnalysis &sizes, Value tensor) {
+  if (!isInMemory(stripViews(tensor)))
+    return false;
+  Exprs index(llvm::map_range(sizes.sizesOf(tensor), [](Expr size) {
+    return Dimension("index", size).variable;
+  }));
+  Expr last = index.back();
+  for (; !isInMemory(tensor); tensor = tensor.getDefiningOp()->getOperand(0))
+    index = operandIndex(sizes, tensor.getDefiningOp()->getOpOperand(0), index);
+  return walksMemory(accessOf(sizes, tensor, index).offset, last);
+}
+
+FusionGroups::FusionGroups(SizeAnalysis &sizes, const Chip &chip, Block &block,
+                           const DenseSet<Value> &contiguous)
     : sizes(sizes), chip(chip) {
-  for (Operation &op : block.without_terminator())
-    if (op.getNumResults() == 1 && isTensor(op.getResult(0)) && !isWeight(&op))
-      add(&op);
+  for (Operation &op : block.without_terminator()) {
+    if (op.getNumResults() != 1 || !isTensor(op.getResult(0)) || isWeight(&op))
+      continue;
+    add(&op);
+    if (contiguous.contains(op.getResult(0)) &&
+        !isContiguousInMemory(sizes, op.getResult(0)))
+      store(op.getResult(0));
+  }
   for (Value result : block.getTerminator()->getOperands())
     store(result);
   for (int number : llvm::reverse(llvm::seq(static_cast<int>(all.size()))))
@@ -78,7 +99,8 @@ bool FusionGroups::join(int number, Operation *op) {
   for (Value operand : op->getOperands()) {
     Facts known = facts.lookup(operand);
     // Such an operand needs elements that other threads compute.
-    if (known.after == number && !known.inGroup)
+    if (known.after == number &&
+        (!known.inGroup || operand.getDefiningOp<ScatterOp>()))
       return false;
     size += known.cost;
   }
@@ -97,6 +119,8 @@ bool FusionGroups::join(int number, Operation *op) {
 void FusionGroups::add(Operation *op) {
   if (familyOfRoot(op))
     return addRoot(op);
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return addScatter(scatter);
   int latest = latestGroup(op);
   if (join(latest, op))
     return;
@@ -106,6 +130,25 @@ void FusionGroups::add(Operation *op) {
   facts[op->getResult(0)] = {latest, /*inGroup=*/false, cost};
   if (cost > kMaxLooseCost)
     store(op->getResult(0));
+}
+
+void FusionGroups::addScatter(ScatterOp op) {
+  store(op.getDest());
+  // Updates that may come from `dest` must be whole before it is overwritten.
+  bool hasReaders = llvm::any_of(op.getDest().getUsers(), [&](Operation *user) {
+    return user != op && !isa<tensor::DimOp>(user);
+  });
+  if (hasReaders)
+    store(op.getUpdates());
+  int latest = latestGroup(op);
+  bool isEpilogue =
+      !hasReaders && latest != kNone && all[latest].space &&
+      all[latest].space->find(op.getUpdates()) &&
+      llvm::all_of(op->getOperands().drop_front(), [&](Value operand) {
+        return facts.lookup(operand).after < latest;
+      });
+  facts[op] = {latest, /*inGroup=*/isEpilogue};
+  store(op);
 }
 
 /// The first tensor in memory or in a group that `value` comes from.
@@ -179,12 +222,22 @@ static bool isCheapPrologue(SizeAnalysis &sizes, Operation *product,
 void FusionGroups::prepareOperand(Operation *product, Value operand) {
   Value base = operand;
   // A view inside a group is free to store; prefer that to sharing its input.
+  auto isStored = [&](Value value) {
+    return isStoredBefore(value, static_cast<int>(all.size()));
+  };
   auto isOwnView = [&](Operation *view) {
     return facts.lookup(view->getResult(0)).inGroup &&
-           view->getOperand(0).hasOneUse() && !isa<BroadcastOp>(view);
+           view->getOperand(0).hasOneUse() && !isa<BroadcastOp>(view) &&
+           !isStored(view->getOperand(0));
   };
-  while (isView(base.getDefiningOp()) && !isOwnView(base.getDefiningOp()))
-    base = base.getDefiningOp()->getOperand(0);
+  // The copies of a convolution's windows fill in its padding.
+  for (bool inWindow = false; !isStored(base);) {
+    Operation *op = base.getDefiningOp();
+    if (isView(op) ? isOwnView(op) : !inWindow || !isZeroPad(op))
+      break;
+    inWindow = isa<WindowOp>(op);
+    base = op->getOperand(0);
+  }
   if (isInMemory(base))
     return;
   if (!facts.lookup(base).inGroup) {
@@ -199,15 +252,23 @@ void FusionGroups::prepareOperand(Operation *product, Value operand) {
     facts[view].after = facts.lookup(base).after;
 }
 
+/// The value whose elements a kernel writes for `value`.
+static Value writtenFor(Value value) {
+  auto scatter = value.getDefiningOp<ScatterOp>();
+  return scatter ? scatter.getUpdates() : value;
+}
+
 void FusionGroups::store(Value value) {
+  if (isInMemory(value))
+    return;
   Facts &known = facts[value];
   if (!known.inGroup && offers.contains(value))
     known = {offers.at(value), /*inGroup=*/true};
   if (!known.inGroup) {
-    bool sharesLast =
-        known.after + 1 < std::ssize(all) && !all.back().space &&
-        all.back().stored.size() < kMaxPointwiseResults &&
-        sizes.sizesOf(all.back().stored.front()) == sizes.sizesOf(value);
+    bool sharesLast = known.after + 1 < std::ssize(all) && !all.back().space &&
+                      all.back().stored.size() < kMaxPointwiseResults &&
+                      sizes.sizesOf(writtenFor(all.back().stored.front())) ==
+                          sizes.sizesOf(writtenFor(value));
     if (!sharesLast)
       all.emplace_back();
     known = {static_cast<int>(all.size()) - 1, /*inGroup=*/true};

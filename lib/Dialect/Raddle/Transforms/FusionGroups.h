@@ -28,7 +28,9 @@ public:
     int64_t size = 0;
   };
 
-  FusionGroups(SizeAnalysis &sizes, const Chip &chip, mlir::Block &block);
+  /// Each of `contiguous` is stored, unless its last dimension is so in memory.
+  FusionGroups(SizeAnalysis &sizes, const Chip &chip, mlir::Block &block,
+               const llvm::DenseSet<mlir::Value> &contiguous);
 
   const std::deque<Group> &groups() const { return all; }
   /// The ops that the kernel of group `number` computes, in order.
@@ -48,6 +50,7 @@ private:
 
   void add(mlir::Operation *op);
   void addRoot(mlir::Operation *op);
+  void addScatter(ScatterOp op);
   bool join(int number, mlir::Operation *op);
   bool joinSibling(mlir::Operation *root);
   void offerPrologue(int number, mlir::Value value);

@@ -671,3 +671,215 @@ func.func @schedule_with_zero(%a: tensor<8xf32>) {
 func.func @alignment(%a: tensor<8xf32> {raddle.align = 24}) {
   return
 }
+
+// -----
+
+func.func @pad_c4(%a: tensor<8xf32>) {
+  // expected-error @below {{low must have 1 entries from 0}}
+  %0 = raddle.pad %a {fill = 0.0 : f32, low = array<i64: -1>} : (tensor<8xf32>) -> tensor<9xf32>
+  return
+}
+
+// -----
+
+func.func @conv_c1(%a: tensor<1x4x8xf32>, %b: tensor<2x4x?xf32>) {
+  // expected-error @below {{weight must have static, positive}}
+  %0 = raddle.conv %a, %b : (tensor<1x4x8xf32>, tensor<2x4x?xf32>) -> tensor<1x2x?xf32>
+  return
+}
+
+// -----
+
+func.func @conv_c2(%a: tensor<1x4x8xf32>, %b: tensor<2x4x3xf32>) {
+  // expected-error @below {{steps must have 1 entries from 1}}
+  %0 = raddle.conv %a, %b {steps = array<i64: 0>} : (tensor<1x4x8xf32>, tensor<2x4x3xf32>) -> tensor<1x2x6xf32>
+  return
+}
+
+// -----
+
+func.func @conv_c3(%a: tensor<1x4x8xf32>, %b: tensor<2x4x3xf32>) {
+  // expected-error @below {{input must have 8 channels, but has 4}}
+  %0 = raddle.conv %a, %b {groups = 2} : (tensor<1x4x8xf32>, tensor<2x4x3xf32>) -> tensor<1x2x6xf32>
+  return
+}
+
+// -----
+
+func.func @conv_c4(%a: tensor<1x4x8xf32>, %b: tensor<2x4x3xf32>) {
+  // expected-error @below {{result must have shape [1, 2, 6], but has [1, 2, 8]}}
+  %0 = raddle.conv %a, %b : (tensor<1x4x8xf32>, tensor<2x4x3xf32>) -> tensor<1x2x8xf32>
+  return
+}
+
+// -----
+
+func.func @conv_c5(%a: tensor<1x4x8xf32>, %b: tensor<2x4x3xf32>) {
+  // expected-error @below {{result must be f32 or have the operands' type}}
+  %0 = raddle.conv %a, %b : (tensor<1x4x8xf32>, tensor<2x4x3xf32>) -> tensor<1x2x6xf16>
+  return
+}
+
+// -----
+
+func.func @conv_c6(%a: tensor<1x4x8xf32>, %b: tensor<2x4x3xf32>) {
+  // expected-error @below {{takes output_padding only if it is transposed}}
+  %0 = raddle.conv %a, %b {output_padding = array<i64: 1>} : (tensor<1x4x8xf32>, tensor<2x4x3xf32>) -> tensor<1x2x6xf32>
+  return
+}
+
+// -----
+
+func.func @scan_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{must be a sum, prod, max or min, but is mean}}
+  %0 = raddle.scan mean %a {dim = 0} : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @scan_c2(%a: tensor<8xf32>) {
+  // expected-error @below {{dimension 1 is out of range for shape [8]}}
+  %0 = raddle.scan sum %a {dim = 1} : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @scan_c3(%a: tensor<8xf32>) {
+  // expected-error @below {{result must have shape [8], but has [7]}}
+  %0 = raddle.scan sum %a {dim = 0} : (tensor<8xf32>) -> tensor<7xf32>
+  return
+}
+
+// -----
+
+func.func @window_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{steps must have 1 entries from 1}}
+  %0 = raddle.window %a {shape = array<i64: 3>, steps = array<i64: 1, 1>} : (tensor<8xf32>) -> tensor<6x3xf32>
+  return
+}
+
+// -----
+
+func.func @window_c2(%a: tensor<8xf32>) {
+  // expected-error @below {{has a window of 9 elements, which does not fit in 8}}
+  %0 = raddle.window %a {shape = array<i64: 3>, dilations = array<i64: 4>} : (tensor<8xf32>) -> tensor<0x3xf32>
+  return
+}
+
+// -----
+
+func.func @window_c3(%a: tensor<8xf32>) {
+  // expected-error @below {{result must have shape [6, 3], but has [3, 6]}}
+  %0 = raddle.window %a {shape = array<i64: 3>} : (tensor<8xf32>) -> tensor<3x6xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c1(%a: tensor<4xf32>, %b: tensor<5xf32>) {
+  // expected-error @below {{dimension 1 is out of range for shape [9]}}
+  %0 = raddle.concat %a, %b {dim = 1} : (tensor<4xf32>, tensor<5xf32>) -> tensor<9xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c2(%a: tensor<4x2xf32>, %b: tensor<5x3xf32>) {
+  // expected-error @below {{each input must have shape [?, 2], but has [5, 3]}}
+  %0 = raddle.concat %a, %b {dim = 0} : (tensor<4x2xf32>, tensor<5x3xf32>) -> tensor<9x2xf32>
+  return
+}
+
+// -----
+
+func.func @concat_c3(%a: tensor<4xf32>, %b: tensor<5xf32>) {
+  // expected-error @below {{result must have shape [9], but has [8]}}
+  %0 = raddle.concat %a, %b {dim = 0} : (tensor<4xf32>, tensor<5xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @gather_c1(%a: tensor<8xf32>, %b: tensor<3xi64>) {
+  // expected-error @below {{names dimension 0 twice}}
+  %0 = raddle.gather %a[%b, %b] {dims = array<i64: 0, 0>} : (tensor<8xf32>, tensor<3xi64>, tensor<3xi64>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @gather_c2(%a: tensor<8x4xf32>, %b: tensor<3xi64>) {
+  // expected-error @below {{an index must have rank 2, but has shape [3]}}
+  %0 = raddle.gather %a[%b] {dims = array<i64: 0>} : (tensor<8x4xf32>, tensor<3xi64>) -> tensor<3x4xf32>
+  return
+}
+
+// -----
+
+func.func @gather_c3(%a: tensor<8x4xf32>, %b: tensor<3x1xi64>) {
+  // expected-error @below {{result must have shape [?, 4], but has [3, 5]}}
+  %0 = raddle.gather %a[%b] {dims = array<i64: 0>} : (tensor<8x4xf32>, tensor<3x1xi64>) -> tensor<3x5xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_c1(%a: tensor<3x4xf32>, %b: tensor<8x4xf32>, %c: tensor<3x1xi64>) {
+  // expected-error @below {{has 1 indices for the dimensions [0, 1]}}
+  %0 = raddle.scatter %a into %b[%c] {dims = array<i64: 0, 1>} : (tensor<3x4xf32>, tensor<8x4xf32>, tensor<3x1xi64>) -> tensor<8x4xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_c2(%a: tensor<3xf32>, %b: tensor<8xf32>, %c: tensor<2xi64>) {
+  // expected-error @below {{an index of shape [2] does not broadcast to [3]}}
+  %0 = raddle.scatter %a into %b[%c] {dims = array<i64: 0>} : (tensor<3xf32>, tensor<8xf32>, tensor<2xi64>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_c3(%a: tensor<3x2xf32>, %b: tensor<8x4xf32>, %c: tensor<3x1xi64>) {
+  // expected-error @below {{updates must have shape [?, 4], but has [3, 2]}}
+  %0 = raddle.scatter %a into %b[%c] {dims = array<i64: 0>} : (tensor<3x2xf32>, tensor<8x4xf32>, tensor<3x1xi64>) -> tensor<8x4xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_c4(%a: tensor<3xf32>, %b: tensor<8xf32>, %c: tensor<3xi64>) {
+  // expected-error @below {{result must have shape [8], but has [3]}}
+  %0 = raddle.scatter %a into %b[%c] {dims = array<i64: 0>} : (tensor<3xf32>, tensor<8xf32>, tensor<3xi64>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_c5(%a: tensor<3xf32>, %b: tensor<8xf32>, %c: tensor<3xi64>, %d: tensor<3xi1>) {
+  // expected-error @below {{cannot accumulate 'f32' under a mask}}
+  %0 = raddle.scatter %a into %b[%c] if %d {dims = array<i64: 0>, accumulate} : (tensor<3xf32>, tensor<8xf32>, tensor<3xi64>, tensor<3xi1>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+// expected-error @below {{a stride from 0 for each dimension of 'tensor<4x8xf32>', but are strided<[1]>}}
+func.func private @strides(tensor<4x8xf32> {raddle.strides = strided<[1]>})
+
+// -----
+
+// expected-error @below {{result 0 cannot be written into argument 1 : i64, which must be an i64 below 1}}
+func.func private @no_such_argument(tensor<8xf32>) -> (tensor<8xf32> {raddle.in_place = 1})
+
+// -----
+
+// expected-error @below {{which has the other type 'tensor<8xf16>'}}
+func.func private @other_type(tensor<8xf16>) -> (tensor<8xf32> {raddle.in_place = 0})
+
+// -----
+
+// expected-error @below {{which takes result 0}}
+func.func private @twice(tensor<8xf32>) -> (tensor<8xf32> {raddle.in_place = 0}, tensor<8xf32> {raddle.in_place = 0})

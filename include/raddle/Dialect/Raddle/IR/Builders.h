@@ -48,6 +48,24 @@ mlir::OpFoldResult buildNumber(mlir::ImplicitLocOpBuilder &b,
 mlir::Value buildSplat(mlir::ImplicitLocOpBuilder &b, mlir::OpFoldResult number,
                        llvm::ArrayRef<mlir::OpFoldResult> sizes);
 
+/// `tensor` with `low[d]` zeros before and `high[d]` after it along each
+/// dimension.
+mlir::Value buildZeroPad(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                         llvm::ArrayRef<int64_t> low,
+                         llvm::ArrayRef<int64_t> high);
+
+mlir::Value buildSlice(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                       llvm::ArrayRef<int64_t> offsets,
+                       llvm::ArrayRef<mlir::OpFoldResult> sizes);
+
+/// Each element's index along `dim`, as i64.
+mlir::Value buildIota(mlir::ImplicitLocOpBuilder &b, int64_t dim,
+                      llvm::ArrayRef<mlir::OpFoldResult> sizes);
+
+/// The sum, product, maximum or minimum of two scalars or tensors.
+mlir::Value buildCombined(mlir::ImplicitLocOpBuilder &b, ReduceKind kind,
+                          mlir::Value lhs, mlir::Value rhs);
+
 /// Converts a float tensor's elements, rounding once.
 mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                            mlir::Type element);

@@ -17,6 +17,15 @@ def Raddle_Dialect : Dialect {
     shape takes one `index` value in `sizes(...)` for each `?`. Sizes that must
     agree are checked by the verifier where both are static, and on each call
     otherwise. Only a static size of 1 broadcasts.
+
+    A function's arguments and results are dense and row-major, unless they have
+    these attributes:
+
+    | Attribute | On | Meaning |
+    |---|---|---|
+    | `raddle.align = 16` | either | The address is a multiple of so many bytes. |
+    | `raddle.strides = strided<[?, 1]>` | argument | Its strides in elements; each call gives those that are `?`. |
+    | `raddle.in_place = 0` | result | It is written into that argument, which has its type. Ops still read the old values. |
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
@@ -34,6 +43,10 @@ def Raddle_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kFlopsAttr = "raddle.flops";
     /// On an argument or a result: its address is a multiple of this many bytes.
     static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";
+    /// On an argument: its strides in elements, as `strided<[?, 1]>`.
+    static constexpr ::llvm::StringLiteral kStridesAttr = "raddle.strides";
+    /// On a result: the number of the argument that it is written into.
+    static constexpr ::llvm::StringLiteral kInPlaceAttr = "raddle.in_place";
   }];
 }
 
@@ -51,7 +64,8 @@ def Raddle_Family : I32EnumAttr<"Family", "kernel family", [
     I32EnumAttrCase<"Reduction", 1, "reduction">,
     I32EnumAttrCase<"Matmul", 2, "matmul">,
     I32EnumAttrCase<"BlockSparse", 3, "block_sparse">,
-    I32EnumAttrCase<"Attention", 4, "attention">]> {
+    I32EnumAttrCase<"Attention", 4, "attention">,
+    I32EnumAttrCase<"Scan", 5, "scan">]> {
   let cppNamespace = "::raddle";
 }
 
@@ -66,6 +80,7 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
     |---|---|---|---|
     | pointwise | rows, columns | count | 1 |
     | reduction | outputs, reduced elements per step | count | 1 |
+    | scan | rows, elements per step | count | 1 |
     | matmul, block_sparse | M, N, K | along M, along N | 2 or more |
     | attention | queries, keys | along the queries, and optionally the keys | 2 or more |
 
@@ -94,5 +109,7 @@ def Raddle_Fp8Tensor : RankedTensorOf<[Raddle_Fp8]>;
 def Raddle_AnyFloatTensor : RankedTensorOf<[Raddle_AnyFloat]>;
 def Raddle_MaskTensor : RankedTensorOf<[I1, Raddle_Float]>;
 def Raddle_F32Tensor : RankedTensorOf<[F32]>;
+def Raddle_IndexTensor : RankedTensorOf<[I32, I64]>;
+def Raddle_NumberTensor : RankedTensorOf<[Raddle_Float, I8, I16, I32, I64]>;
 
 #endif // RADDLE_DIALECT_RADDLE_IR_RADDLEBASE_TD

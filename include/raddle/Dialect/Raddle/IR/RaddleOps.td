@@ -221,6 +221,56 @@ def Raddle_Fp8RowwiseMmOp : Raddle_ComputeOp<"fp8_rowwise_mm"> {
   let results = (outs Raddle_FloatTensor:$result);
 }
 
+def Raddle_ConvOp : Raddle_ComputeOp<"conv", [AllElementTypesMatch<["input", "weight"]>]> {
+  let summary = "Convolution";
+  let description = [{
+    For `input` [N, C, H...] and `weight` [O, C / groups, K...],
+    `result[n, o, i...]` is the sum over the channels `c` of `o`'s group and the
+    taps `k` of `input[n, c, i * step + k * dilation - padding] * weight[o, c, k]`,
+    accumulated in f32 and rounded once. `input` is 0 outside its bounds. A
+    spatial size of the result is
+    `(H + 2 * padding - dilation * (K - 1) - 1) / step + 1`.
+
+    With `transposed`, `weight` is [C, O / groups, K...], and the element `i` of
+    `input` adds to the element `i * step + k * dilation - padding` of the
+    result. Its size is
+    `(H - 1) * step - 2 * padding + dilation * (K - 1) + output_padding + 1`.
+
+    Steps and dilations default to 1 and paddings to 0. `tf32` lets f32 operands
+    be rounded to TF32.
+
+    - (C1) `input` has rank 3 or more; `weight` has that rank and static,
+      positive sizes.
+    - (C2) Steps, dilations and paddings have one entry for each spatial
+      dimension. Paddings are not negative and the others are positive.
+    - (C3) `groups` divides the first size of `weight`, and C is as above.
+    - (C4) The result has the shape above, with at least one element along each
+      spatial dimension.
+    - (C5) The result has the operands' type or f32, and `tf32` needs f32.
+    - (C6) Only `transposed` takes `output_padding`.
+  }];
+  let arguments = (ins Raddle_FloatTensor:$input, Raddle_FloatTensor:$weight,
+                       OptionalAttr<DenseI64ArrayAttr>:$steps,
+                       OptionalAttr<DenseI64ArrayAttr>:$dilations,
+                       OptionalAttr<DenseI64ArrayAttr>:$padding,
+                       OptionalAttr<DenseI64ArrayAttr>:$output_padding,
+                       DefaultValuedAttr<I64Attr, "1">:$groups,
+                       UnitAttr:$transposed, UnitAttr:$tf32);
+  let results = (outs Raddle_FloatTensor:$result);
+  let extraClassDeclaration = [{
+    struct Axis {
+      int64_t taps, step, dilation, padding, outputPadding;
+      /// From the first tap to the last.
+      int64_t reach() const { return dilation * (taps - 1); }
+    };
+    /// One for each spatial dimension.
+    ::llvm::SmallVector<Axis> getAxes();
+    int64_t getGroupCount() { return getGroupsAttr().getInt(); }
+    int64_t getInputChannels();
+    int64_t getOutputChannels();
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
@@ -279,6 +329,21 @@ def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
     }
     double getCorrectionValue();
   }];
+}
+
+def Raddle_ScanOp : Raddle_ComputeOp<"scan", [AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Running sums, products or extremes along one dimension";
+  let description = [{
+    `result[..., i, ...]` is the `raddle.reduce` of the elements 0 to `i` along
+    `dim`. Floats accumulate in f32, and each result is rounded once.
+
+    - (C1) The kind is `sum`, `prod`, `max` or `min`.
+    - (C2) `dim` is a dimension of `input`.
+    - (C3) The result has the shape of `input`.
+  }];
+  let arguments = (ins Raddle_ReduceKind:$kind, Raddle_NumberTensor:$input, I64Attr:$dim);
+  let results = (outs Raddle_NumberTensor:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` functional-type(operands, results)";
 }
 
 def Raddle_SoftmaxOp : Raddle_ComputeOp<"softmax"> {
@@ -365,17 +430,129 @@ def Raddle_SliceOp : Raddle_ViewOp<"slice", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Raddle_PadOp : Raddle_ViewOp<"pad"> {
-  let summary = "Extends dimensions at their ends with a constant";
+def Raddle_WindowOp : Raddle_ComputeOp<"window", [AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Sliding windows over the last dimensions";
   let description = [{
-    The result is `input` where that has an element, and `fill` elsewhere.
+    `result[..., i..., k...] = input[..., i * steps + k * dilations]`, for `k`
+    within `shape` and each `i` whose window fits. Steps and dilations default to
+    1. Pooling is a reduction over `k`.
+
+    ```mlir
+    %w = raddle.window %x {shape = array<i64: 3>, steps = array<i64: 2>} : (tensor<4x9xf32>) -> tensor<4x4x3xf32>
+    ```
+
+    - (C1) `shape`, `steps` and `dilations` are positive and have one length, at
+      most the rank of `input`.
+    - (C2) At least one window fits.
+    - (C3) The result has the shape above.
+  }];
+  let arguments = (ins Raddle_Tensor:$input, DenseI64ArrayAttr:$shape,
+                       OptionalAttr<DenseI64ArrayAttr>:$steps,
+                       OptionalAttr<DenseI64ArrayAttr>:$dilations);
+  let results = (outs Raddle_Tensor:$result);
+  let extraClassDeclaration = [{
+    int64_t getStep(size_t axis) { return getSteps() ? (*getSteps())[axis] : 1; }
+    int64_t getDilation(size_t axis) {
+      return getDilations() ? (*getDilations())[axis] : 1;
+    }
+    /// From a window's first element to its last.
+    int64_t getReach(size_t axis) { return getDilation(axis) * (getShape()[axis] - 1); }
+  }];
+}
+
+def Raddle_PadOp : Raddle_ViewOp<"pad"> {
+  let summary = "Surrounds a tensor with a constant";
+  let description = [{
+    `result[low + i] = input[i]`, and the rest is `fill`. Without `low` each is 0.
 
     - (C1) `sizes` has one value for each `?` of the result.
-    - (C2) The result has the rank of `input`, and no smaller size.
+    - (C2) The result has the rank of `input`, and room for it after `low`.
     - (C3) `fill` is a number of the element type.
+    - (C4) `low` has one entry for each dimension, and none is negative.
   }];
   let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$sizes,
-                       TypedAttrInterface:$fill);
+                       TypedAttrInterface:$fill, OptionalAttr<DenseI64ArrayAttr>:$low);
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input,
+                   "::mlir::ValueRange":$sizes, "::mlir::TypedAttr":$fill), [{
+      build($_builder, $_state, type, input, sizes, fill, /*low=*/nullptr);
+    }]>
+  ];
+  let extraClassDeclaration = [{
+    int64_t getStart(size_t dim) { return getLow() ? (*getLow())[dim] : 0; }
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Joining and indexing
+//===----------------------------------------------------------------------===//
+
+def Raddle_ConcatOp : Raddle_ComputeOp<"concat", [SameOperandsAndResultElementType]> {
+  let summary = "Joins tensors along one dimension";
+  let description = [{
+    - (C1) `dim` is a dimension of the result.
+    - (C2) The inputs have the result's sizes along the other dimensions.
+    - (C3) Along `dim`, their sizes add up to the result's.
+  }];
+  let arguments = (ins Variadic<Raddle_Tensor>:$inputs, I64Attr:$dim);
+  let results = (outs Raddle_Tensor:$result);
+}
+
+def Raddle_GatherOp : Raddle_ComputeOp<"gather", [AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Reads elements at given indices";
+  let description = [{
+    `result[p]` is `source[p]` with each `p[dims[k]]` replaced by
+    `indices[k][p]`. With `wrap`, a negative index counts from the end. An index
+    out of range fails the call, if a result depends on it.
+
+    ```mlir
+    %rows = raddle.gather %table[%ids] {dims = array<i64: 0>} : (tensor<100x64xf16>, tensor<7x1xi64>) -> tensor<7x64xf16>
+    ```
+
+    - (C1) `dims` names a different dimension of `source` for each of `indices`.
+    - (C2) `indices` have the rank of `source`, and broadcast to the result.
+    - (C3) The result has the sizes of `indices` along `dims`, and those of
+      `source` along the rest.
+  }];
+  let arguments = (ins Raddle_Tensor:$source, Variadic<Raddle_IndexTensor>:$indices,
+                       DenseI64ArrayAttr:$dims, UnitAttr:$wrap);
+  let results = (outs Raddle_Tensor:$result);
+  let assemblyFormat = [{
+    $source `[` $indices `]` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Raddle_ScatterOp : Raddle_ComputeOp<"scatter",
+    [AttrSizedOperandSegments, AllElementTypesMatch<["updates", "dest", "result"]>]> {
+  let summary = "Replaces elements at given indices";
+  let description = [{
+    The result is `dest` with each `updates[p]` put where `raddle.gather` would
+    read `p`, unless `mask[p]` is false. Of updates with the same place, the last
+    in row-major order wins; `unique` promises that there are none. With
+    `accumulate` they are all added to what is there, in f32 and rounded once.
+    An index out of range fails the call.
+
+    The result takes the memory of `dest` if nothing needs that afterwards.
+
+    ```mlir
+    %next = raddle.scatter %row into %cache[%at] {dims = array<i64: 0>} : (tensor<1x64xf16>, tensor<512x64xf16>, tensor<1x1xi64>) -> tensor<512x64xf16>
+    ```
+
+    - (C1) `dims` names a different dimension of `dest` for each of `indices`.
+    - (C2) `indices` and `mask` have the rank of `dest`, and broadcast to `updates`.
+    - (C3) `updates` has the sizes of `dest` along the other dimensions.
+    - (C4) The result has the shape of `dest`.
+    - (C5) `accumulate` takes no mask, no i1 and no fp8.
+  }];
+  let arguments = (ins Raddle_Tensor:$updates, Raddle_Tensor:$dest,
+                       Variadic<Raddle_IndexTensor>:$indices,
+                       Optional<RankedTensorOf<[I1]>>:$mask, DenseI64ArrayAttr:$dims,
+                       UnitAttr:$wrap, UnitAttr:$unique, UnitAttr:$accumulate);
+  let results = (outs Raddle_Tensor:$result);
+  let assemblyFormat = [{
+    $updates `into` $dest `[` $indices `]` (`if` $mask^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -440,7 +617,8 @@ def Raddle_KernelOp : Raddle_Op<"kernel", [RecursiveMemoryEffects, SingleBlock,
   let summary = "Ops that run as one launch";
   let description = [{
     The tensors that the body takes from outside are read from memory, and those
-    that it yields are written. Nothing else in it is stored.
+    that it yields are written. Nothing else in it is stored. A `raddle.scatter`
+    that it yields is written into the memory of its `dest`.
 
     - (C1) The body ends by yielding the results.
   }];

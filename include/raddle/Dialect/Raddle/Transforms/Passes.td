@@ -60,15 +60,17 @@ def FlattenFp8Batch : GraphRewrite<"raddle-flatten-fp8-batch"> {
 def Fuse : GraphRewrite<"raddle-fuse"> {
   let summary = "Group the ops of each function into kernels";
   let description = [{
-    Moves every op on tensors into a `raddle.kernel`, after expanding softmax
-    and quantisation. A product takes the pointwise ops and views after it, and
+    Moves every op on tensors into a `raddle.kernel`, after expanding softmax,
+    quantisation, convolutions, long scans, and scatters whose indices may
+    repeat. A product takes the pointwise ops and views after it, and
     a sibling with the same left operand; reductions over the same rows share a
     kernel with the pointwise ops around them. Views, and pointwise ops that
     found no kernel, are repeated in each kernel that uses them.
 
     A product streams its operands from memory, so pointwise ops before a large
-    one get a kernel of their own, with a remark. A function that already has
-    kernels is left alone.
+    one get a kernel of their own, with a remark. Scatters and in-place results
+    overwrite memory, so copies are added where a later read needs the old
+    values. A function that already has kernels is left alone.
   }];
   let options = [
     Option<"target", "target", "std::string", /*default=*/"\"\"",

@@ -1,0 +1,37 @@
+// What gather and scatter share: tensors of indices that address a table.
+
+#ifndef RADDLE_ANALYSIS_INDEXING_H
+#define RADDLE_ANALYSIS_INDEXING_H
+
+#include "raddle/Analysis/Sizes.h"
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
+namespace raddle {
+
+/// An *entry* is an element of a gather's result or of a scatter's updates.
+struct Indexing {
+  /// Nothing for an op that is neither.
+  static std::optional<Indexing> of(mlir::Operation *op);
+
+  /// Where in the table `entry` lies. An index that is a formula and stays in
+  /// range becomes that formula; any other becomes a lookup.
+  Exprs locate(SizeAnalysis &sizes, llvm::ArrayRef<Expr> entry) const;
+
+  /// The source or the destination.
+  mlir::OpOperand *table;
+  llvm::MutableArrayRef<mlir::OpOperand> indices;
+  llvm::ArrayRef<int64_t> dims;
+  bool wraps;
+};
+
+/// The element of `operand` for `entry`, as a number below `limit` that only a
+/// kernel knows. The atom's table is `operand`.
+Expr lookUp(SizeAnalysis &sizes, mlir::OpOperand &operand,
+            llvm::ArrayRef<Expr> entry, Expr limit);
+
+/// Whether no two updates of `scatter` can have the same place.
+bool hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter);
+
+} // namespace raddle
+
+#endif // RADDLE_ANALYSIS_INDEXING_H

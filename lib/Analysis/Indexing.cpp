@@ -1,0 +1,143 @@
+#include "raddle/Analysis/Indexing.h"
+
+#include "raddle/Analysis/IndexMaps.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace raddle;
+
+/// Moves an element of `tensor` to the tensor under its views.
+static void skipViews(SizeAnalysis &sizes, Value &tensor, Exprs &index) {
+  while (isView(tensor.getDefiningOp())) {
+    Operation *view = tensor.getDefiningOp();
+    tensor = view->getOperand(0);
+    index = operandIndex(sizes, view, tensor, index);
+  }
+}
+
+namespace {
+
+/// Reads an i64 that comes from iotas, sizes and constants as a formula.
+struct FormulaReader {
+  /// Null if there is none.
+  Expr read(Value value, Exprs index) {
+    skipViews(sizes, value, index);
+    Expr formula;
+    if (Operation *op = value.getDefiningOp();
+        op && getElementTypeOrSelf(value).isInteger(64) && --budget >= 0)
+      formula = readOp(op, index);
+    // Small coefficients multiply without overflow.
+    if (formula && llvm::all_of(formula.terms(), [](const Term &term) {
+          return llvm::isInt<30>(term.coefficient);
+        }))
+      return formula;
+    return nameUnknown ? nameUnknown(index) : Expr();
+  }
+
+  Expr readOp(Operation *op, const Exprs &index) {
+    if (APInt number; matchPattern(op->getResult(0), m_ConstantInt(&number)))
+      return number.isSignedIntN(32)
+                 ? sizes.context().constant(number.getSExtValue())
+                 : Expr();
+    if (auto iota = dyn_cast<IotaOp>(op))
+      return index[iota.getDim()];
+    if (auto splat = dyn_cast<tensor::SplatOp>(op))
+      return read(splat.getInput(), {});
+    if (auto cast = dyn_cast<arith::IndexCastOp>(op);
+        cast && cast.getIn().getType().isIndex())
+      return sizes.valueOf(cast.getIn());
+    if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op))
+      return {};
+    Expr a = read(op->getOperand(0), index);
+    Expr b = a ? read(op->getOperand(1), index) : a;
+    if (!b)
+      return {};
+    if (isa<arith::MulIOp>(op))
+      return a * b;
+    return isa<arith::AddIOp>(op) ? a + b : a - b;
+  }
+
+  SizeAnalysis &sizes;
+  /// Optional: what to put for the element at an index of any other tensor.
+  function_ref<Expr(ArrayRef<Expr>)> nameUnknown;
+  int64_t budget = 32;
+};
+
+} // namespace
+
+std::optional<Indexing> Indexing::of(Operation *op) {
+  auto describe = [&](auto typed, OpOperand &table) {
+    return Indexing{&table,
+                    op->getOpOperands().slice(table.getOperandNumber() + 1,
+                                              typed.getIndices().size()),
+                    typed.getDims(), typed.getWrap()};
+  };
+  if (auto gather = dyn_cast<GatherOp>(op))
+    return describe(gather, gather.getSourceMutable());
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return describe(scatter, scatter.getDestMutable());
+  return std::nullopt;
+}
+
+Expr raddle::lookUp(SizeAnalysis &sizes, OpOperand &operand,
+                    ArrayRef<Expr> entry, Expr limit) {
+  Value tensor = operand.get();
+  Exprs index = broadcastIndex(tensor, entry);
+  skipViews(sizes, tensor, index);
+  ExprContext &context = sizes.context();
+  return context.operation(Atom::Kind::Lookup,
+                           linearize(context, index, sizes.sizesOf(tensor)),
+                           limit, &operand);
+}
+
+Exprs Indexing::locate(SizeAnalysis &sizes, ArrayRef<Expr> entry) const {
+  Exprs place(entry);
+  for (auto [dim, index] : llvm::zip_equal(dims, indices)) {
+    Expr limit = sizes.sizeOf(table->get(), dim);
+    Expr formula = FormulaReader{sizes}.read(
+        index.get(), broadcastIndex(index.get(), entry));
+    place[dim] = formula && isWithin(formula, limit)
+                     ? formula
+                     : lookUp(sizes, index, entry, limit);
+  }
+  return place;
+}
+
+bool raddle::hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter) {
+  ExprContext &context = sizes.context();
+  Exprs shape = sizes.sizesOf(scatter.getUpdates());
+  Exprs entry(llvm::map_range(
+      shape, [&](Expr size) { return context.variable("entry", size); }));
+  // Only entries that differ along these alone can meet.
+  auto isShared = [&](Expr e) {
+    return llvm::none_of(scatter.getDims(),
+                         [&](int64_t dim) { return e.dependsOn(entry[dim]); });
+  };
+  auto nameShared = [&](ArrayRef<Expr> index) {
+    return llvm::all_of(index, isShared) ? context.size("start") : Expr();
+  };
+  auto separates = [&](int64_t along, Value index, int64_t dim) {
+    Expr formula = FormulaReader{sizes, nameShared}.read(
+        index, broadcastIndex(index, entry));
+    return formula && llvm::any_of(formula.terms(), [&](const Term &term) {
+             Expr moving = context.sum(term);
+             Expr reach = (shape[along] - 1) * std::abs(term.coefficient);
+             return moving == entry[along] * term.coefficient &&
+                    isShared(formula - moving) &&
+                    (!scatter.getWrap() ||
+                     isAtMost(reach + 1, sizes.sizeOf(scatter.getDest(), dim)));
+           });
+  };
+  return llvm::all_of(scatter.getDims(), [&](int64_t along) {
+    return shape[along].range().upper <= 1 ||
+           llvm::any_of(
+               llvm::zip_equal(scatter.getIndices(), scatter.getDims()),
+               [&](auto pair) {
+                 return separates(along, std::get<0>(pair), std::get<1>(pair));
+               });
+  });
+}

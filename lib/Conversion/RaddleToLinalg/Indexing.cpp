@@ -1,0 +1,81 @@
+#include "Lowerings.h"
+
+#include "raddle/Analysis/Indexing.h"
+#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::arith;
+using namespace raddle;
+using namespace raddle::to_linalg;
+
+static Value readBroadcast(LinalgBuilder &b, Value tensor, Values index) {
+  for (auto [coordinate, size] :
+       llvm::zip_equal(index, tensorType(tensor).getShape()))
+    if (size == 1)
+      coordinate = ConstantIndexOp::create(b, 0);
+  return tensor::ExtractOp::create(b, tensor, index);
+}
+
+/// Where in its table `op` has `entry`, with each index checked.
+static Values locate(LinalgBuilder &b, Operation *op, const Values &entry,
+                     Sizes table, CheckBuilder check) {
+  Indexing indexing = Indexing::of(op).value();
+  Values place = entry;
+  for (auto [dim, operand] : llvm::zip_equal(indexing.dims, indexing.indices)) {
+    Value limit = b.indexValue(table[dim]);
+    Value given = IndexCastOp::create(b, b.getIndexType(),
+                                      readBroadcast(b, operand.get(), entry));
+    place[dim] = given;
+    if (indexing.wraps) {
+      Value isNegative = CmpIOp::create(b, CmpIPredicate::slt, given,
+                                        ConstantIndexOp::create(b, 0));
+      place[dim] = SelectOp::create(b, isNegative,
+                                    AddIOp::create(b, given, limit), given);
+    }
+    check(b, CmpIOp::create(b, CmpIPredicate::ult, place[dim], limit),
+          ("'" + op->getName().getStringRef() +
+           "' op has an index out of range for dimension " + Twine(dim) +
+           ": it is {0}, but the size is {1}")
+              .str(),
+          {given, limit});
+  }
+  return place;
+}
+
+Value to_linalg::lower(LinalgBuilder &b, GatherOp op, Sizes sizes,
+                       CheckBuilder check) {
+  MixedSizes table = buildSizes(b, op.getSource());
+  return b.gather(sizes, op.getSource(), [&](Values &index) {
+    index = locate(b, op, index, table, check);
+  });
+}
+
+Value to_linalg::lower(LinalgBuilder &b, ScatterOp op, Sizes sizes,
+                       CheckBuilder check) {
+  auto update = [&](const Values &entry, Value result) {
+    auto write = [&]() -> Value {
+      Values place = locate(b, op, entry, sizes, check);
+      Value value = tensor::ExtractOp::create(b, op.getUpdates(), entry);
+      if (op.getAccumulate()) {
+        Value old = tensor::ExtractOp::create(b, result, place);
+        value =
+            buildCombined(b, ReduceKind::Sum, old, scalars::widen(b, value));
+      }
+      return tensor::InsertOp::create(b, value, result, place);
+    };
+    return op.getMask()
+               ? b.when(readBroadcast(b, op.getMask(), entry), write, result)
+               : write();
+  };
+  // The copy keeps a bufferisation from writing to an argument.
+  Type element = op.getType().getElementType();
+  Value start = op.getAccumulate()
+                    ? b.widened(op.getDest())
+                    : b.map(sizes, element, b.leading(op.getDest()),
+                            [](ValueRange elements) { return elements[0]; });
+  Value result = b.inOrder(buildSizes(b, op.getUpdates()), start, update);
+  return op.getAccumulate() ? b.narrowed(result, element) : result;
+}

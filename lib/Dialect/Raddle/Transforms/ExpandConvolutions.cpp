@@ -1,0 +1,253 @@
+// A convolution is a product whose left operand is a view: a row holds one
+// window of the padded input. With the channels last, each tap of a row is a
+// contiguous piece that `cp.async` copies, or fills with zeros.
+
+#include "FuseSteps.h"
+#include "PassDetail.h"
+
+#include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Target/Chip.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace raddle;
+
+using Numbers = SmallVector<int64_t>;
+
+static Numbers range(int64_t from, int64_t to) {
+  return llvm::to_vector(llvm::seq(from, to));
+}
+
+static Numbers join(std::initializer_list<ArrayRef<int64_t>> parts) {
+  Numbers all;
+  for (ArrayRef<int64_t> part : parts)
+    llvm::append_range(all, part);
+  return all;
+}
+
+namespace {
+
+class Convolution {
+public:
+  Convolution(ConvOp op, DenseSet<Value> &wanted)
+      : b(op.getLoc(), op), op(op), wanted(wanted), axes(op.getAxes()),
+        rank(op.getType().getRank()), groups(op.getGroupCount()),
+        input(op.getInput()), weight(op.getWeight()),
+        perVector(kVectorBytes * 8 /
+                  tensorType(input).getElementTypeBitWidth()) {}
+
+  Value build() {
+    if (op.getTransposed())
+      undoTransposition();
+    Value result = groups > 1 && op.getInputChannels() == groups
+                       ? reduceWindows()
+                       : multiplyWindows();
+    return buildShapeCast(b, result, op.getType());
+  }
+
+private:
+  Value transpose(Value tensor, ArrayRef<int64_t> order) {
+    auto inner = tensor.getDefiningOp<TransposeOp>();
+    if (inner &&
+        isIdentityPermutation(applyPermutation(inner.getPermutation(), order)))
+      return inner.getInput();
+    return TransposeOp::create(b, tensor, order);
+  }
+
+  /// Replaces `count` dimensions from `first` on by `sizes`.
+  Value regroup(Value tensor, int64_t first, int64_t count,
+                ArrayRef<OpFoldResult> sizes) {
+    MixedSizes all = buildSizes(b, tensor);
+    all.erase(all.begin() + first, all.begin() + first + count);
+    all.insert(all.begin() + first, sizes.begin(), sizes.end());
+    return buildReshape(b, tensor, all);
+  }
+  Value merge(Value tensor, int64_t first, int64_t count) {
+    MixedSizes all = buildSizes(b, tensor);
+    return regroup(tensor, first, count,
+                   buildProduct(b, ArrayRef(all).slice(first, count)));
+  }
+  /// Makes the `size` channels along `dim` into [groups, size / groups].
+  Value splitGroups(Value tensor, int64_t dim, int64_t size) {
+    return regroup(tensor, dim, 1,
+                   {b.getIndexAttr(groups), b.getIndexAttr(size / groups)});
+  }
+  Value pad(Value tensor, int64_t dim, int64_t before, int64_t after) {
+    Numbers low(tensorType(tensor).getRank());
+    Numbers high = low;
+    low[dim] = before;
+    high[dim] = after;
+    return buildZeroPad(b, tensor, low, high);
+  }
+
+  /// Spreads the input out by the steps, and reverses the weight.
+  void undoTransposition() {
+    weight = splitGroups(weight, 0, op.getInputChannels());
+    weight =
+        merge(transpose(weight, join({{0, 2, 1}, range(3, rank + 1)})), 0, 2);
+    for (auto [dim, axis] : llvm::zip_equal(range(2, rank), axes)) {
+      MixedSizes line(rank, b.getIndexAttr(1));
+      line[dim] = b.getIndexAttr(axis.taps);
+      Value last = buildSplat(b, b.getI64IntegerAttr(axis.taps - 1), line);
+      Value backwards = arith::SubIOp::create(b, last, buildIota(b, dim, line));
+      weight = GatherOp::create(b, weight.getType(), weight, backwards,
+                                ArrayRef(dim));
+
+      input = regroup(input, dim + 1, 0, OpFoldResult(b.getIndexAttr(1)));
+      input = merge(pad(input, dim + 1, 0, axis.step - 1), dim, 2);
+      int64_t before = axis.reach() - axis.padding;
+      int64_t after = before + axis.outputPadding - (axis.step - 1);
+      input = pad(input, dim, std::max<int64_t>(before, 0),
+                  std::max<int64_t>(after, 0));
+      crop(dim, std::max<int64_t>(-before, 0), std::max<int64_t>(-after, 0));
+      axis = {axis.taps, /*step=*/1, axis.dilation};
+    }
+  }
+
+  void crop(int64_t dim, int64_t before, int64_t after) {
+    if (before + after == 0)
+      return;
+    MixedSizes sizes = buildSizes(b, input);
+    if (auto size = dyn_cast<Value>(sizes[dim]))
+      sizes[dim] = b.createOrFold<arith::SubIOp>(
+          size, arith::ConstantIndexOp::create(b, before + after));
+    else
+      sizes[dim] =
+          b.getIndexAttr(tensorType(input).getDimSize(dim) - before - after);
+    Numbers offsets(rank);
+    offsets[dim] = before;
+    input = buildSlice(b, input, offsets, sizes);
+  }
+
+  /// [N, C, H...] becomes [N, C, positions..., taps...].
+  Value slide(Value tensor) {
+    Numbers padding(2);
+    Numbers shape(tensorType(tensor).getShape());
+    Numbers steps;
+    Numbers dilations;
+    for (auto [dim, axis] : llvm::zip_equal(range(2, rank), axes)) {
+      if (ShapedType::isStatic(shape[dim]))
+        shape[dim] =
+            (shape[dim] + 2 * axis.padding - axis.reach() - 1) / axis.step + 1;
+      shape.push_back(axis.taps);
+      padding.push_back(axis.padding);
+      steps.push_back(axis.step);
+      dilations.push_back(axis.dilation);
+    }
+    return WindowOp::create(b, tensorType(tensor).clone(shape),
+                            buildZeroPad(b, tensor, padding, padding),
+                            ArrayRef(shape).drop_front(rank),
+                            b.getDenseI64ArrayAttr(steps),
+                            b.getDenseI64ArrayAttr(dilations));
+  }
+
+  /// With one channel in a group, there is nothing for tensor cores to reuse.
+  Value reduceWindows() {
+    Value windows = regroup(slide(input), 1, 1,
+                            {b.getIndexAttr(groups), b.getIndexAttr(1)});
+    MixedSizes sizes = buildSizes(b, windows);
+    sizes[2] = b.getIndexAttr(op.getOutputChannels() / groups);
+    Value taps = splitGroups(weight, 0, op.getOutputChannels());
+    taps = regroup(taps, 2, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
+    auto spread = [&](Value tensor) {
+      return buildFloatCast(b, buildBroadcast(b, tensor, sizes),
+                            b.getF32Type());
+    };
+    windows = spread(windows);
+    Value sums = ReduceOp::create(
+        b, ReduceKind::Sum, arith::MulFOp::create(b, windows, spread(taps)),
+        range(rank + 1, std::ssize(sizes)));
+    return merge(buildFloatCast(b, sums, op.getType().getElementType()), 1, 2);
+  }
+
+  /// Whether the windows' lines are aligned vectors as they lie, as patches
+  /// are.
+  bool hasVectorLines() const {
+    const ConvOp::Axis &last = axes.back();
+    return last.dilation == 1 && last.taps % perVector == 0 &&
+           last.step % perVector == 0 && last.padding % perVector == 0;
+  }
+
+  /// `tensor` with dimension 1 last in memory, and each of its `parts` of
+  /// `channels` filled up to whole vectors.
+  Value withChannelsLast(Value tensor, int64_t parts, int64_t channels) {
+    Numbers order = join({0, range(2, rank), 1});
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointAfterValue(tensor);
+    Value moved = transpose(tensor, order);
+    int64_t missing = (perVector - channels % perVector) % perVector;
+    if (missing != 0) {
+      moved = regroup(moved, rank - 1, 1,
+                      {b.getIndexAttr(parts), b.getIndexAttr(channels)});
+      moved = merge(pad(moved, rank, 0, missing), rank - 1, 2);
+    }
+    wanted.insert(moved);
+    Value back = TransposeOp::create(b, moved, invertPermutationVector(order));
+    // Other readers, such as a residual connection, need no copy of their own.
+    if (missing == 0 && !isView(tensor.getDefiningOp()) &&
+        tensor.getDefiningOp() &&
+        !isa<arith::ConstantOp>(tensor.getDefiningOp()))
+      tensor.replaceAllUsesExcept(back, moved.getDefiningOp());
+    return back;
+  }
+
+  Value multiplyWindows() {
+    int64_t count = std::ssize(axes);
+    Numbers positions = range(3, 3 + count);
+    Numbers taps = range(3 + count, 3 + 2 * count);
+    // The windows become [G, N, positions..., depth] and the weight [O, depth].
+    Numbers order = join({{1, 0}, positions, 2, taps});
+    if (!hasVectorLines()) {
+      int64_t channels = op.getInputChannels() / groups;
+      input = withChannelsLast(input, groups, channels);
+      weight = transpose(withChannelsLast(weight, 1, channels),
+                         join({0, range(2, rank), 1}));
+      order = join({{1, 0}, positions, taps, 2});
+    }
+    weight = merge(weight, 1, rank - 1);
+    int64_t depth = tensorType(weight).getDimSize(1);
+    int64_t allTaps =
+        computeProduct(op.getWeight().getType().getShape().drop_front(2));
+    Value windows = splitGroups(slide(input), 1, groups * depth / allTaps);
+    windows = merge(transpose(windows, order), rank, count + 1);
+
+    if (groups == 1)
+      return transpose(multiply<MatmulOp>(regroup(windows, 0, 1, {}),
+                                          transpose(weight, {1, 0})),
+                       join({{0, rank - 1}, range(1, rank - 1)}));
+    MixedSizes rows = buildSizes(b, windows);
+    weight =
+        transpose(splitGroups(weight, 0, op.getOutputChannels()), {0, 2, 1});
+    Value sums = multiply<BmmOp>(merge(windows, 1, rank - 1), weight);
+    sums = regroup(sums, 1, 1, ArrayRef(rows).slice(1, rank - 1));
+    return merge(transpose(sums, join({{1, 0, rank}, range(2, rank)})), 1, 2);
+  }
+
+  template <typename ProductOp>
+  Value multiply(Value lhs, Value rhs) {
+    Numbers shape(tensorType(lhs).getShape());
+    shape.back() = tensorType(rhs).getShape().back();
+    auto product =
+        ProductOp::create(b, op.getType().clone(shape), lhs, rhs, op.getTf32());
+    product->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+    return product;
+  }
+
+  ImplicitLocOpBuilder b;
+  ConvOp op;
+  DenseSet<Value> &wanted;
+  SmallVector<ConvOp::Axis> axes;
+  int64_t rank, groups;
+  Value input, weight;
+  int64_t perVector;
+};
+
+} // namespace
+
+DenseSet<Value> raddle::expandConvolutions(FunctionOpInterface function) {
+  DenseSet<Value> wanted;
+  for (ConvOp op : llvm::to_vector(function.front().getOps<ConvOp>()))
+    IRRewriter(op).replaceOp(op, Convolution(op, wanted).build());
+  return wanted;
+}

@@ -1,0 +1,173 @@
+// Settles which of the updates with one place counts, by comparing each entry's
+// indices with those of every other that it could meet. No atomics are needed,
+// at a cost that grows with the square of the entries along the indexed
+// dimensions.
+
+#include "FuseSteps.h"
+#include "PassDetail.h"
+
+#include "raddle/Analysis/Indexing.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+using namespace mlir::arith;
+using namespace raddle;
+
+namespace {
+
+/// Tensors over the entries of a scatter and, in further dimensions, their
+/// rivals: the entries that differ only along the indexed dimensions.
+class Rivals {
+public:
+  Rivals(ImplicitLocOpBuilder &b, ScatterOp op, MixedSizes entries)
+      : b(b), op(op), dims(op.getDims()), entries(std::move(entries)),
+        pairs(this->entries) {
+    llvm::sort(dims);
+    for (int64_t dim : dims) {
+      rivalDims.push_back(std::ssize(pairs));
+      pairs.push_back(this->entries[dim]);
+    }
+  }
+
+  Value ofEntry(Value tensor) {
+    return buildBroadcast(b, widenRank(tensor), pairs);
+  }
+
+  Value ofRival(Value tensor) {
+    auto order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(pairs)));
+    for (auto [dim, rivalDim] : llvm::zip_equal(dims, rivalDims))
+      std::swap(order[dim], order[rivalDim]);
+    return buildBroadcast(b, TransposeOp::create(b, widenRank(tensor), order),
+                          pairs);
+  }
+
+  /// Where the rival has the entry's place, and is not masked off.
+  Value meet() {
+    Value all = op.getMask() ? ofRival(op.getMask()) : Value();
+    for (auto [dim, given] : llvm::zip_equal(op.getDims(), op.getIndices())) {
+      Value index = wrapped(given, dim);
+      Value own = ofEntry(index);
+      Value same = CmpIOp::create(b, CmpIPredicate::eq, own, ofRival(index));
+      all = all ? AndIOp::create(b, all, same) : same;
+    }
+    return all;
+  }
+
+  /// The entries that no later one replaces.
+  Value findLast() {
+    Value order = buildSplat(b, b.getI64IntegerAttr(0), entries);
+    for (int64_t dim : dims) {
+      order = MulIOp::create(
+          b, order,
+          buildSplat(b, buildNumber(b, entries[dim], b.getI64Type()), entries));
+      order = AddIOp::create(b, order, buildIota(b, dim, entries));
+    }
+    Value own = ofEntry(order);
+    Value isLater = CmpIOp::create(b, CmpIPredicate::slt, own, ofRival(order));
+    Value isReplaced =
+        reduce(ReduceKind::Any, AndIOp::create(b, isLater, meet()));
+    Value wanted = op.getMask() ? buildBroadcast(b, op.getMask(), entries)
+                                : buildSplat(b, b.getBoolAttr(true), entries);
+    return CmpIOp::create(b, CmpIPredicate::ugt, wanted, isReplaced);
+  }
+
+  /// For each entry, the sum of the `updates` that have its place.
+  Value sum(Value updates) {
+    Value zero = buildSplat(
+        b, b.getZeroAttr(tensorType(updates).getElementType()), pairs);
+    Value meets = meet();
+    return reduce(ReduceKind::Sum,
+                  SelectOp::create(b, meets, ofRival(updates), zero));
+  }
+
+private:
+  Value widenRank(Value tensor) {
+    MixedSizes sizes = buildSizes(b, tensor);
+    sizes.append(dims.size(), b.getIndexAttr(1));
+    return buildReshape(b, tensor, sizes);
+  }
+
+  Value reduce(ReduceKind kind, Value tensor) {
+    return ReduceOp::create(b, kind, tensor, rivalDims);
+  }
+
+  Value wrapped(Value index, int64_t dim) {
+    if (!op.getWrap())
+      return index;
+    if (!tensorType(index).getElementType().isInteger(64))
+      index =
+          ExtSIOp::create(b, tensorType(index).clone(b.getI64Type()), index);
+    MixedSizes sizes = buildSizes(b, index);
+    Value limit = buildSplat(
+        b, buildNumber(b, buildSizes(b, op.getDest())[dim], b.getI64Type()),
+        sizes);
+    Value isNegative =
+        CmpIOp::create(b, CmpIPredicate::slt, index,
+                       buildSplat(b, b.getI64IntegerAttr(0), sizes));
+    return SelectOp::create(b, isNegative, AddIOp::create(b, index, limit),
+                            index);
+  }
+
+  ImplicitLocOpBuilder &b;
+  ScatterOp op;
+  SmallVector<int64_t> dims, rivalDims;
+  MixedSizes entries, pairs;
+};
+
+} // namespace
+
+/// What each entry leaves at its place.
+static Value buildAccumulated(ImplicitLocOpBuilder &b, ScatterOp op) {
+  MixedSizes sizes = buildSizes(b, op.getUpdates());
+  Type element = op.getType().getElementType();
+  auto widen = [&](Value tensor) {
+    return element.isFloat() ? buildFloatCast(b, tensor, b.getF32Type())
+                             : tensor;
+  };
+  Value added = widen(op.getUpdates());
+  if (!op.getUnique())
+    added = Rivals(b, op, sizes).sum(added);
+  auto indices = llvm::map_to_vector(op.getIndices(), [&](Value index) {
+    return buildBroadcast(b, index, sizes);
+  });
+  Value old = GatherOp::create(b, op.getUpdates().getType(), op.getDest(),
+                               indices, op.getDims(), op.getWrap());
+  Value total = buildCombined(b, ReduceKind::Sum, widen(old), added);
+  return element.isFloat() ? buildFloatCast(b, total, element) : total;
+}
+
+static void expand(ScatterOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (op.getAccumulate())
+    op.getUpdatesMutable().set(buildAccumulated(b, op));
+  if (!op.getUnique()) {
+    // Entries that share their indices along a dimension share the verdict.
+    MixedSizes entries = buildSizes(b, op.getUpdates());
+    for (int64_t dim : llvm::seq(std::ssize(entries)))
+      if (!llvm::is_contained(op.getDims(), dim) &&
+          llvm::all_of(op->getOperands().drop_front(2), [&](Value index) {
+            return tensorType(index).getDimSize(dim) == 1;
+          }))
+        entries[dim] = b.getIndexAttr(1);
+    op.getMaskMutable().assign(Rivals(b, op, entries).findLast());
+  }
+  op.setAccumulate(false);
+  op.setUnique(true);
+}
+
+void raddle::expandScatters(FunctionOpInterface function) {
+  auto scatters = llvm::to_vector(function.front().getOps<ScatterOp>());
+  if (scatters.empty())
+    return;
+  SizeAnalysis sizes(function);
+  for (ScatterOp op : scatters)
+    op.setUnique(op.getUnique() || hasUniqueIndices(sizes, op));
+  for (ScatterOp op : scatters)
+    expand(op);
+  // The caches of all layers have the same indices.
+  IRRewriter rewriter(function.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, function);
+}

@@ -1,0 +1,32 @@
+// What `--raddle-fuse` does before and after it forms kernels.
+
+#ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSESTEPS_H
+#define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSESTEPS_H
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/DenseSet.h"
+
+namespace raddle {
+
+/// Rewrites each convolution as a product of views. Gives the tensors that
+/// those products want in memory, with their last dimension contiguous.
+llvm::DenseSet<mlir::Value>
+expandConvolutions(mlir::FunctionOpInterface function);
+
+/// Cuts a few long rows into chunks that are scanned side by side.
+void expandLongScans(mlir::FunctionOpInterface function);
+
+/// Leaves only scatters that are `unique` and do not accumulate.
+void expandScatters(mlir::FunctionOpInterface function);
+
+/// The argument that `result` is written into, or null.
+mlir::Value inPlaceArgument(mlir::FunctionOpInterface function,
+                            unsigned result);
+
+/// Makes it safe for each scatter to overwrite its destination, and sends the
+/// in-place results to their arguments. Adds copies where it has to.
+void placeInMemory(mlir::FunctionOpInterface function);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSESTEPS_H

@@ -1,0 +1,111 @@
+"""Convolution and pooling, against PyTorch in f64."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from graphs import Graph, array, kernels
+from harness import check, optimize, random
+
+NAMES = {"stride": "steps", "dilation": "dilations", "padding": "padding", "output_padding": "output_padding"}
+
+
+def expect(x, w, transposed=False, **options):
+    function = getattr(torch.nn.functional, f"conv{'_transpose' * transposed}{x.ndim - 2}d")
+    return function(*(torch.from_numpy(a.astype(np.float64)) for a in (x, w)), **options).numpy()
+
+
+def conv(g, x, w, shape, element=None, transposed=False, groups=1, **options):
+    attributes = [f"{NAMES[name]} = {array(value)}" for name, value in options.items()]
+    attributes += [f"groups = {groups}"] + ["transposed"] * transposed
+    return g.op("conv", [x, w], shape, element, ", ".join(attributes))
+
+
+CASES = {
+    "3x3": ((2, 16, 9, 7), (24, 16, 3, 3), {"padding": [1, 1]}),
+    "1x1 with steps": ((1, 32, 8, 8), (16, 32, 1, 1), {"stride": [2, 2]}),
+    "stem": ((1, 3, 17, 16), (8, 3, 7, 7), {"stride": [2, 2], "padding": [3, 3]}),
+    "patches": ((2, 3, 16, 24), (20, 3, 8, 8), {"stride": [8, 8]}),
+    "1-D": ((1, 16, 50), (9, 16, 3), {"padding": [2], "dilation": [2]}),
+    "groups": ((2, 12, 6, 5), (8, 6, 2, 3), {"groups": 2, "padding": [0, 1], "dilation": [2, 1]}),
+    "3-D": ((1, 8, 3, 4, 5), (4, 8, 2, 2, 2), {"stride": [1, 2, 1]}),
+    "depthwise": ((2, 5, 9, 11), (10, 1, 3, 3), {"groups": 5, "padding": [1, 1], "stride": [2, 1]}),
+    "transposed": (
+        (1, 8, 4, 5),
+        (8, 3, 3, 2),
+        {"transposed": True, "groups": 2, "stride": [2, 3], "padding": [1, 2], "output_padding": [1, 0]},
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "element", "dynamic", "target"),
+    [
+        *[(case, "f16", False, "sm_80") for case in CASES],
+        *[(case, "bf16", False, "sm_90a") for case in ("3x3", "1-D", "patches")],
+        *[(case, "f32", True, "sm_89") for case in ("stem", "groups", "depthwise", "transposed")],
+    ],
+)
+def test_convolutions(case, element, dynamic, target):
+    input_shape, weight_shape, options = CASES[case]
+    x, w = random(input_shape, element), random(weight_shape, element)
+    expected = expect(x, w, **options)
+
+    def hide(shape):
+        return ["?" if dynamic and dim != 1 else size for dim, size in enumerate(shape)]
+
+    g = Graph()
+    operands = g.argument(hide(x.shape), element), g.argument(w.shape, element)
+    outputs = check(g.text(conv(g, *operands, hide(expected.shape), "f32", **options)), x, w, target=target)
+    np.testing.assert_allclose(outputs[0], expected, atol=1e-4)
+    assert (outputs.launches[-1]["tensor_flops"] > 0) == (element != "f32" and case != "depthwise")
+    if not dynamic:
+        assert "slow path" not in outputs.log
+
+
+@pytest.mark.usefixtures("each_target")
+def test_a_residual_block_stays_channels_last_with_one_launch_for_each_convolution():
+    g = Graph()
+    shape = [2, 64, 6, 6]
+    x = g.argument(shape, "f16", strides=[2304, 1, 384, 64])
+
+    def layer(x, taps):
+        w = g.argument([64, 64, taps, taps], "f16", strides=[taps * taps * 64, 1, taps * 64, 64])
+        y = conv(g, x, w, shape, padding=[taps // 2] * 2)
+        y = g.map("arith.addf", y, g.broadcast(g.argument([64, 1, 1], "f16"), shape))
+        return g.map("arith.maximumf", y, g.constant(0.0, y))
+
+    first = layer(x, 1)
+    text = g.text(g.map("arith.addf", layer(layer(first, 3), 3), first))
+    outputs = check(text)
+    assert kernels(outputs) == ["matmul"] * 3
+    assert "slow path" not in outputs.log
+    assert len(re.findall(r"raddle\.yield %\w+ :", optimize(text, "--raddle-fuse"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("input_shape", "weight_shape", "options", "flops"),
+    [
+        ((1, 3, 224, 224), (768, 3, 16, 16), {"stride": [16, 16]}, 231_211_008),
+        ((2, 32, 28, 28), (64, 8, 3, 3), {"padding": [1, 1], "groups": 4}, 14_450_688),
+        ((1, 16, 8, 8), (16, 32, 4, 4), {"stride": [2, 2], "transposed": True}, 1_048_576),
+    ],
+)
+def test_flops_are_those_that_pytorch_counts(input_shape, weight_shape, options, flops):
+    g = Graph()
+    result = conv(g, g.argument(input_shape), g.argument(weight_shape), ["?"] * 4, **options)
+    assert f"raddle.flops = {flops} " in optimize(g.text(result), "--raddle-count-flops")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pooling_is_one_launch(dynamic):
+    x = random((2, 3, 13, 12))
+    tensor = torch.from_numpy(x)
+    g = Graph(hidden=[13, 15] * dynamic)
+    padded = g.pad(g.argument(x.shape), [(0, 0), (0, 0), (1, 1), (1, 1)], fill="0xFF800000")
+    attributes = f"shape = {array([3, 2])}, steps = {array([2, 2])}, dilations = {array([1, 2])}"
+    pooled = g.reduce("max", g.op("window", [padded], [2, 3, 7, 6, 3, 2], attributes=attributes), [4, 5])
+    outputs = check(g.text(pooled), *[np.zeros(size, np.int8) for size in g.hidden], x)
+    np.testing.assert_array_equal(outputs[0], torch.nn.functional.max_pool2d(tensor, (3, 2), 2, 1, (1, 2)))
+    assert len(outputs.launches) == 1
