@@ -46,7 +46,7 @@ bool GraphEditor::canBuild(ArrayRef<Expr> shape) {
 
 MixedSizes GraphEditor::build(ArrayRef<Expr> shape) {
   ExprBuilder exprs(b, [&](const Atom &symbol) -> Value {
-    auto [value, dim] = sizes.originOf(symbol);
+    auto [value, dim, isStride] = sizes.originOf(symbol);
     return value.getType().isIndex() ? value
                                      : tensor::DimOp::create(b, value, dim);
   });
