@@ -69,6 +69,10 @@ struct FormulaReader {
 
 } // namespace
 
+Expr raddle::formulaOf(SizeAnalysis &sizes, Value tensor, const Exprs &index) {
+  return FormulaReader{sizes}.read(tensor, index);
+}
+
 std::optional<Indexing> Indexing::of(Operation *op) {
   auto describe = [&](auto typed, OpOperand &table) {
     return Indexing{&table,

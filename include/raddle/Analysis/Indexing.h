@@ -29,6 +29,10 @@ struct Indexing {
 Expr lookUp(SizeAnalysis &sizes, mlir::OpOperand &operand,
             llvm::ArrayRef<Expr> entry, Expr limit);
 
+/// The element at `index` of an i64 tensor that comes from iotas, sizes and
+/// constants; null for any other.
+Expr formulaOf(SizeAnalysis &sizes, mlir::Value tensor, const Exprs &index);
+
 /// Whether no two updates of `scatter` can have the same place.
 bool hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter);
 

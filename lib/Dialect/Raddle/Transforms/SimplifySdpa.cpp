@@ -1,5 +1,7 @@
 #include "SimplifySdpa.h"
 
+#include "raddle/Analysis/Indexing.h"
+
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -76,34 +78,6 @@ struct ScoreIndex {
 };
 
 } // namespace
-
-/// An i64 that comes from iotas, sizes and constants; null for any other.
-static Expr formulaOf(SizeAnalysis &sizes, Value value, const Exprs &index,
-                      int64_t depth = 8) {
-  Operation *op = value.getDefiningOp();
-  if (!op || !getElementTypeOrSelf(value).isInteger(64) || depth == 0)
-    return {};
-  if (isView(op))
-    return formulaOf(sizes, op->getOperand(0),
-                     operandIndex(sizes, op, op->getOperand(0), index), depth);
-  if (auto number = dyn_cast_if_present<IntegerAttr>(uniformValueOf(value)))
-    return llvm::isInt<30>(number.getInt())
-               ? sizes.context().constant(number.getInt())
-               : Expr();
-  if (auto iota = dyn_cast<IotaOp>(op))
-    return index[iota.getDim()];
-  if (isa<tensor::SplatOp>(op))
-    return formulaOf(sizes, op->getOperand(0), {}, depth);
-  if (isa<arith::IndexCastOp>(op) && op->getOperand(0).getType().isIndex())
-    return sizes.valueOf(op->getOperand(0));
-  if (!isa<arith::AddIOp, arith::SubIOp>(op))
-    return {};
-  Expr a = formulaOf(sizes, op->getOperand(0), index, depth - 1);
-  Expr b = a ? formulaOf(sizes, op->getOperand(1), index, depth - 1) : a;
-  if (!b)
-    return {};
-  return isa<arith::AddIOp>(op) ? a + b : a - b;
-}
 
 /// A formula that is at least 0 just where `flag` holds; null if there is none.
 static Expr marginOf(SizeAnalysis &sizes, Value flag, const Exprs &index) {
@@ -189,12 +163,15 @@ void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
   };
   // With `lengths`, the end is not that of the tensor.
   bool knowsEnd = !op.getLengths();
+  // The diagonal comes first, and takes its term out only in the second pass.
   auto takeDiagonal = [&](Expr margin) {
     if (op.getCausal() || alwaysHolds(margin))
       return false;
     std::optional<int64_t> offset = small(margin - age);
-    if (!offset && knowsEnd && (offset = small(margin - age - extra)))
-      op.setFromEnd(true);
+    if (!offset && knowsEnd) {
+      offset = small(margin - age - extra);
+      op.setFromEnd(offset.has_value());
+    }
     op.setCausal(offset.has_value());
     if (offset.value_or(0) != 0)
       op.setOffset(*offset);
