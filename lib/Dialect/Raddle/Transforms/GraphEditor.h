@@ -6,6 +6,7 @@
 #include "raddle/Analysis/IndexMaps.h"
 
 #include "mlir/IR/Dominance.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace raddle {
 

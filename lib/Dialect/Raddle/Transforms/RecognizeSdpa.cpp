@@ -586,7 +586,7 @@ void Match::rewrite() {
     return shape;
   };
   auto perHead = [&](Expr height, Expr width) {
-    Exprs shape(ArrayRef(rows).drop_back(2));
+    Exprs shape(llvm::drop_end(rows, 2));
     shape.append({heads, height, width});
     return shape;
   };
