@@ -152,7 +152,7 @@ bool KernelSpace::placeReduce(ReduceOp reduce) {
 bool KernelSpace::placeSibling(Operation *product) {
   Operation *first = rootOps.front();
   Value rhs = product->getOperand(1);
-  if (family != Family::Matmul || rootOps.size() > 1 ||
+  if (family != Family::Matmul || rootOps.size() > 2 ||
       product->getName() != first->getName() ||
       product->getAttrDictionary() != first->getAttrDictionary() ||
       product->getOperand(0) != first->getOperand(0) ||

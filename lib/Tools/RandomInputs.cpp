@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -227,29 +228,38 @@ private:
     for (auto [dim, index] : llvm::zip_equal(indexing.dims, indexing.indices)) {
       auto size = double(sizeOf(indexing.table->get(), dim));
       bool isUnique = scatter && scatter.getUnique();
-      limitSum(index.get(),
+      limitIndex(index.get(),
                {indexing.wraps && !isUnique ? -size : 0, size - 1});
       if (Domain *domain = domainOf(index.get()))
         domain->isUnique |= isUnique;
     }
   }
 
-  /// Limits the start of `start + iota`, as in positions, or else `sum` itself.
-  void limitSum(Value sum, Range range) {
+  /// Limits what `index` is picked from, or the start of `start + iota`.
+  void limitIndex(Value index, Range range) {
     auto source = [](Value value) {
       while (Value operand = lookThrough(value))
         value = operand;
-      return value;
+      return value.getDefiningOp();
     };
-    auto add = source(sum).getDefiningOp<arith::AddIOp>();
-    if (!add)
-      return limit(sum, range);
-    for (unsigned side : {0, 1})
-      if (auto iota = source(add->getOperand(side)).getDefiningOp<IotaOp>())
-        limitSum(add->getOperand(1 - side),
-                 {range.low,
-                  range.high -
-                      double(sizeOf(iota, iota.getDimAttr().getInt()) - 1)});
+    Operation *op = source(index);
+    if (!op)
+      return limit(index, range);
+    if (isa<GatherOp>(op))
+      limitIndex(op->getOperand(0), range);
+    if (isa<ConcatOp, arith::SelectOp>(op))
+      for (Value choice : op->getOperands().drop_front(isa<arith::SelectOp>(op)))
+        limitIndex(choice, range);
+    if (!isa<arith::AddIOp>(op))
+      return;
+    for (unsigned side : {0, 1}) {
+      Operation *other = source(op->getOperand(side));
+      auto iota = dyn_cast_if_present<IotaOp>(other);
+      APInt reach(64, iota ? std::max<int64_t>(sizeOf(iota, iota.getDimAttr().getInt()) - 1, 0) : 0);
+      if (iota || (other && matchPattern(other, m_ConstantInt(&reach))))
+        limitIndex(op->getOperand(1 - side),
+                   {std::max(range.low, 0.0), range.high - reach.signedRoundToDouble()});
+    }
   }
 
   /// Elements that share their memory must be equal.

@@ -109,3 +109,17 @@ def test_pooling_is_one_launch(dynamic):
     outputs = check(g.text(pooled), *[np.zeros(size, np.int8) for size in g.hidden], x)
     np.testing.assert_array_equal(outputs[0], torch.nn.functional.max_pool2d(tensor, (3, 2), 2, 1, (1, 2)))
     assert len(outputs.launches) == 1
+
+
+def test_pooling_depthwise_and_shortcuts_keep_the_channels_last():
+    g = Graph()
+    x = conv(g, g.argument([1, 3, 10, 10], "f16"), g.argument([16, 3, 3, 3], "f16"), [1, 16, 8, 8])
+    windows = g.op("window", [x], [1, 16, 7, 7, 2, 2], attributes=f"shape = {array([2, 2])}")
+    x = g.reduce("max", windows, [4, 5])
+    x = conv(g, x, g.argument([16, 1, 3, 3], "f16"), [1, 16, 7, 7], groups=16, padding=[1, 1])
+    main = conv(g, x, g.argument([24, 16, 3, 3], "f16"), [1, 24, 4, 4], padding=[1, 1], stride=[2, 2])
+    shortcut = conv(g, x, g.argument([24, 16, 1, 1], "f16"), [1, 24, 4, 4], stride=[2, 2])
+    text = g.text(g.map("arith.addf", main, shortcut))
+    assert kernels(check(text)) == ["pointwise", "matmul", "reduction", "reduction", "matmul", "matmul"]
+    stored = re.findall(r"raddle\.yield %\w+ : tensor<(\w+)xf16>", optimize(text, "--raddle-fuse"))
+    assert stored == ["1x8x8x16", "1x7x7x16", "1x7x7x16", "1x4x4x24", "1x24x4x4"]

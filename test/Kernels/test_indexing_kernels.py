@@ -172,3 +172,11 @@ def test_random_arguments_are_valid_indices():
     result = g.scatter(rows, table, {0: g.reshape(g.argument([7], "i32"), [7, 1])}, "unique", "wrap")
     for seed in range(3):
         assert "check: passed" in check(g.text(result), flags=[f"--seed={seed}"]).log
+
+
+def test_random_indices_are_valid_after_they_are_picked_and_joined():
+    g = Graph()
+    first = g.gather(g.argument([30, 1], "i64"), {0: g.argument([5, 1], "i64")})
+    second = g.argument([6, 1], "i64")
+    ids = g.concat([first, g.map("arith.addi", second, g.constant(2, second))], 0)
+    assert "check: passed" in check(g.text(g.gather(g.argument([4, 3]), {0: ids}))).log

@@ -1,6 +1,6 @@
 // Kernels without a root. One that transposes gives each thread a square of
 // elements, so that it reads vectors along one axis and writes them along the
-// other, with no shared memory.
+// other, with no shared memory. Results of different shapes take different blocks.
 
 #include "Frame.h"
 #include "Schedules.h"
@@ -14,15 +14,18 @@ static constexpr int64_t kWarps = 4;
 /// How a transposing warp's lanes lie: both ways they cover whole sectors.
 static constexpr Point kLanes = {4, 8};
 
+/// The numbers of the results that have one shape.
+using Part = SmallVector<size_t>;
+
 namespace {
 
-/// The results' elements as [batch, row, col].
+/// A part's elements as [batch, row, col].
 struct PointwiseSpace {
   /// With `rowDim`, the rows run along that dimension and the columns along the
   /// last that is not 1. Without it, all elements are columns.
-  PointwiseSpace(Problem &problem, std::optional<size_t> rowDim) {
+  PointwiseSpace(Problem &problem, const Part &part, std::optional<size_t> rowDim) {
     ExprContext &exprs = problem.exprs();
-    Exprs shape = problem.sizes.sizesOf(problem.results().front());
+    Exprs shape = problem.sizes.sizesOf(problem.results()[part.front()]);
     if (!rowDim) {
       batch = row = {"one", exprs.constant(1)};
       col = {"col", exprs.product(shape)};
@@ -40,8 +43,8 @@ struct PointwiseSpace {
       index[*rowDim] = row.variable;
       index[colDim] = col.variable;
     }
-    for (auto [number, result] : llvm::enumerate(problem.results())) {
-      accesses.append(problem.loadsOf(result, index));
+    for (size_t number : part) {
+      accesses.append(problem.loadsOf(problem.results()[number], index));
       accesses.push_back(problem.storeOf(number, index));
     }
   }
@@ -53,12 +56,22 @@ struct PointwiseSpace {
 
 } // namespace
 
+static SmallVector<Part> partsOf(Problem &problem) {
+  auto shapeOf = [&](size_t number) { return problem.sizes.sizesOf(problem.results()[number]); };
+  SmallVector<Part> parts;
+  for (size_t number : llvm::seq(problem.results().size())) {
+    Part *same = llvm::find_if(parts, [&](const Part &part) { return shapeOf(part.front()) == shapeOf(number); });
+    (same == parts.end() ? parts.emplace_back() : *same).push_back(number);
+  }
+  return parts;
+}
+
 /// The dimension, other than the last, along which a large input is contiguous.
-static std::optional<size_t> findTransposedDim(Problem &problem) {
+static std::optional<size_t> findTransposedDim(Problem &problem, const Part &part) {
   constexpr int64_t kLeastSide = 8;
-  int64_t rank = tensorType(problem.results().front()).getRank();
+  int64_t rank = tensorType(problem.results()[part.front()]).getRank();
   for (size_t dim : llvm::seq(std::max<int64_t>(rank - 1, 0))) {
-    PointwiseSpace space(problem, dim);
+    PointwiseSpace space(problem, part, dim);
     if (std::min(estimate(space.row.extent), estimate(space.col.extent)) <
         kLeastSide)
       continue;
@@ -107,40 +120,9 @@ static tile::LayoutAttr transposingLayout(KernelBuilder &k, Point shape,
   return tile::makeLayout(k.getContext(), registers, threads);
 }
 
-static void emitPointwise(KernelBuilder &k) {
-  Problem &problem = k.problem;
-  Point tile = {k.schedule.getTile()[0], k.schedule.getTile()[1]};
-  PointwiseSpace space(problem, tile[kRows] > 1 ? findTransposedDim(problem)
-                                                : std::nullopt);
-  Point runs = runsOf(problem, space);
-  tile::LayoutAttr layout =
-      tile[kRows] > 1 ? transposingLayout(k, tile, runs)
-                      : tile::blockedLayout(k.getContext(), tile, kCols,
-                                            runs[kCols], k.threads);
-
-  Expr rowTiles = ceilDiv(space.row.extent, tile[kRows]);
-  Expr colTiles = ceilDiv(space.col.extent, tile[kCols]);
-  Val col = k.grid(space.batch.extent * rowTiles * colTiles);
-  Val row = k.index(0);
-  if (space.batch.extent * rowTiles != 1) {
-    Val strip = col / k.size(colTiles);
-    col = col % k.size(colTiles);
-    row = strip % k.size(rowTiles);
-    k.bind(space.batch.variable, strip / k.size(rowTiles));
-  }
-  Span rows = {space.row, row * tile[kRows], tile[kRows]};
-  Frame frame(k, layout, rows, {space.col, col * tile[kCols], tile[kCols]});
-  // A result may overwrite what another one reads.
-  if (!problem.op.getBody()->getOps<ScatterOp>().empty())
-    for (Value result : problem.results())
-      frame.evaluate(result, space.index);
-  for (size_t number : llvm::seq(problem.results().size()))
-    frame.storeResult(number, space.index);
-}
-
-static ScheduleAttr choosePointwise(Problem &problem) {
-  std::optional<size_t> transposed = findTransposedDim(problem);
-  PointwiseSpace space(problem, transposed);
+static Point chooseTile(Problem &problem, const Part &part) {
+  std::optional<size_t> transposed = findTransposedDim(problem, part);
+  PointwiseSpace space(problem, part, transposed);
   Point runs = runsOf(problem, space);
   Point tile = {1, kWarps * kWarpSize * runs[kCols]};
   if (transposed) {
@@ -154,7 +136,63 @@ static ScheduleAttr choosePointwise(Problem &problem) {
     int64_t most = std::clamp<int64_t>(16 / runs[kCols], 1, 4);
     tile[kCols] *= std::clamp<int64_t>(roundDownToPowerOfTwo(waves), 1, most);
   }
-  return ScheduleAttr::get(problem.op.getContext(), tile, kWarps, /*stages=*/1);
+  return tile;
+}
+
+/// Gives the number of blocks that the part needs; `block` counts within those.
+static Expr emitPart(KernelBuilder &k, const Part &part, Point tile, Val block, bool isAlone) {
+  Problem &problem = k.problem;
+  PointwiseSpace space(problem, part, tile[kRows] > 1 ? findTransposedDim(problem, part) : std::nullopt);
+  Point runs = runsOf(problem, space);
+  tile::LayoutAttr layout =
+      tile[kRows] > 1 ? transposingLayout(k, tile, runs)
+                      : tile::blockedLayout(k.getContext(), tile, kCols, runs[kCols], k.threads);
+  Expr rowTiles = ceilDiv(space.row.extent, tile[kRows]);
+  Expr colTiles = ceilDiv(space.col.extent, tile[kCols]);
+  Expr blocks = space.batch.extent * rowTiles * colTiles;
+
+  auto storeTile = [&] {
+    Val col = block;
+    Val row = k.index(0);
+    if (space.batch.extent * rowTiles != 1) {
+      Val strip = col / k.size(colTiles);
+      col = col % k.size(colTiles);
+      row = strip % k.size(rowTiles);
+      k.bind(space.batch.variable, strip / k.size(rowTiles));
+    }
+    Span rows = {space.row, row * tile[kRows], tile[kRows]};
+    Frame frame(k, layout, rows, {space.col, col * tile[kCols], tile[kCols]});
+    // A result may overwrite what another one reads.
+    for (size_t number : part)
+      frame.evaluate(problem.results()[number], space.index);
+    for (size_t number : part)
+      frame.storeResult(number, space.index);
+    return Vals();
+  };
+  if (isAlone)
+    storeTile();
+  else if (blocks != 0)
+    k.when(k.compare(arith::CmpIPredicate::ult, block, k.size(blocks)), storeTile);
+  return blocks;
+}
+
+/// The schedule's tile is that of the first part.
+static void emitPointwise(KernelBuilder &k) {
+  SmallVector<Part> parts = partsOf(k.problem);
+  Expr blocks = k.problem.exprs().constant(0);
+  Val block = k.grid(blocks);
+  for (auto [number, part] : llvm::enumerate(parts)) {
+    Point tile = {k.schedule.getTile()[0], k.schedule.getTile()[1]};
+    if (number > 0)
+      tile = chooseTile(k.problem, part);
+    blocks = blocks + emitPart(k, part, tile, block - k.size(blocks), parts.size() == 1);
+  }
+  k.grid(blocks);
+}
+
+static ScheduleAttr choosePointwise(Problem &problem) {
+  return ScheduleAttr::get(problem.op.getContext(), chooseTile(problem, partsOf(problem).front()),
+                           kWarps, /*stages=*/1);
 }
 
 const FamilySchedule raddle::kPointwise = {choosePointwise,

@@ -67,8 +67,7 @@ LogicalResult Problem::verify() {
              << "in a kernel must be unique, must not accumulate, "
                 "and needs its dest in memory";
   for (Value result : results())
-    if (space ? !placementOf(result)
-              : sizes.sizesOf(result) != sizes.sizesOf(results().front()))
+    if (space && !placementOf(result))
       return op.emitOpError() << "yields " << result.getType()
                               << ", which its loops do not cover";
   return success();

@@ -1,6 +1,7 @@
 // A convolution is a product whose left operand is a view: a row holds one
 // window of the padded input. With the channels last, each tap of a row is a
-// contiguous piece that `cp.async` copies, or fills with zeros.
+// contiguous piece that `cp.async` copies, or fills with zeros. So the ops
+// between convolutions keep the channels last too.
 
 #include "FuseSteps.h"
 #include "PassDetail.h"
@@ -9,6 +10,7 @@
 #include "raddle/Target/Chip.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -28,10 +30,95 @@ static Numbers join(std::initializer_list<ArrayRef<int64_t>> parts) {
 
 namespace {
 
+/// Tracks which [N, C, ...] tensors are views of one with the channels last.
+class ChannelsLast {
+public:
+  /// The view of `tensor` with the channels last; one for all who ask.
+  Value of(Value tensor) {
+    Value &moved = views[tensor];
+    if (moved)
+      return moved;
+    ImplicitLocOpBuilder b(tensor.getLoc(), tensor.getContext());
+    b.setInsertionPointAfterValue(tensor);
+    return moved = TransposeOp::create(b, tensor, orderFor(tensorType(tensor).getRank()));
+  }
+
+  /// The view of `moved` with the channels second again.
+  Value restore(ImplicitLocOpBuilder &b, Value moved) {
+    Value tensor = TransposeOp::create(b, moved, invertPermutationVector(orderFor(tensorType(moved).getRank())));
+    views[tensor] = moved;
+    computed.insert(tensor);
+    return tensor;
+  }
+
+  /// Moves the channels of a pointwise op or of pooling, if an operand is
+  /// computed that way. Gives what stands for its result.
+  Value follow(Operation *op) {
+    ImplicitLocOpBuilder b(op->getLoc(), op);
+    Operation *copy = nullptr;
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      copy = followPooling(b, reduce);
+    else if (isPointwise(op))
+      copy = followPointwise(b, op);
+    if (!copy)
+      return op->getResult(0);
+    Value result = restore(b, copy->getResult(0));
+    op->getResult(0).replaceAllUsesWith(result);
+    return result;
+  }
+
+  /// What should be in memory, with its last dimension contiguous.
+  DenseSet<Value> wanted;
+
+private:
+  static Numbers orderFor(int64_t rank) { return join({0, range(2, rank), 1}); }
+
+  static Operation *cloneMoved(ImplicitLocOpBuilder &b, Operation *op, IRMapping &operands) {
+    Operation *copy = b.clone(*op, operands);
+    RankedTensorType type = tensorType(copy->getResult(0));
+    copy->getResult(0).setType(type.clone(applyPermutation(type.getShape(), orderFor(type.getRank()))));
+    return copy;
+  }
+
+  Operation *followPointwise(ImplicitLocOpBuilder &b, Operation *op) {
+    if (llvm::none_of(op->getOperands(), [&](Value operand) { return computed.contains(operand); }))
+      return nullptr;
+    IRMapping operands;
+    for (Value operand : op->getOperands())
+      if (isa<TensorType>(operand.getType()))
+        operands.map(operand, of(operand));
+    return cloneMoved(b, op, operands);
+  }
+
+  Operation *followPooling(ImplicitLocOpBuilder &b, ReduceOp op) {
+    int64_t rank = op.getType().getRank();
+    int64_t inputRank = op.getInput().getType().getRank();
+    Value source = op.getInput();
+    bool slides = false;
+    for (Operation *step = source.getDefiningOp();
+         step && !computed.contains(source) && (isView(step) || isPointwise(step) || isa<PadOp>(step));
+         step = source.getDefiningOp()) {
+      slides |= isa<WindowOp>(step);
+      source = step->getOperand(0);
+    }
+    if (!slides || !computed.contains(source) || tensorType(source).getRank() != rank ||
+        op.getKeepdim() || op.getDims() != ArrayRef<int64_t>(range(rank, inputRank)))
+      return nullptr;
+    wanted.insert(of(source));
+    IRMapping operands;
+    operands.map(op.getInput(),
+                 TransposeOp::create(b, op.getInput(), join({orderFor(rank), op.getDims()})).getResult());
+    return cloneMoved(b, op, operands);
+  }
+
+  DenseMap<Value, Value> views;
+  DenseSet<Value> computed;
+};
+
 class Convolution {
 public:
-  Convolution(ConvOp op, DenseSet<Value> &wanted)
-      : b(op.getLoc(), op), op(op), wanted(wanted), axes(op.getAxes()),
+  Convolution(ConvOp op, ChannelsLast &layouts)
+      : b(op.getLoc(), op), op(op), layouts(layouts), axes(op.getAxes()),
         rank(op.getType().getRank()), groups(op.getGroupCount()),
         input(op.getInput()), weight(op.getWeight()),
         perVector(kVectorBytes * 8 /
@@ -48,10 +135,6 @@ public:
 
 private:
   Value transpose(Value tensor, ArrayRef<int64_t> order) {
-    auto inner = tensor.getDefiningOp<TransposeOp>();
-    if (inner &&
-        isIdentityPermutation(applyPermutation(inner.getPermutation(), order)))
-      return inner.getInput();
     return TransposeOp::create(b, tensor, order);
   }
 
@@ -144,21 +227,19 @@ private:
 
   /// With one channel in a group, there is nothing for tensor cores to reuse.
   Value reduceWindows() {
-    Value windows = regroup(slide(input), 1, 1,
-                            {b.getIndexAttr(groups), b.getIndexAttr(1)});
+    Value windows = regroup(slide(input), 2, 0, OpFoldResult(b.getIndexAttr(1)));
     MixedSizes sizes = buildSizes(b, windows);
     sizes[2] = b.getIndexAttr(op.getOutputChannels() / groups);
-    Value taps = splitGroups(weight, 0, op.getOutputChannels());
-    taps = regroup(taps, 2, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
-    auto spread = [&](Value tensor) {
-      return buildFloatCast(b, buildBroadcast(b, tensor, sizes),
-                            b.getF32Type());
-    };
-    windows = spread(windows);
-    Value sums = ReduceOp::create(
-        b, ReduceKind::Sum, arith::MulFOp::create(b, windows, spread(taps)),
-        range(rank + 1, std::ssize(sizes)));
-    return merge(buildFloatCast(b, sums, op.getType().getElementType()), 1, 2);
+    windows = merge(buildBroadcast(b, windows, sizes), 1, 2);
+    Value taps = regroup(weight, 1, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
+    sizes = buildSizes(b, windows);
+    windows = buildFloatCast(b, windows, b.getF32Type());
+    taps = buildFloatCast(b, buildBroadcast(b, taps, sizes), b.getF32Type());
+    auto sums = ReduceOp::create(b, ReduceKind::Sum, arith::MulFOp::create(b, windows, taps),
+                                 range(rank, std::ssize(sizes)));
+    Value result = layouts.follow(sums);
+    Value rounded = buildFloatCast(b, result, op.getType().getElementType());
+    return rounded == result ? result : layouts.follow(rounded.getDefiningOp());
   }
 
   /// Whether the windows' lines are aligned vectors as they lie, as patches
@@ -169,27 +250,18 @@ private:
            last.step % perVector == 0 && last.padding % perVector == 0;
   }
 
-  /// `tensor` with dimension 1 last in memory, and each of its `parts` of
-  /// `channels` filled up to whole vectors.
+  /// `tensor` with dimension 1 last, and each of its `parts` of `channels` filled
+  /// up to whole vectors.
   Value withChannelsLast(Value tensor, int64_t parts, int64_t channels) {
-    Numbers order = join({0, range(2, rank), 1});
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointAfterValue(tensor);
-    Value moved = transpose(tensor, order);
-    int64_t missing = (perVector - channels % perVector) % perVector;
-    if (missing != 0) {
-      moved = regroup(moved, rank - 1, 1,
-                      {b.getIndexAttr(parts), b.getIndexAttr(channels)});
-      moved = merge(pad(moved, rank, 0, missing), rank - 1, 2);
+    Value moved = layouts.of(tensor);
+    if (int64_t rest = channels % perVector) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointAfterValue(moved);
+      moved = regroup(moved, rank - 1, 1, {b.getIndexAttr(parts), b.getIndexAttr(channels)});
+      moved = merge(pad(moved, rank, 0, perVector - rest), rank - 1, 2);
     }
-    wanted.insert(moved);
-    Value back = TransposeOp::create(b, moved, invertPermutationVector(order));
-    // Other readers, such as a residual connection, need no copy of their own.
-    if (missing == 0 && !isView(tensor.getDefiningOp()) &&
-        tensor.getDefiningOp() &&
-        !isa<arith::ConstantOp>(tensor.getDefiningOp()))
-      tensor.replaceAllUsesExcept(back, moved.getDefiningOp());
-    return back;
+    layouts.wanted.insert(moved);
+    return moved;
   }
 
   Value multiplyWindows() {
@@ -200,9 +272,8 @@ private:
     Numbers order = join({{1, 0}, positions, 2, taps});
     if (!hasVectorLines()) {
       int64_t channels = op.getInputChannels() / groups;
-      input = withChannelsLast(input, groups, channels);
-      weight = transpose(withChannelsLast(weight, 1, channels),
-                         join({0, range(2, rank), 1}));
+      input = layouts.restore(b, withChannelsLast(input, groups, channels));
+      weight = withChannelsLast(weight, 1, channels);
       order = join({{1, 0}, positions, taps, 2});
     }
     weight = merge(weight, 1, rank - 1);
@@ -213,15 +284,20 @@ private:
     windows = merge(transpose(windows, order), rank, count + 1);
 
     if (groups == 1)
-      return transpose(multiply<MatmulOp>(regroup(windows, 0, 1, {}),
-                                          transpose(weight, {1, 0})),
-                       join({{0, rank - 1}, range(1, rank - 1)}));
+      return finish(multiply<MatmulOp>(regroup(windows, 0, 1, {}), transpose(weight, {1, 0})));
     MixedSizes rows = buildSizes(b, windows);
     weight =
         transpose(splitGroups(weight, 0, op.getOutputChannels()), {0, 2, 1});
     Value sums = multiply<BmmOp>(merge(windows, 1, rank - 1), weight);
     sums = regroup(sums, 1, 1, ArrayRef(rows).slice(1, rank - 1));
-    return merge(transpose(sums, join({{1, 0, rank}, range(2, rank)})), 1, 2);
+    return finish(merge(transpose(sums, join({range(1, rank), {0, rank}})), rank - 1, 2));
+  }
+
+  /// The result, from its channels-last form.
+  Value finish(Value moved) {
+    Numbers shape(op.getType().getShape());
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    return layouts.restore(b, buildShapeCast(b, moved, op.getType().clone(shape)));
   }
 
   template <typename ProductOp>
@@ -236,7 +312,7 @@ private:
 
   ImplicitLocOpBuilder b;
   ConvOp op;
-  DenseSet<Value> &wanted;
+  ChannelsLast &layouts;
   SmallVector<ConvOp::Axis> axes;
   int64_t rank, groups;
   Value input, weight;
@@ -246,8 +322,13 @@ private:
 } // namespace
 
 DenseSet<Value> raddle::expandConvolutions(FunctionOpInterface function) {
-  DenseSet<Value> wanted;
-  for (ConvOp op : llvm::to_vector(function.front().getOps<ConvOp>()))
-    IRRewriter(op).replaceOp(op, Convolution(op, wanted).build());
-  return wanted;
+  // Nothing is erased here, since `layouts` refers to values.
+  ChannelsLast layouts;
+  for (Operation &op : function.front()) {
+    if (auto conv = dyn_cast<ConvOp>(op))
+      conv.replaceAllUsesWith(Convolution(conv, layouts).build());
+    else if (op.getNumResults() == 1)
+      layouts.follow(&op);
+  }
+  return std::move(layouts.wanted);
 }

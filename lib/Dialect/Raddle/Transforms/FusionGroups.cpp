@@ -4,6 +4,7 @@
 #include "raddle/Analysis/IndexMaps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -71,7 +72,7 @@ FusionGroups::FusionGroups(SizeAnalysis &sizes, const Chip &chip, Block &block,
     add(&op);
     if (contiguous.contains(op.getResult(0)) &&
         !isContiguousInMemory(sizes, op.getResult(0)))
-      store(op.getResult(0));
+      store(op.getResult(0), /*besideAny=*/true);
   }
   for (Value result : block.getTerminator()->getOperands())
     store(result);
@@ -109,6 +110,11 @@ bool FusionGroups::join(int number, Operation *op) {
     return false;
   if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions)
     return false;
+  // A third product narrows the tiles, which only a small one gains from.
+  constexpr int64_t kFewRows = 256;
+  if (familyOfRoot(op) == Family::Matmul && space.roots().size() == 2 &&
+      (estimate(space.row.extent) > kFewRows || op->hasAttr(RaddleDialect::kScheduleAttr)))
+    return false;
   if (size > kMaxGroupSize || !space.place(op))
     return false;
   group.size = size;
@@ -121,15 +127,32 @@ void FusionGroups::add(Operation *op) {
     return addRoot(op);
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return addScatter(scatter);
+  if (isa<BroadcastOp>(op))
+    storeIfDear(op->getOperand(0), sizes.elementsOf(op->getResult(0)));
   int latest = latestGroup(op);
   if (join(latest, op))
     return;
   int64_t cost = isView(op) ? 0 : 1;
-  for (Value operand : op->getOperands())
+  using namespace math;
+  bool isDear = isa<SinOp, CosOp, TanOp, ExpOp, LogOp, PowFOp, TanhOp, ErfOp>(op);
+  for (Value operand : op->getOperands()) {
     cost += facts.lookup(operand).cost;
-  facts[op->getResult(0)] = {latest, /*inGroup=*/false, cost};
+    isDear |= facts.lookup(operand).isDear;
+  }
+  facts[op->getResult(0)] = {latest, /*inGroup=*/false, cost, isDear};
   if (cost > kMaxLooseCost)
     store(op->getResult(0));
+}
+
+/// Keeps a large table, such as the cosines of a rotary embedding, from being
+/// computed again for each of its `uses`.
+void FusionGroups::storeIfDear(Value value, Expr uses) {
+  constexpr int64_t kLargeTable = 1 << 14;
+  constexpr int64_t kManyUses = 1 << 20;
+  int64_t elements = estimate(sizes.elementsOf(value));
+  if (facts.lookup(value).isDear && elements >= kLargeTable &&
+      estimate(uses) >= std::max(2 * elements, kManyUses))
+    store(value);
 }
 
 void FusionGroups::addScatter(ScatterOp op) {
@@ -181,6 +204,9 @@ bool FusionGroups::joinSibling(Operation *root) {
 void FusionGroups::addRoot(Operation *op) {
   for (Value operand : streamedOperands(op))
     prepareOperand(op, operand);
+  // Every layer tends to have the same mask.
+  if (auto sdpa = dyn_cast<SdpaOp>(op); sdpa && sdpa.getMask())
+    storeIfDear(sdpa.getMask(), sizes.elementsOf(sdpa.getMask()) * 8);
   if (isa<ReduceOp>(op) && facts.lookup(op->getOperand(0)).inGroup &&
       join(latestGroup(op), op))
     return;
@@ -203,11 +229,15 @@ void FusionGroups::offerPrologue(int number, Value value) {
 
 /// Whether computing `operand` inside `product`, which cannot overlap that with
 /// its other work, costs less than a launch and a trip through memory.
-static bool isCheapPrologue(SizeAnalysis &sizes, Operation *product,
+static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip, Operation *product,
                             Value operand) {
   if (auto sdpa = dyn_cast<SdpaOp>(product);
-      sdpa && operand != sdpa.getKey() && operand != sdpa.getValue())
-    return true;
+      sdpa && operand != sdpa.getKey() && operand != sdpa.getValue()) {
+    // Queries are computed once, but wgmma's attention needs them in memory.
+    constexpr int64_t kManyQueries = 256;
+    return chip.wgmmaFlopsPerClock == 0 || !tensorType(operand).getElementType().isFloat(16) ||
+           estimate(sizes.sizesOf(operand).end()[-2]) < kManyQueries;
+  }
   KernelSpace space(sizes, product);
   bool isLhs = !isa<SdpaOp>(product) && operand == streamedOperands(product)[0];
   double uses = estimate(isLhs ? space.col.extent : space.row.extent);
@@ -241,12 +271,12 @@ void FusionGroups::prepareOperand(Operation *product, Value operand) {
   if (isInMemory(base))
     return;
   if (!facts.lookup(base).inGroup) {
-    if (isCheapPrologue(sizes, product, operand))
+    if (isCheapPrologue(sizes, chip, product, operand))
       return;
     emitRemark(base.getLoc()) << "not fused into '" << product->getName()
                               << "', which would compute it for each tile";
   }
-  store(base);
+  store(base, /*besideAny=*/true);
   for (Value view = operand; view != base;
        view = view.getDefiningOp()->getOperand(0))
     facts[view].after = facts.lookup(base).after;
@@ -258,7 +288,7 @@ static Value writtenFor(Value value) {
   return scatter ? scatter.getUpdates() : value;
 }
 
-void FusionGroups::store(Value value) {
+void FusionGroups::store(Value value, bool besideAny) {
   if (isInMemory(value))
     return;
   Facts &known = facts[value];
@@ -267,8 +297,8 @@ void FusionGroups::store(Value value) {
   if (!known.inGroup) {
     bool sharesLast = known.after + 1 < std::ssize(all) && !all.back().space &&
                       all.back().stored.size() < kMaxPointwiseResults &&
-                      sizes.sizesOf(writtenFor(all.back().stored.front())) ==
-                          sizes.sizesOf(writtenFor(value));
+                      (besideAny || sizes.sizesOf(writtenFor(all.back().stored.front())) ==
+                          sizes.sizesOf(writtenFor(value)));
     if (!sharesLast)
       all.emplace_back();
     known = {static_cast<int>(all.size()) - 1, /*inGroup=*/true};

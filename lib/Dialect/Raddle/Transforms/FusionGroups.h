@@ -46,6 +46,8 @@ private:
     bool inGroup = false;
     /// How many loose ops computing it takes, counting each path.
     int64_t cost = 0;
+    /// Whether one of those is a transcendental function.
+    bool isDear = false;
   };
 
   void add(mlir::Operation *op);
@@ -55,7 +57,9 @@ private:
   bool joinSibling(mlir::Operation *root);
   void offerPrologue(int number, mlir::Value value);
   void prepareOperand(mlir::Operation *product, mlir::Value operand);
-  void store(mlir::Value value);
+  void storeIfDear(mlir::Value value, Expr uses);
+  /// With `besideAny`, a loose value may share a launch with other shapes.
+  void store(mlir::Value value, bool besideAny = false);
   int latestGroup(mlir::Operation *op) const;
   bool isStoredBefore(mlir::Value value, int number) const;
   void collectWanted(int number, mlir::Value value,

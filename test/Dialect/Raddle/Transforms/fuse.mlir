@@ -21,6 +21,7 @@ func.func @epilogue_with_two_results(%a: tensor<8x16xf16>, %b: tensor<16x4xf16>,
 
 // -----
 
+// Only a product with few rows takes a third.
 // CHECK-LABEL: @two_siblings_and_no_more
 //       CHECK:   raddle.kernel matmul {
 //  CHECK-NEXT:     raddle.matmul
@@ -29,7 +30,7 @@ func.func @epilogue_with_two_results(%a: tensor<8x16xf16>, %b: tensor<16x4xf16>,
 //       CHECK:   raddle.kernel matmul {
 //  CHECK-NEXT:     raddle.matmul
 //  CHECK-NEXT:     arith.addf
-!t = tensor<8x8xf16>
+!t = tensor<512x512xf16>
 func.func @two_siblings_and_no_more(%x: !t, %w1: !t, %w2: !t, %w3: !t) -> !t {
   %gate = raddle.matmul %x, %w1 : (!t, !t) -> !t
   %up = raddle.matmul %x, %w2 : (!t, !t) -> !t
