@@ -40,7 +40,7 @@ template <>
 constexpr auto fields<TensorMap> =
     std::tuple(&TensorMap::buffer, &TensorMap::type, &TensorMap::offset,
                &TensorMap::sizes, &TensorMap::strides, &TensorMap::box,
-               &TensorMap::swizzleBytes);
+               &TensorMap::swizzleBytes, &TensorMap::roundsToTf32);
 template <>
 constexpr auto fields<KernelArgument> =
     std::tuple(&KernelArgument::kind, &KernelArgument::index);

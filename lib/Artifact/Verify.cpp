@@ -155,6 +155,8 @@ private:
     for (uint32_t side : map.box)
       if (side == 0 || side > 256)
         throw Error("a tensor map's box has a side of ", side);
+    if (map.roundsToTf32 && map.type != ElementType::F32)
+      throw Error("a tensor map rounds to TF32, but is not of f32");
     uint32_t swizzle = map.swizzleBytes;
     uint32_t rowBytes = map.box.front() * byteWidth(map.type);
     bool fitsSwizzle = (swizzle == 32 || swizzle == 64 || swizzle == 128) &&

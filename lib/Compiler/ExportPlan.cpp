@@ -213,7 +213,8 @@ private:
         .sizes = idsOf(op.getSizes()),
         .strides = idsOf(op.getStrides()),
         .box = std::vector<uint32_t>(op.getBox().begin(), op.getBox().end()),
-        .swizzleBytes = static_cast<uint32_t>(op.getSwizzle())};
+        .swizzleBytes = static_cast<uint32_t>(op.getSwizzle()),
+        .roundsToTf32 = op.getTf32()};
     ids[op] = append(function.tensorMaps, std::move(map));
   }
 

@@ -24,6 +24,7 @@ constexpr unsigned hostRegisterDeviceMap = 2;
 constexpr int launchClusterDimension = 4;
 constexpr int launchProgrammaticSerialization = 6;
 constexpr int tensorMapUint64 = 4;
+constexpr int tensorMapTf32 = 11;
 constexpr int tensorMapPromote128Bytes = 2;
 
 /// `CUlaunchAttribute`

@@ -10,8 +10,11 @@ namespace raddle::runtime {
 
 using artifact::TensorMap;
 
-/// The unsigned `CUtensorMapDataType` of that width: a copy only moves bits.
-static int dataTypeOf(unsigned width) {
+/// A `CUtensorMapDataType`; an unsigned one for a copy that only moves bits.
+static int dataTypeOf(const TensorMap &map) {
+  if (map.roundsToTf32)
+    return cuda::tensorMapTf32;
+  unsigned width = byteWidth(map.type);
   return width == 8 ? cuda::tensorMapUint64 : std::countr_zero(width);
 }
 
@@ -60,10 +63,10 @@ void EncodedMap::update(const Driver &driver, const TensorMap &map,
   alignas(64) decltype(bytes) encoded = {};
   if (wanted != Geometry())
     if (int status = driver.cuTensorMapEncodeTiled(
-            encoded.data(), dataTypeOf(byteWidth(map.type)), map.sizes.size(),
-            wanted.address, wanted.sizes.data(), &wanted.strides[1],
-            map.box.data(), steps.data(), /*interleave=*/0,
-            swizzleModeOf(map.swizzleBytes), cuda::tensorMapPromote128Bytes,
+            encoded.data(), dataTypeOf(map), map.sizes.size(), wanted.address,
+            wanted.sizes.data(), &wanted.strides[1], map.box.data(),
+            steps.data(), /*interleave=*/0, swizzleModeOf(map.swizzleBytes),
+            cuda::tensorMapPromote128Bytes,
             /*oobFill=*/0))
       driver.fail(status, "encode a tensor map of kernel " + kernel);
   bytes = encoded;

@@ -99,6 +99,8 @@ struct TensorMap {
   std::vector<uint32_t> box;
   /// 32, 64 or 128; 0 for none.
   uint32_t swizzleBytes = 0;
+  /// Whether a load rounds f32 to the nearest TF32.
+  bool roundsToTf32 = false;
 };
 
 struct KernelArgument {

@@ -171,9 +171,9 @@ Value PlanBuilder::buildTensorMap(Value tensor, const TensorMap &map) {
   Value offset = build(map.offset);
   auto extents = llvm::map_to_vector(map.sizes, build);
   auto strides = llvm::map_to_vector(map.strides, build);
-  return plan::TensorMapOp::create(body, buffer, offset, extents, strides,
-                                   map.box, map.swizzleBytes,
-                                   tensorType(tensor).getElementType());
+  return plan::TensorMapOp::create(
+      body, buffer, offset, extents, strides, map.box, map.swizzleBytes,
+      tensorType(tensor).getElementType(), map.roundsToTf32);
 }
 
 Value PlanBuilder::buildArgument(const KernelParameter &parameter) {

@@ -1,7 +1,7 @@
 // Block-sparse products: the dense main loop, over the stored blocks of one
 // block row. An index out of range is reported, and its blocks are skipped.
 
-#include "Epilogue.h"
+#include "Product.h"
 #include "Schedules.h"
 
 using namespace mlir;
@@ -47,27 +47,22 @@ static Val addInput(Frame &frame, Operation *root, Val sums) {
   return sums + bias * k.f32(beta);
 }
 
-static void emitBlockSparse(KernelBuilder &k) {
+static Steps stepsOf(KernelBuilder &k, const Operands &operands,
+                     const Split &) {
   auto addmm = cast<AddmmBsrOp>(k.problem.root());
-  ArrayRef<int64_t> tile = k.schedule.getTile();
-  ArrayRef<int64_t> warps = k.schedule.getWarps();
-  Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
-  Operands operands(k.problem);
-  Point shape = {tile[0], tile[1]};
-  TileOrigin origin =
-      locateTile(k, shape, k.grid(countTiles(*k.problem.space, shape)));
-
+  int64_t depth = k.schedule.getTile()[2];
   auto [first, entries] = findEntries(k, addmm, operands.entry.extent);
-  Val stepsPerEntry = k.size(ceilDiv(operands.depth.extent, tile[2]));
-  Steps steps = {entries * stepsPerEntry};
-  steps.lookUp = [&](Val step) {
+  Val stepsPerEntry = k.size(ceilDiv(operands.depth.extent, depth));
+  Val count = entries * stepsPerEntry;
+  Steps steps = {count};
+  steps.lookUp = [=, &k, &operands](Val step) mutable {
     Frame point(k);
-    point.restrictTo(step < steps.count);
+    point.restrictTo(step < count);
     point.bind(operands.entry.variable, first + step / stepsPerEntry);
     return point.evaluate(addmm.getCol(), operands.entry.variable);
   };
-  steps.locate = [&](Val step, Val blockCol) {
-    Val exists = step < steps.count;
+  steps.locate = [=, &k, &operands](Val step, Val blockCol) {
+    Val exists = step < count;
     Val limit = widen(k.size(operands.blockCol.extent));
     Val inRange = k.compare(arith::CmpIPredicate::ult, widen(blockCol), limit);
     k.report(exists & negate(inRange), addmm,
@@ -76,11 +71,11 @@ static void emitBlockSparse(KernelBuilder &k) {
         exists & inRange,
         {{operands.entry.variable, first + step / stepsPerEntry},
          {operands.blockCol.variable, k.convert(blockCol, k.getIndexType())}}};
-    return std::pair(source, step % stepsPerEntry * tile[2]);
+    return std::pair(source, step % stepsPerEntry * depth);
   };
-  Vals sums = multiplyTiles(k, multiplier, operands, origin, steps);
-  emitEpilogue(k, multiplier, origin, sums, addInput);
+  return steps;
 }
 
 const FamilySchedule raddle::kBlockSparse = {
-    chooseProductSchedule, checkProductSchedule, emitBlockSparse};
+    chooseProductSchedule, checkProductSchedule,
+    [](KernelBuilder &k) { emitProduct(k, {stepsOf, addInput}); }};

@@ -14,6 +14,7 @@ raddle_library(RaddleToTile
   OnlineSoftmax.cpp
   OnlineSum.cpp
   Operands.cpp
+  Pipe.cpp
   Pointwise.cpp
   Problem.cpp
   Product.cpp
@@ -25,4 +26,8 @@ raddle_library(RaddleToTile
   Team.cpp
   TileBuilder.cpp
   Visibility.cpp
+  Tma.cpp
+  TmaCostModel.cpp
+  TmaEpilogue.cpp
+  TmaProduct.cpp
   LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

@@ -19,7 +19,8 @@ static LogicalResult chooseSchedule(KernelOp kernel, SizeAnalysis &sizes,
   if (failed(schedule))
     return failure();
   kernel.setScheduleAttr(*schedule);
-  if (!problem.space || streamedOperands(problem.root()).empty())
+  if (!problem.space || streamedOperands(problem.root()).empty() ||
+      schedule->getTma())
     return success();
   if (auto [operand, why] = findSlowOperand(problem); operand)
     emitRemark(kernel.getLoc())

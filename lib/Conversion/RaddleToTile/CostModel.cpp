@@ -1,7 +1,7 @@
 // Picks the tiles of dense and block-sparse products from the chip table.
 
-#include "Product.h"
 #include "Schedules.h"
+#include "TmaProduct.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -154,8 +154,7 @@ private:
                     tilesOf(space.col, shape[kCols]);
     // The number of stored blocks in a row is data; take a typical one.
     double steps = tilesOf(depth, tileDepth) * (isSparse ? 8 : 1);
-    Expr parts = countDepthParts(
-        problem, {shape[kRows], shape[kCols], tileDepth}, depth.extent);
+    Expr parts = countDepthParts(problem, schedule, depth.extent);
     auto sharers = static_cast<double>(estimate(parts));
     blocks *= sharers;
     steps = std::ceil(steps / sharers);
@@ -188,7 +187,8 @@ private:
 } // namespace
 
 ScheduleAttr raddle::chooseProductSchedule(Problem &problem) {
-  return ProductModel(problem).choose();
+  ScheduleAttr withTma = chooseTmaProduct(problem);
+  return withTma ? withTma : ProductModel(problem).choose();
 }
 
 std::string raddle::checkProductSchedule(Problem &problem,
@@ -198,6 +198,8 @@ std::string raddle::checkProductSchedule(Problem &problem,
   if (tile.size() != 3 || warps.size() != 2 || schedule.getStages() < 2 ||
       schedule.getStages() > 16)
     return "it takes three tile sizes, two numbers of warps and 2 to 16 stages";
+  if (schedule.getTma())
+    return checkTmaProduct(problem, schedule);
   Multiplier multiplier = Multiplier::of(problem, {warps[0], warps[1]});
   auto [rows, cols] = multiplier.granule();
   if (tile[0] % rows != 0 || tile[1] % cols != 0 ||

@@ -5,8 +5,16 @@
 using namespace mlir;
 using namespace raddle;
 
-/// Scalar stores are better than sending the whole product the general way.
-static constexpr Problem::Assume kAssume = Problem::Assume::Alignment;
+void raddle::defineRoots(Frame &frame, const Vals &accumulators,
+                         FinishRoot finish) {
+  for (auto [root, sums] :
+       llvm::zip_equal(frame.k.problem.space->roots(), accumulators)) {
+    Value result = root->getResult(0);
+    frame.define(result,
+                 frame.k.convert(finish ? finish(frame, root, sums) : sums,
+                                 tensorType(result).getElementType()));
+  }
+}
 
 namespace {
 
@@ -24,7 +32,7 @@ public:
     int64_t run = std::gcd(
         part[axis],
         problem.runFor(store, (axis == kRows ? space.row : space.col).variable,
-                       kAssume));
+                       kEpilogueAssumes));
     int64_t leastLines = k.threads / std::gcd(k.threads, part[axis] / run);
     int64_t wanted =
         roundDownToPowerOfTwo(k.threads * elementsPerThread / part[axis]);
@@ -43,14 +51,8 @@ public:
       Val col = axis == kCols ? zero : line;
       Span rows = {space.row, origin.row + row, tile[kRows]};
       Frame frame(k, layout, rows, {space.col, origin.col + col, tile[kCols]},
-                  kAssume);
-      Vals accumulators = accumulatorsAt(frame, row, col);
-      for (auto [root, sums] : llvm::zip_equal(space.roots(), accumulators)) {
-        Value result = root->getResult(0);
-        frame.define(result,
-                     k.convert(finish ? finish(frame, root, sums) : sums,
-                               tensorType(result).getElementType()));
-      }
+                  kEpilogueAssumes);
+      defineRoots(frame, accumulatorsAt(frame, row, col), finish);
       for (size_t number : llvm::seq(k.problem.results().size()))
         frame.storeResult(number);
       return Vals();

@@ -9,9 +9,11 @@
 
 namespace raddle {
 
-/// Completes a root's value, before it is rounded to its type.
-using FinishRoot =
-    llvm::function_ref<Val(Frame &, mlir::Operation *root, Val sums)>;
+/// Scalar stores are better than sending the whole product the general way.
+constexpr Problem::Assume kEpilogueAssumes = Problem::Assume::Alignment;
+
+/// Gives `frame` the values of the roots, from their accumulators.
+void defineRoots(Frame &frame, const Vals &accumulators, FinishRoot finish);
 
 /// Computes and stores the kernel's results from the accumulators of its roots.
 void emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,

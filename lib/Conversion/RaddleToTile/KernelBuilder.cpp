@@ -11,6 +11,18 @@ static Type bufferOf(Type element) {
   return MemRefType::get(ShapedType::kDynamic, element);
 }
 
+int64_t raddle::countResident(const Chip &chip, int64_t consumers,
+                              int64_t registers, int64_t sharedBytes) {
+  // The driver keeps 1 KiB for each block.
+  int64_t resident = std::min<int64_t>(
+      chip.sharedBytesPerMultiprocessor / (sharedBytes + 1024), 4);
+  while (resident > 1 &&
+         tile::consumerRegisters(consumers, resident, kProducerRegisters) <
+             registers)
+    --resident;
+  return std::max<int64_t>(resident, 1);
+}
+
 KernelBuilder::KernelBuilder(Problem &problem, ScheduleAttr schedule)
     : TileBuilder(problem.op.getLoc(), problem.op.getContext()),
       problem(problem), schedule(schedule),
@@ -48,7 +60,7 @@ Value KernelBuilder::addParameter(KernelParameter parameter, Type type) {
        llvm::zip_equal(kernel.parameters, entry.getArguments()))
     if (parameter.kind != Kind::Scratch && known.kind == parameter.kind &&
         known.tensor == parameter.tensor && known.size == parameter.size &&
-        known.message == parameter.message)
+        known.message == parameter.message && known.map == parameter.map)
       return argument;
   kernel.parameters.push_back(std::move(parameter));
   return entry.addArgument(type, getLoc());
@@ -70,6 +82,12 @@ Value KernelBuilder::buffer(Value tensor) {
   }
   return addParameter({.kind = Kind::Tensor, .tensor = tensor},
                       bufferOf(tensorType(tensor).getElementType()));
+}
+
+Value KernelBuilder::tensorMap(Value tensor, const TensorMap &map) {
+  held.push_back(problem.sizes.elementsOf(tensor));
+  return addParameter({.kind = Kind::TensorMap, .tensor = tensor, .map = map},
+                      getType<tile::TensorMapType>());
 }
 
 Value KernelBuilder::scratch(Expr elements, Type element) {
@@ -98,6 +116,34 @@ int64_t KernelBuilder::allocateShared(int64_t bytes) {
   sharedInUse += roundUp(bytes, 128);
   kernel.sharedBytes = std::max(kernel.sharedBytes, sharedInUse);
   return offset;
+}
+
+int64_t KernelBuilder::allocateBarriers(int64_t count) {
+  if (!nextBarrier)
+    nextBarrier = allocateShared(tile::kSwizzleAlignment);
+  return std::exchange(*nextBarrier, *nextBarrier + 8 * count);
+}
+
+void KernelBuilder::specialize(Roles roles, function_ref<void()> produce,
+                               function_ref<void(Val)> consume) {
+  threads = tile::kWarpgroup * kWarpSize;
+  auto op = tile::SpecializeOp::create(*this, kProducerRegisters);
+  createBlock(&op.getProducer());
+  produce();
+  tile::YieldOp::create(*this, ValueRange());
+  consume(wrap(createBlock(&op.getConsumer(), {}, getIndexType(), getLoc())
+                   ->getArgument(0)));
+  tile::YieldOp::create(*this, ValueRange());
+  setInsertionPointAfter(op);
+
+  int64_t resident = countResident(problem.chip, roles.consumers,
+                                   roles.registers, kernel.sharedBytes);
+  kernel.residentBlocks = roles.isPersistent ? resident : 0;
+  gpu::GPUFuncOp function = *kernel.function;
+  function->setAttr(tile::TileDialect::kLeastBlocksAttr,
+                    getI64IntegerAttr(resident));
+  function.setKnownBlockSizeAttr(getDenseI32ArrayAttr(
+      {static_cast<int32_t>(threads * (roles.consumers + 1)), 1, 1}));
 }
 
 int64_t KernelBuilder::releaseShared() {
@@ -133,7 +179,9 @@ int64_t KernelBuilder::chooseIndexBits() {
   // A guard for this alone would cost a second kernel.
   if (!doubtful.empty() && problem.guard.empty())
     return 64;
-  problem.guard.small = doubtful;
+  for (Expr size : doubtful)
+    if (!llvm::is_contained(problem.guard.small, size))
+      problem.guard.small.push_back(size);
   return 32;
 }
 

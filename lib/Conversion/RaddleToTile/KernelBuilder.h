@@ -6,6 +6,12 @@
 
 namespace raddle {
 
+constexpr int64_t kProducerRegisters = 24;
+
+/// How many blocks of a specialised kernel fit a multiprocessor.
+int64_t countResident(const Chip &chip, int64_t consumers, int64_t registers,
+                      int64_t sharedBytes);
+
 /// Writes one `gpu.func`, and notes what the host must give it.
 class KernelBuilder : public TileBuilder {
 public:
@@ -13,7 +19,8 @@ public:
 
   Problem &problem;
   const ScheduleAttr schedule;
-  const int64_t threads;
+  /// Those that a register tile spans.
+  int64_t threads;
 
   /// Launches `blocks` blocks, and gives this one's number.
   Val grid(Expr blocks);
@@ -29,6 +36,7 @@ public:
   Val size(Expr expr);
   /// The memory of a tensor that the kernel reads, or of one of its results.
   mlir::Value buffer(mlir::Value tensor);
+  mlir::Value tensorMap(mlir::Value tensor, const TensorMap &map);
   mlir::Value scratch(Expr elements, mlir::Type element);
   mlir::Value counters(Expr count);
   /// Fails the call with `message`, about `op`, if `condition` holds.
@@ -36,9 +44,22 @@ public:
 
   /// The offset of `bytes` more of shared memory.
   int64_t allocateShared(int64_t bytes);
+  /// The offset of `count` more mbarriers. They all share one 1024 bytes, so
+  /// that the tiles around them stay aligned.
+  int64_t allocateBarriers(int64_t count);
   /// Gives all shared memory back, after every thread is done with it; returns
   /// how much that was.
   int64_t releaseShared();
+
+  /// Ends the kernel with a producer and `consumers` warpgroups, of which each
+  /// thread needs about `registers`. As many blocks as fit are resident.
+  struct Roles {
+    int64_t consumers, registers;
+    /// Whether blocks take further work until there is none left.
+    bool isPersistent;
+  };
+  void specialize(Roles roles, llvm::function_ref<void()> produce,
+                  llvm::function_ref<void(Val group)> consume);
 
   /// Gives `variable` a value for the rest of the kernel.
   void bind(Expr variable, Val value);
@@ -54,6 +75,7 @@ private:
 
   TileKernel kernel;
   int64_t sharedInUse = 0;
+  std::optional<int64_t> nextBarrier;
   llvm::DenseMap<unsigned, Val> bindings;
   /// Sizes that the kernel's indices must be able to hold.
   Exprs held;

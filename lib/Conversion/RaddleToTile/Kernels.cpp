@@ -57,9 +57,17 @@ FailureOr<ScheduleAttr> raddle::scheduleOf(Problem &problem) {
     return family.choose(trial);
   }
   ArrayRef<int64_t> warps = pinned.getWarps();
-  std::string fault = "its warps must be a power of two up to 32";
-  if (warps.size() <= 2 && llvm::isPowerOf2_64(computeProduct(warps)) &&
-      computeProduct(warps) <= 32)
+  std::string fault;
+  if (pinned.getTma() &&
+      (!problem.space || problem.space->family == Family::Reduction))
+    fault = "only products and attention take tma";
+  else if (!pinned.getTma() && pinned.getCluster() > 1)
+    fault = "a cluster needs tma";
+  else if (!pinned.getTma() &&
+           (warps.size() > 2 || !llvm::isPowerOf2_64(computeProduct(warps)) ||
+            computeProduct(warps) > 32))
+    fault = "its warps must be a power of two up to 32";
+  else
     fault = family.check(problem, pinned);
   if (fault.empty())
     return pinned;

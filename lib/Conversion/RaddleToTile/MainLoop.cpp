@@ -1,6 +1,7 @@
-// The pipelined main loop of dense and block-sparse products.
+// Dense and block-sparse products in which all warps both copy and multiply.
 
-#include "Product.h"
+#include "Epilogue.h"
+#include "TmaProduct.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -110,11 +111,6 @@ private:
 
 } // namespace
 
-/// The tensor core's own fp8 sums are narrow, so each step starts from zero.
-static bool promotesSums(const Multiplier &multiplier) {
-  return isFp8(multiplier.element);
-}
-
 static Vals multiplyInWarps(Ring &ring, TileOrigin origin, const Steps &steps,
                             size_t products) {
   KernelBuilder &k = ring.k;
@@ -131,7 +127,7 @@ static Vals multiplyInWarps(Ring &ring, TileOrigin origin, const Steps &steps,
     ArrayRef<Val> rest = ArrayRef(carried).drop_front(Prefetcher::kCarried);
     Vals earlier(rest.take_front(products));
     Vals fragments(rest.drop_front(products));
-    bool promotes = promotesSums(multiplier);
+    bool promotes = promotesSums(k.problem);
     Vals sums =
         promotes ? Vals(products, multiplier.zeros(k, ring.shape)) : earlier;
     // The last barrier came after all reads of the stage that this fills.
@@ -161,7 +157,7 @@ static Vals multiplyInWarps(Ring &ring, TileOrigin origin, const Steps &steps,
 static Vals multiplyInWarpgroups(Ring &ring, TileOrigin origin,
                                  const Steps &steps, size_t products) {
   KernelBuilder &k = ring.k;
-  bool promotes = promotesSums(ring.multiplier);
+  bool promotes = promotesSums(k.problem);
   // One step's products are still under way at the next barrier, so the stage
   // to fill is the one before theirs.
   Prefetcher copies(ring, origin, steps,
@@ -177,9 +173,9 @@ static Vals multiplyInWarpgroups(Ring &ring, TileOrigin origin,
     Vals earlier(llvm::drop_begin(carried, Prefetcher::kCarried));
     Vals sums;
     for (auto [sum, rhs] : llvm::zip_equal(earlier, llvm::drop_begin(shared)))
-      sums.push_back(k.wrap(
-          tile::WgmmaOp::create(k, sum.value.getType(), shared[0].value,
-                                rhs.value, promotes ? Value() : sum.value)));
+      sums.push_back(k.startProduct(shared[0], rhs,
+                                    tile::layoutOf(sum.value.getType()),
+                                    promotes ? Val() : sum));
     Vals next = copies.advance(step, carried);
     if (promotes)
       sums = addEach(earlier, k.awaitProducts(0, sums));
@@ -194,9 +190,10 @@ static Vals multiplyInWarpgroups(Ring &ring, TileOrigin origin,
   return promotes ? sums : k.awaitProducts(0, sums);
 }
 
-Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
-                           const Operands &operands, TileOrigin origin,
-                           const Steps &steps) {
+/// Gives one accumulator for each right operand.
+static Vals multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
+                          const Operands &operands, TileOrigin origin,
+                          const Steps &steps) {
   Ring ring(k, multiplier, operands);
   bool inWarpgroups =
       allowsWarpgroups(k.problem) &&
@@ -206,4 +203,22 @@ Vals raddle::multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
   // The steps past the end still fill their stages with zeros.
   k.wait(0);
   return sums;
+}
+
+void raddle::emitProduct(KernelBuilder &k, ProductKind kind) {
+  if (k.schedule.getTma())
+    return emitTmaProduct(k, kind);
+  ArrayRef<int64_t> warps = k.schedule.getWarps();
+  Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
+  Operands operands(k.problem);
+  Point shape = {k.schedule.getTile()[0], k.schedule.getTile()[1]};
+  Split split(k, countTiles(*k.problem.space, shape),
+              countDepthParts(k.problem, k.schedule, operands.depth.extent));
+  TileOrigin origin = locateTile(k, shape, split.tile);
+  Vals sums = multiplyTiles(k, multiplier, operands, origin,
+                            kind.stepsOf(k, operands, split));
+  if (split.parts == 1)
+    return emitEpilogue(k, multiplier, origin, sums, kind.finish);
+  emitSplitEpilogue(k, split, origin, sums,
+                    {Vals(sums.size(), k.f32(0)), addEach}, kind.finish);
 }

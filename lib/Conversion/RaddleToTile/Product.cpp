@@ -79,6 +79,14 @@ Val Multiplier::multiplyShared(Val lhs, Val rhs, Val accumulator) const {
   return sums[0];
 }
 
+bool raddle::promotesSums(const Problem &problem) {
+  auto scaled = dyn_cast<Fp8RowwiseMmOp>(problem.root());
+  return elementBytes(streamedOperands(problem.root()).front()) == 1 &&
+         !llvm::all_of(problem.space->roots(), [&](Operation *root) {
+           return scaled && root->getAttr(scaled.getFastAccumAttrName());
+         });
+}
+
 bool raddle::allowsWarpgroups(Problem &problem) {
   // wgmma would truncate TF32 operands, which must be rounded.
   return problem.chip.wgmmaFlopsPerClock != 0 && problem.isTuned() &&
@@ -109,9 +117,15 @@ bool raddle::hasFewRows(const Problem &problem) {
          problem.space->row.extent.range().upper <= kFewRows;
 }
 
-Expr raddle::countDepthParts(Problem &problem, ArrayRef<int64_t> tile,
+Expr raddle::countDepthParts(Problem &problem, ScheduleAttr schedule,
                              Expr depth) {
-  if (problem.space->family != Family::Matmul || !hasFewRows(problem))
+  ArrayRef<int64_t> tile = schedule.getTile();
+  // The combine takes a tile that is one accumulator.
+  bool isOneSlab =
+      schedule.getCluster() == 1 &&
+      tile[schedule.getWarps()[kRows] == 1 ? kCols : kRows] == tile::kWgmmaRows;
+  if (problem.space->family != Family::Matmul || !hasFewRows(problem) ||
+      (schedule.getTma() && !isOneSlab))
     return problem.exprs().constant(1);
   // Fewer steps would not pay for the trip through the workspace.
   constexpr int64_t kLeastSteps = 8;

@@ -46,9 +46,8 @@ Expr countTiles(const KernelSpace &space, Point tile);
 /// Whether a kernel has so few rows that blocks may have to share its tiles.
 bool hasFewRows(const Problem &problem);
 
-/// How many blocks share a tile of [M, N, K] of a dense product.
-Expr countDepthParts(Problem &problem, llvm::ArrayRef<int64_t> tile,
-                     Expr depth);
+/// How many blocks share a tile of a dense product.
+Expr countDepthParts(Problem &problem, ScheduleAttr schedule, Expr depth);
 
 /// Finds tile `number` and binds its batch. Blocks that run together take a
 /// compact patch of tiles, so that they share their operands in L2.
@@ -65,10 +64,23 @@ struct Steps {
   std::function<std::pair<StepSource, Val>(Val step, Val lookedUp)> locate;
 };
 
-/// The pipelined main loop; gives one accumulator for each right operand.
-Vals multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
-                   const Operands &operands, TileOrigin origin,
-                   const Steps &steps);
+/// Completes a root's value, before it is rounded to its type.
+using FinishRoot =
+    llvm::function_ref<Val(Frame &, mlir::Operation *root, Val sums)>;
+
+/// What sets one kind of product apart from another.
+struct ProductKind {
+  /// The steps of a block's part of its tile, whose batch is bound.
+  Steps (*stepsOf)(KernelBuilder &, const Operands &, const Split &);
+  Val (*finish)(Frame &, mlir::Operation *root, Val sums);
+};
+
+/// Writes a whole kernel, with or without `tma`.
+void emitProduct(KernelBuilder &k, ProductKind kind);
+
+/// Whether each step's sums leave the tensor core to be added in f32, because
+/// its own sums of fp8 products are narrow.
+bool promotesSums(const Problem &problem);
 
 } // namespace raddle
 

@@ -11,12 +11,9 @@ Expr raddle::countParts(Expr tiles, int64_t blocks, Expr steps,
   return max(min(toFill, floorDiv(steps, exprs.constant(leastSteps))), one);
 }
 
-Split::Split(KernelBuilder &k, Expr tiles, Expr parts)
-    : tiles(tiles), parts(parts), count(k.size(parts)) {
-  Val block = k.grid(tiles * parts);
-  tile = block / count;
-  part = block % count;
-}
+Split::Split(KernelBuilder &k, Expr tiles, Expr parts, Val block)
+    : tiles(tiles), parts(parts), count(k.size(parts)), tile(block / count),
+      part(block % count) {}
 
 std::tuple<Value, Value, int64_t> Partials::locate(const Table &table,
                                                    tile::LayoutAttr layout,

@@ -17,7 +17,10 @@ Expr countParts(Expr tiles, int64_t blocks, Expr steps, int64_t leastSteps);
 /// A grid with `parts` blocks for each tile. Block `part` takes the steps
 /// `part`, `part + count`, and so on.
 struct Split {
-  Split(KernelBuilder &k, Expr tiles, Expr parts);
+  Split(KernelBuilder &k, Expr tiles, Expr parts)
+      : Split(k, tiles, parts, k.grid(tiles * parts)) {}
+  /// The same for a kernel that numbers its blocks' work itself.
+  Split(KernelBuilder &k, Expr tiles, Expr parts, Val block);
 
   Expr tiles, parts;
   Val count, tile, part;

@@ -188,6 +188,13 @@ void TileBuilder::write(Val value, Val shared) {
 
 void TileBuilder::barrier() { gpu::BarrierOp::create(*this); }
 
+Val TileBuilder::startProduct(Val lhs, Val rhs, LayoutAttr layout,
+                              Val accumulator) {
+  return wrap(tile::WgmmaOp::create(
+      *this, tileType(layout.getShape(), getF32Type(), layout), lhs.value,
+      rhs.value, accumulator.value));
+}
+
 Vals TileBuilder::awaitProducts(int64_t pending, const Vals &sums) {
   SmallVector<Value> values = unwrap(sums);
   return wrapAll(tile::WgmmaWaitOp::create(*this, ValueRange(values).getTypes(),

@@ -78,10 +78,19 @@ public:
   void barrier();
   void commit() { tile::CommitOp::create(*this); }
   void wait(int64_t pending) { tile::WaitOp::create(*this, pending); }
+  /// Starts a wgmma, which adds to `accumulator` if there is one.
+  Val startProduct(Val lhs, Val rhs, tile::LayoutAttr layout,
+                   Val accumulator = {});
   Vals awaitProducts(int64_t pending, const Vals &sums);
 
   Vals loop(Val from, Val to, Val step, const Vals &initial,
             llvm::function_ref<Vals(Val, Vals)> body);
+  /// A loop from 0 to `count`.
+  Vals repeat(Val count, const Vals &initial,
+              llvm::function_ref<Vals(Val, Vals)> body) {
+    Val zero = index(0);
+    return loop(zero, count, index(1), initial, body);
+  }
   /// `build`'s values if `condition` holds, else `otherwise`.
   Vals when(Val condition, llvm::function_ref<Vals()> build,
             const Vals &otherwise = {});

@@ -8,9 +8,11 @@ raddle_library(RaddleTileToNVVM
   Lowering.cpp
   Math.cpp
   Real.cpp
+  Roles.cpp
   ScalarBuilder.cpp
   SharedMemory.cpp
   TileToNVVM.cpp
+  Tma.cpp
   Trigonometry.cpp
   Warpgroups.cpp
   LINK RaddleChips RaddleTileDialect)

@@ -219,7 +219,7 @@ private:
     l.branch(l.compare(LLVM::ICmpPredicate::eq,
                        l.with<LLVM::AndOp>(l.threadId(), silentBits), 0),
              publish, nullptr);
-    NVVM::Barrier0Op::create(l);
+    l.barrier();
 
     // The lanes of a row share the reading, and then meet once more.
     laneBits.truncate(std::min(laneBits.size(), warpBits.size()));

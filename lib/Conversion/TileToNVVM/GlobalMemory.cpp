@@ -185,7 +185,7 @@ void raddle::tile::lower(Lowering &l, ArriveOp op) {
   Value answer = l.sharedAddress({}, op.getScratchAttr().getInt());
   Type i32 = l.getI32Type();
   // One thread's release covers what the block wrote before this barrier.
-  NVVM::Barrier0Op::create(l);
+  l.barrier();
   auto count = [&] {
     Value counter = globalAddress(l, op.getCounters(),
                                   l.registersOf(op.getOffset()).front());
@@ -198,8 +198,8 @@ void raddle::tile::lower(Lowering &l, ArriveOp op) {
     l.storeWords(answer, l.pure<LLVM::SubOp>(others, earlier));
     return Values();
   };
-  l.branch(l.compare(LLVM::ICmpPredicate::eq, l.threadId(), 0), count, nullptr);
-  NVVM::Barrier0Op::create(l);
+  l.branch(l.isFirstThread(), count, nullptr);
+  l.barrier();
   Value stillToCome = l.loadWords(answer, i32, 1, /*invariant=*/false)[0];
   l.define(op, l.compare(LLVM::ICmpPredicate::eq, stillToCome, 0));
 }

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace raddle::tile;
@@ -136,6 +137,24 @@ void Lowering::storeWords(Value address, ValueRange words) {
   LLVM::StoreOp::create(*this, data, address, bytes);
 }
 
+Value Lowering::isFirstThread() {
+  return compare(LLVM::ICmpPredicate::eq, thread, 0);
+}
+
+void Lowering::barrier() {
+  if (roleBarrier)
+    assembly("bar.sync $0, " + Twine(kWarpgroup * kWarpSize) + ";", "r", {},
+             roleBarrier, /*hasSideEffects=*/true);
+  else
+    NVVM::Barrier0Op::create(*this);
+}
+
+LogicalResult Lowering::lowerRole(Block &block, Value number, Value barrierId) {
+  llvm::SaveAndRestore savedThread(thread, number);
+  llvm::SaveAndRestore savedBarrier(roleBarrier, barrierId);
+  return lowerBlock(block);
+}
+
 Value Lowering::originOf(const Distribution &distribution, int64_t axis,
                          int64_t fromThread) {
   Value origin;
@@ -176,4 +195,12 @@ Value Lowering::advance(Value address, Value bytes, int64_t constantBytes) {
 
 Value Lowering::sharedAddress(Value bytes, int64_t constantBytes) {
   return advance(sharedMemory, bytes, constantBytes);
+}
+
+Value Lowering::sharedWord(Value offset, int64_t constantBytes) {
+  Register base = registersOf(offset).front();
+  Value address = pure<LLVM::PtrToIntOp>(getI32Type(), sharedMemory);
+  if (base.value)
+    address = add(address, resize(base.value, getI32Type(), false));
+  return with<LLVM::AddOp>(address, base.offset + constantBytes);
 }

@@ -55,6 +55,13 @@ public:
   void storeWords(Value address, mlir::ValueRange words);
 
   Value threadId() { return thread; }
+  Value isFirstThread();
+  /// Waits for the threads of the block, or those of a consumer.
+  void barrier();
+  /// Lowers `block` for a part of the threads, which are numbered `number`
+  /// and meet at the named barrier `barrierId`.
+  mlir::LogicalResult lowerRole(mlir::Block &block, Value number,
+                                Value barrierId);
   /// Where along `axis` the registers of this thread start, as an i32 or null
   /// for 0. Thread digits that start below `fromThread` are left out.
   Value originOf(const Distribution &distribution, int64_t axis,
@@ -64,13 +71,15 @@ public:
   Value isFirstCopy(const Distribution &distribution);
   /// `bytes`, an i32 or null, plus `constantBytes` into shared memory.
   Value sharedAddress(Value bytes, int64_t constantBytes);
+  /// The 32-bit address `constantBytes` past the index `offset`.
+  Value sharedWord(Value offset, int64_t constantBytes = 0);
   Value advance(Value address, Value bytes, int64_t constantBytes);
 
   mlir::LogicalResult lowerBlock(mlir::Block &block);
 
 private:
   Value sharedMemory;
-  Value thread;
+  Value thread, roleBarrier;
   llvm::DenseMap<Value, Registers> lowered;
 };
 
@@ -106,6 +115,22 @@ void lower(Lowering &l, ReportOp op);
 void lower(Lowering &l, CopyAsyncOp op);
 void lower(Lowering &l, ReadOp op);
 void lower(Lowering &l, WriteOp op);
+
+// Roles.cpp
+int64_t leastBlocksOf(mlir::Operation *kernel);
+mlir::LogicalResult lowerSpecialize(Lowering &l, SpecializeOp op);
+void lower(Lowering &l, AwaitTurnOp op);
+void lower(Lowering &l, PassTurnOp op);
+void lower(Lowering &l, MBarrierInitOp op);
+void lower(Lowering &l, MBarrierExpectOp op);
+void lower(Lowering &l, MBarrierArriveOp op);
+void lower(Lowering &l, MBarrierWaitOp op);
+
+// Tma.cpp
+void prefetchTensorMaps(Lowering &l, mlir::ValueRange maps);
+void lower(Lowering &l, TmaLoadOp op);
+void lower(Lowering &l, TmaStoreOp op);
+void lower(Lowering &l, TmaStoreWaitOp op);
 
 // Warpgroups.cpp
 void lower(Lowering &l, FenceOp op);

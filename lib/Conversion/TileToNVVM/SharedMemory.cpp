@@ -112,10 +112,11 @@ static bool holdsMatrices(RankedTensorType tile, int64_t axis) {
          threads[1] == Digit{8, 1 - axis, 1};
 }
 
-/// The words of the matrices at `corners`, with as few `ldmatrix` as there can
-/// be.
-static Values loadMatrices(Lowering &l, Value shared, Origin origin,
-                           ArrayRef<Point> corners, bool transposed) {
+/// Calls `move` with the address and the size of each group of the matrices at
+/// `corners`, with as few groups as there can be.
+static void forEachMatrixGroup(Lowering &l, Value shared, Origin origin,
+                               ArrayRef<Point> corners,
+                               function_ref<void(Value, size_t)> move) {
   int64_t across = 1 - cast<SharedType>(shared.getType()).getAxis();
   origin[across] = l.add(origin[across], l.bits(l.threadId(), 0, 8));
   // Lanes 8 to 31 give the lines of the other matrices of a group, so all
@@ -132,19 +133,50 @@ static Values loadMatrices(Lowering &l, Value shared, Origin origin,
       origin[axis] = l.add(origin[axis], l.scale(chosen, step[axis]));
   }
 
-  Type type = l.getI32Type();
-  if (group > 1)
-    type = LLVM::LLVMStructType::getLiteral(l.getContext(),
-                                            SmallVector<Type>(group, type));
   SharedAddresses addresses(l, shared, origin);
-  Values words;
   for (size_t first = 0; first < corners.size(); first += group)
-    words.append(l.fields(NVVM::LdMatrixOp::create(
-        l, type, addresses.at(corners[first]), group,
-        transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-        NVVM::LdStMatrixShapeAttr::get(l.getContext(), 8, 8),
-        NVVM::LdStMatrixEltType::B16)));
+    move(addresses.at(corners[first]), group);
+}
+
+static Values loadMatrices(Lowering &l, Value shared, Origin origin,
+                           ArrayRef<Point> corners, bool transposed) {
+  Values words;
+  forEachMatrixGroup(
+      l, shared, origin, corners, [&](Value address, size_t group) {
+        Type type = l.getI32Type();
+        if (group > 1)
+          type = LLVM::LLVMStructType::getLiteral(
+              l.getContext(), SmallVector<Type>(group, type));
+        words.append(l.fields(NVVM::LdMatrixOp::create(
+            l, type, address, group,
+            transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+            NVVM::LdStMatrixShapeAttr::get(l.getContext(), 8, 8),
+            NVVM::LdStMatrixEltType::B16)));
+      });
   return words;
+}
+
+/// Writes a 16-bit tile whose lanes hold matrices along `axis`.
+static void storeMatrices(Lowering &l, WriteOp op, int64_t axis) {
+  Distribution distribution(op.getValue().getType());
+  SmallVector<size_t> order = distribution.inRuns(axis, 2);
+  SmallVector<Point> corners;
+  for (size_t position = 0; position < order.size(); position += 2)
+    corners.push_back(distribution.registers()[order[position]]);
+  Values words = l.pack(pick(l.registersOf(op.getValue()), order),
+                        l.scalarType(op.getValue().getType()));
+  ArrayRef<Value> unwritten = words;
+  bool transposed = axis != op.getShared().getType().getAxis();
+  forEachMatrixGroup(
+      l, op.getShared(), threadOrigin(l, distribution, kWarpSize), corners,
+      [&](Value address, size_t group) {
+        NVVM::StMatrixOp::create(
+            l, address, unwritten.take_front(group),
+            transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+            NVVM::LdStMatrixShapeAttr::get(l.getContext(), 8, 8),
+            NVVM::LdStMatrixEltType::B16);
+        unwritten = unwritten.drop_front(group);
+      });
 }
 
 void raddle::tile::lower(Lowering &l, ReadOp op) {
@@ -211,6 +243,11 @@ static void forEachRun(Lowering &l, Type tile, Value shared, int64_t width,
 
 void raddle::tile::lower(Lowering &l, WriteOp op) {
   RankedTensorType tile = op.getValue().getType();
+  if (l.chip.wgmmaFlopsPerClock != 0 && bytesOf(tile.getElementType()) == 2 &&
+      !l.isFirstCopy(Distribution(tile)))
+    for (int64_t axis : {kRows, kCols})
+      if (holdsMatrices(tile, axis))
+        return storeMatrices(l, op, axis);
   forEachRun(
       l, tile, op.getShared(), vectorWidth(tile, op.getShared().getType()),
       [&](Value address, ArrayRef<size_t> run) {

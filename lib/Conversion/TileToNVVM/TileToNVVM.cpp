@@ -145,7 +145,7 @@ static void lower(Lowering &l, WaitOp op) {
   NVVM::CpAsyncWaitGroupOp::create(l, op.getPending());
 }
 
-static void lower(Lowering &l, gpu::BarrierOp) { NVVM::Barrier0Op::create(l); }
+static void lower(Lowering &l, gpu::BarrierOp) { l.barrier(); }
 
 static void lower(Lowering &l, gpu::BlockIdOp op) {
   Type i32 = l.getI32Type();
@@ -156,13 +156,20 @@ static void lower(Lowering &l, gpu::BlockIdOp op) {
   l.define(op, Registers{{id ? l.resize(id, l.indexType, false) : id}});
 }
 
+static void lower(Lowering &l, gpu::GridDimOp op) {
+  if (op.getDimension() != gpu::Dimension::x)
+    return l.define(op, Registers{{Value(), 1}});
+  Value blocks = NVVM::GridDimXOp::create(l, l.getI32Type());
+  l.define(op, l.resize(blocks, l.indexType, false));
+}
+
 } // namespace raddle::tile
 
 LogicalResult Lowering::lowerBlock(Block &block) {
   Location outer = getLoc();
   for (Operation &op : block.without_terminator()) {
     setLoc(op.getLoc());
-    if ((isa<FenceOp, WgmmaOp, WgmmaWaitOp>(op) &&
+    if ((op.hasTrait<NeedsHopper>() &&
          chip.wgmmaFlopsPerClock == 0) ||
         (isa<AwaitLaunchesOp>(op) && !chip.hasDependentLaunch) ||
         (isa<ClusterBarrierOp, OpenMailboxesOp, ClusterGatherOp>(op) &&
@@ -179,6 +186,15 @@ LogicalResult Lowering::lowerBlock(Block &block) {
                   lower(*this, typed);
                   return success();
                 })
+            .Case<AwaitTurnOp, PassTurnOp, MBarrierInitOp, MBarrierExpectOp,
+                  MBarrierArriveOp, MBarrierWaitOp, TmaLoadOp, TmaStoreOp,
+                  TmaStoreWaitOp, gpu::GridDimOp>([&](auto typed) {
+              lower(*this, typed);
+              return success();
+            })
+            .Case([&](SpecializeOp roles) {
+              return lowerSpecialize(*this, roles);
+            })
             .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
             .Case([&](ScanOp scan) { return lowerScan(*this, scan); })
             .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
@@ -242,6 +258,20 @@ static void addLineTable(LLVM::LLVMFuncOp function) {
   function->setLoc(FusedLoc::get(context, {home}, scope));
 }
 
+/// Without `grid_constant`, LLVM would copy the map to local memory.
+static void passByValue(LLVM::LLVMFuncOp function, BlockArgument map) {
+  Builder b(function.getContext());
+  function.setArgAttrs(
+      map.getArgNumber(),
+      {b.getNamedAttr(
+           LLVM::LLVMDialect::getByValAttrName(),
+           TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128))),
+       b.getNamedAttr(LLVM::LLVMDialect::getAlignAttrName(),
+                      b.getI64IntegerAttr(64)),
+       b.getNamedAttr(NVVM::NVVMDialect::getGridConstantAttrName(),
+                      b.getUnitAttr())});
+}
+
 static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
                                  LLVM::GlobalOp sharedMemory) {
   std::optional<ArrayRef<int32_t>> threads = kernel.getKnownBlockSize();
@@ -254,6 +284,10 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
   Type indexType = b.getIntegerType(bits && bits.getValue() == 32 ? 32 : 64);
   SmallVector<Type> parameters;
   for (Type type : kernel.getArgumentTypes()) {
+    if (isa<TensorMapType>(type) && chip.wgmmaFlopsPerClock != 0) {
+      parameters.push_back(LLVM::LLVMPointerType::get(b.getContext()));
+      continue;
+    }
     if (!isa<MemRefType, IndexType>(type))
       return kernel.emitOpError()
              << "takes buffers and indices, but has a " << type;
@@ -269,21 +303,23 @@ static LogicalResult lowerKernel(gpu::GPUFuncOp kernel, const Chip &chip,
   function->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                     kernel.getKnownBlockSizeAttr());
   // Even for 1, or else ptxas spills a few registers to fit one more block.
-  auto leastBlocks =
-      kernel->getAttrOfType<IntegerAttr>(TileDialect::kLeastBlocksAttr);
   function->setAttr(
       NVVM::NVVMDialect::getMinctasmAttrName(),
-      b.getI32IntegerAttr(
-          leastBlocks ? static_cast<int32_t>(leastBlocks.getInt()) : 1));
+      b.getI32IntegerAttr(static_cast<int32_t>(leastBlocksOf(kernel))));
   Block *entry = function.addEntryBlock(b);
   b.setInsertionPointToStart(entry);
 
   Lowering l(kernel.getLoc(), entry, chip, indexType,
              LLVM::AddressOfOp::create(b, sharedMemory));
   l.startsEarly = awaitsLaunches(kernel);
+  SmallVector<Value> maps;
   for (auto [source, parameter] :
-       llvm::zip_equal(kernel.getArguments(), entry->getArguments()))
+       llvm::zip_equal(kernel.getArguments(), entry->getArguments())) {
     l.define(source, parameter);
+    if (isa<TensorMapType>(source.getType()))
+      passByValue(function, cast<BlockArgument>(maps.emplace_back(parameter)));
+  }
+  prefetchTensorMaps(l, maps);
   if (failed(l.lowerBlock(kernel.front()))) {
     function.erase();
     return failure();

@@ -19,88 +19,134 @@ static std::string accumulatorConstraints(size_t count, bool tied) {
   return llvm::join(constraints, ",");
 }
 
-/// How many bytes into `type` the element at `point` lies, before the swizzle.
-static int64_t unswizzledOffset(SharedType type, Point point) {
-  int64_t lines = type.getShape()[1 - type.getAxis()];
-  int64_t byte = point[type.getAxis()] * bytesOf(type.getElement());
-  return (byte / kWgmmaPanelBytes * lines + point[1 - type.getAxis()]) *
-             kWgmmaPanelBytes +
-         byte % kWgmmaPanelBytes;
+namespace {
+
+/// A shared operand of the instruction, whose *lines* lie across the depth.
+class Matrix {
+public:
+  Matrix(Lowering &l, Value shared, int64_t depthAxis)
+      : l(l), shared(shared), type(cast<SharedType>(shared.getType())),
+        depthAxis(depthAxis) {}
+
+  Type element() const { return type.getElement(); }
+  bool isTransposed() const { return type.getAxis() != depthAxis; }
+
+  /// How many bytes into the tile an element lies, before the swizzle.
+  int64_t offsetOf(int64_t line, int64_t depth) const {
+    int64_t width = type.getPanelBytes();
+    int64_t byte = (isTransposed() ? line : depth) * bytesOf(element());
+    return byte / width * panelSize() +
+           (isTransposed() ? depth : line) * width + byte % width;
+  }
+
+  /// The descriptor of the part at `line` and `depth`, moved by `bytes`.
+  Value describe(int64_t line, int64_t depth, Value bytes = {}) const {
+    // A descriptor counts in 16 bytes: the start, the distance between panels,
+    // and that between groups of eight lines.
+    constexpr int64_t kUnit = 16;
+    int64_t width = type.getPanelBytes();
+    int64_t constantStart = l.registersOf(shared).front().offset;
+    Value start = l.bits(l.add(l.sharedWord(shared, -constantStart), bytes),
+                         llvm::Log2_64(kUnit), 1 << 14);
+    Value low = l.with<LLVM::AddOp>(
+        start, (constantStart + offsetOf(line, depth)) / kUnit |
+                   panelSize() / kUnit << 16);
+    // The swizzles of 128, 64 and 32 bytes are numbered from 1.
+    uint64_t swizzle = llvm::Log2_64(2 * kWgmmaPanelBytes / width);
+    return l.with<LLVM::OrOp>(l.resize(low, l.getI64Type(), false),
+                              static_cast<int64_t>(swizzle << 62) |
+                                  8 * width / kUnit << 32);
+  }
+
+private:
+  int64_t panelSize() const {
+    return type.getShape()[1 - type.getAxis()] * type.getPanelBytes();
+  }
+
+  Lowering &l;
+  Value shared;
+  SharedType type;
+  int64_t depthAxis;
+};
+
+} // namespace
+
+static StringRef nameOf(Type element) {
+  if (element.isFloat(8))
+    return isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";
+  if (element.isF32())
+    return "tf32";
+  return element.isF16() ? "f16" : "bf16";
 }
 
-/// The matrix descriptor of the part of `shared` at `point`, moved by `bytes`.
-static Value describeMatrix(Lowering &l, Value shared, Point point,
-                            Value bytes) {
-  auto type = cast<SharedType>(shared.getType());
-  Register base = l.registersOf(shared).front();
-  if (base.value)
-    bytes = l.add(bytes, l.resize(base.value, l.getI32Type(), false));
-  Value start =
-      l.pure<LLVM::PtrToIntOp>(l.getI32Type(), l.sharedAddress(bytes, 0));
-  // A descriptor counts in 16 bytes: the start, the distance between panels,
-  // and that between groups of eight lines.
-  constexpr int64_t kUnit = 16;
-  constexpr int64_t kSwizzle128 = int64_t{1} << 62;
-  int64_t panel = type.getShape()[1 - type.getAxis()] * kWgmmaPanelBytes;
-  int64_t fields = (base.offset + unswizzledOffset(type, point)) / kUnit |
-                   panel / kUnit << 16 | 8 * kWgmmaPanelBytes / kUnit << 32 |
-                   kSwizzle128;
-  return l.with<LLVM::AddOp>(
-      l.resize(l.bits(start, llvm::Log2_64(kUnit), 1 << 14), l.getI64Type(),
-               false),
-      fields);
+static std::string operandList(size_t first, size_t count) {
+  auto names =
+      llvm::map_range(llvm::seq(first, first + count), [](size_t number) {
+        return "$" + std::to_string(number);
+      });
+  return "{" + llvm::join(names, ", ") + "}";
 }
 
-static std::string wgmmaText(WgmmaOp op, size_t registers, bool accumulates) {
-  SharedType lhs = op.getLhs().getType();
-  SharedType rhs = op.getRhs().getType();
-  auto nameOf = [](SharedType type) {
-    Type element = type.getElement();
-    if (element.isFloat(8))
-      return isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";
-    return element.isF16() ? "f16" : "bf16";
-  };
-  auto sums = llvm::map_range(llvm::seq(registers), [](size_t number) {
-    return "$" + std::to_string(number);
-  });
-  size_t descriptors = accumulates ? 2 * registers : registers;
-  std::string text =
-      llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{3} {4}, "
-                    "${5}, ${6}, {7}, 1, 1",
-                    rhs.getCols(), mmaDepth(lhs.getElement()), nameOf(lhs),
-                    nameOf(rhs), "{" + llvm::join(sums, ", ") + "}",
-                    descriptors, descriptors + 1, accumulates ? 1 : 0);
-  if (!lhs.getElement().isFloat(8))
-    text += llvm::formatv(", {0}, {1}", lhs.getAxis() == kRows ? 1 : 0,
-                          rhs.getAxis() == kCols ? 1 : 0);
+/// The instruction for `registers` sums. Without `a` that operand is 4 words.
+static std::string wgmmaText(const std::optional<Matrix> &a, const Matrix &b,
+                             size_t registers, bool accumulates) {
+  size_t first = accumulates ? 2 * registers : registers;
+  std::string text = llvm::formatv(
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{3} {4}, {5}, ${6}, "
+      "{7}, 1, 1",
+      2 * registers, mmaDepth(b.element()), nameOf(a.value_or(b).element()),
+      nameOf(b.element()), operandList(0, registers),
+      a ? "$" + std::to_string(first) : operandList(first, 4),
+      first + (a ? 1 : 4), accumulates ? 1 : 0);
+  if (b.element().isFloat(16))
+    for (const Matrix *matrix : {a ? &*a : nullptr, &b})
+      if (matrix)
+        text += matrix->isTransposed() ? ", 1" : ", 0";
   return text + ";";
 }
 
 void raddle::tile::lower(Lowering &l, WgmmaOp op) {
-  SharedType lhs = op.getLhs().getType();
+  int64_t axis = op.getWarpAxis();
   Distribution distribution(op.getType());
-  constexpr int64_t kGroupRows = kWarpgroup * kMmaGranule[kRows];
-  Value groupRow = l.with<LLVM::AndOp>(
-      l.originOf(distribution, kRows, kWarpSize), -kGroupRows);
-  Value groupBytes =
-      l.scale(groupRow, unswizzledOffset(lhs, {kGroupRows, 0}) / kGroupRows);
+  std::array<Value, 2> operands = {op.getLhs(), op.getRhs()};
+  Matrix b(l, operands[1 - axis], axis);
+  std::optional<Matrix> a;
+  Values fragments;
+  Value groupBytes;
+  if (isa<SharedType>(operands[axis].getType()))
+    a.emplace(l, operands[axis], 1 - axis);
+  else
+    fragments = l.pack(l.registersOf(op.getLhs()), b.element());
+  if (a && distribution.threads().back().extent > kWarpgroup) {
+    Value line = l.with<LLVM::AndOp>(l.originOf(distribution, axis, kWarpSize),
+                                     -kWgmmaRows);
+    groupBytes = l.scale(line, a->offsetOf(kWgmmaRows, 0) / kWgmmaRows);
+  }
   Values earlier =
       op.getAccumulator() ? l.valuesOf(op.getAccumulator()) : Values();
-  size_t count = op.getRhs().getType().getCols() / 2;
+  size_t count = op.getType().getDimSize(1 - axis) / 2;
 
   NVVM::WgmmaFenceAlignedOp::create(l);
+  ArrayRef<Value> unused = fragments;
   Values results;
   while (results.size() < distribution.registers().size()) {
-    int64_t row = distribution.registers()[results.size()][kRows];
+    int64_t line = distribution.registers()[results.size()][axis];
     Values sums;
     if (!earlier.empty())
       llvm::append_range(sums, ArrayRef(earlier).slice(results.size(), count));
-    for (int64_t k = 0; k < lhs.getCols(); k += mmaDepth(lhs.getElement())) {
+    for (int64_t k = 0; k < op.getRhs().getType().getRows();
+         k += mmaDepth(b.element())) {
       bool accumulates = !sums.empty();
-      sums.push_back(describeMatrix(l, op.getLhs(), {row, k}, groupBytes));
-      sums.push_back(describeMatrix(l, op.getRhs(), {k, 0}, {}));
-      sums = l.assembly(wgmmaText(op, count, accumulates),
-                        accumulatorConstraints(count, accumulates) + ",l,l",
+      if (a) {
+        sums.push_back(a->describe(line, k, groupBytes));
+      } else {
+        llvm::append_range(sums, unused.take_front(4));
+        unused = unused.drop_front(4);
+      }
+      sums.push_back(b.describe(0, k));
+      sums = l.assembly(wgmmaText(a, b, count, accumulates),
+                        accumulatorConstraints(count, accumulates) +
+                            (a ? ",l,l" : ",r,r,r,r,l"),
                         SmallVector<Type>(count, l.getF32Type()), sums,
                         /*hasSideEffects=*/true);
     }

@@ -70,6 +70,19 @@ ProductLayouts raddle::tile::mmaLayouts(Type element, Point shape,
                  {cols(4, 2), rows(8, 1), warpCols, warpRows})};
 }
 
+LayoutAttr raddle::tile::wgmmaLayout(MLIRContext *context, Point shape,
+                                     int64_t axis, int64_t warps) {
+  int64_t other = 1 - axis;
+  int64_t pass = warps * kMmaGranule[kRows];
+  return makeLayout(
+      context,
+      {{2, other, 1},
+       {2, axis, 8},
+       {shape[other] / 8, other, 8},
+       {shape[axis] / pass, axis, pass}},
+      {{4, other, 2}, {8, axis, 1}, {warps, axis, kMmaGranule[kRows]}});
+}
+
 ProductLayouts raddle::tile::fmaLayouts(MLIRContext *context, Point shape,
                                         Point warps) {
   auto [warpRows, warpCols, moreRows, moreCols] =

@@ -41,7 +41,7 @@ void TileDialect::initialize() {
 #include "raddle/Dialect/Tile/TileOps.cpp.inc"
       >();
   addAttributes<LayoutAttr>();
-  addTypes<SharedType>();
+  addTypes<SharedType, TensorMapType>();
   addInterfaces<LayoutAliases>();
 }
 

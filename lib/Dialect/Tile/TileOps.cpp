@@ -105,46 +105,6 @@ LogicalResult FmaOp::verify() {
   });
 }
 
-LogicalResult WgmmaOp::verify() {
-  SharedType lhs = getLhs().getType();
-  SharedType rhs = getRhs().getType();
-  Type element = lhs.getElement();
-  if (!areHalfOrFp8(element, rhs.getElement()) ||
-      lhs.getCols() != rhs.getRows() ||
-      lhs.getCols() % mmaDepth(element) != 0 ||
-      rhs.getCols() > kWgmmaMostCols ||
-      (element.isFloat(8) &&
-       (lhs.getAxis() != kCols || rhs.getAxis() != kRows)) ||
-      llvm::any_of(std::array{lhs, rhs}, [](SharedType type) {
-        return type.getPanelBytes() != kWgmmaPanelBytes ||
-               type.getChunk() != kVectorBytes;
-      }))
-    return emitOpError() << "cannot multiply " << lhs << " by " << rhs;
-  int64_t threads = 1;
-  for (const Digit &digit : layoutOf(getType()).getThreads())
-    threads *= digit.extent;
-  int64_t warps = threads / kWarpSize;
-  Point shape = {lhs.getRows(), rhs.getCols()};
-  if (warps % kWarpgroup != 0 ||
-      shape[kRows] % (kMmaGranule[kRows] * warps) != 0 ||
-      shape[kCols] % kMmaGranule[kCols] != 0 ||
-      !getType().getElementType().isF32() || shapeOf(getResult()) != shape ||
-      layoutOf(getType()) !=
-          mmaLayouts(element, shape, {warps, 1}).accumulator ||
-      (getAccumulator() && getAccumulator().getType() != getType()))
-    return emitOpError() << "cannot accumulate in " << getType();
-  return success();
-}
-
-LogicalResult WgmmaWaitOp::verify() {
-  if (getSums().getTypes() != getResultTypes() ||
-      !llvm::all_of(getSums(), [](Value sums) {
-        return getElementTypeOrSelf(sums).isF32();
-      }))
-    return emitOpError() << "must give back its f32 tiles";
-  return success();
-}
-
 int64_t ReduceOp::scratchBytes(RankedTensorType input) {
   Distribution distribution(input);
   int64_t warpsPerRow = 1;

@@ -10,8 +10,8 @@ namespace {
 
 /// By `CUtensorMapDataType`, as far as the simulator goes.
 constexpr auto elementSizes =
-    std::to_array<unsigned>({1, 2, 4, 4, 8, 8, 2, 4, 8, 2});
-constexpr unsigned firstFloatType = 6;
+    std::to_array<unsigned>({1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 0, 4});
+constexpr unsigned firstFloatType = 6, tf32Type = 11;
 
 void checkRange(std::string_view name, uint64_t value, uint64_t least,
                 uint64_t most) {
@@ -51,7 +51,7 @@ SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
     checkRange("l2Promotion", promotion, 0, 3);
     checkRange("oobFill", fill, 0, type >= firstFloatType);
     checkAligned("globalAddress", address);
-    if (type >= elementSizes.size())
+    if (type >= elementSizes.size() || !elementSizes[type])
       unsupported(concat("data type ", type));
     if (interleave || swizzleMode > 3)
       unsupported("interleaving, or swizzle atoms over 16 bytes");
@@ -60,7 +60,8 @@ SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
                      .strides = {elementSizes[type]},
                      .rank = uint8_t(rank),
                      .swizzleSpan = uint8_t(pieceBytes << swizzleMode),
-                     .fillsWithNan = fill != 0};
+                     .fillsWithNan = fill != 0,
+                     .roundsToTf32 = type == tf32Type};
     for (unsigned axis = 0; axis < rank; ++axis) {
       auto name = [&](std::string_view array) {
         return concat(array, "[", axis, "]");

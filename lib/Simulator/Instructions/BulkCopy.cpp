@@ -198,6 +198,7 @@ private:
     const TensorMap map = readMap();
     allocation = launch.memory.find(map.address);
     transfer.fill = map.fillsWithNan ? poison : std::byte();
+    transfer.roundsToTf32 = map.roundsToTf32;
     std::array<int64_t, TensorMap::maxRank> corner = {};
     uint64_t rows = 1;
     for (unsigned axis = 0; axis < map.rank; ++axis) {

@@ -4,6 +4,17 @@
 
 namespace raddle::sim {
 
+/// To nearest, ties to even.
+static void roundToTf32(std::byte *piece) {
+  std::array<uint32_t, pieceBytes / 4> words;
+  std::memcpy(words.data(), piece, pieceBytes);
+  for (uint32_t &word : words) {
+    bool isNan = (word & 0x7fffffff) > 0x7f800000;
+    word = (isNan ? 0x7fffffff : word + 0xfff + (word >> 13 & 1)) & ~0x1fffU;
+  }
+  std::memcpy(piece, words.data(), pieceBytes);
+}
+
 void Transfer::load(std::byte *shared) const {
   if (!words.empty()) {
     std::copy_n(words.data(), words.size(), shared + pieces.front().address);
@@ -17,6 +28,9 @@ void Transfer::load(std::byte *shared) const {
     std::fill_n(shared + address, pieceBytes, fill);
     std::copy_n(far, bytes, shared + address);
   }
+  if (roundsToTf32)
+    for (const Piece &piece : pieces)
+      roundToTf32(shared + piece.address);
 }
 
 void Transfer::store(const std::byte *shared) const {

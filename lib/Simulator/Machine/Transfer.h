@@ -20,6 +20,8 @@ struct Transfer {
   std::byte fill = {};
   /// What an `st.async` puts at its one piece's address, instead of a piece.
   std::vector<std::byte> words;
+  /// Whether a load rounds each word.
+  bool roundsToTf32 = false;
   /// The bulk group of a store.
   uint32_t group = 0;
 

@@ -29,7 +29,7 @@ struct TensorMap {
   std::array<uint16_t, maxRank> counts = {};
   std::array<uint8_t, maxRank> steps = {};
   uint8_t rank = 0, swizzleSpan = pieceBytes;
-  bool fillsWithNan = false;
+  bool fillsWithNan = false, roundsToTf32 = false;
 };
 static_assert(sizeof(TensorMap) <= TensorMap::bytes);
 

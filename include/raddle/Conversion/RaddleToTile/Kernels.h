@@ -20,6 +20,8 @@ struct TensorMap {
   llvm::SmallVector<int64_t> box;
   /// 32, 64 or 128; 0 for none.
   int64_t swizzleBytes = 0;
+  /// Whether a load rounds f32 to the nearest TF32.
+  bool roundsToTf32 = false;
 
   bool operator==(const TensorMap &) const = default;
 };

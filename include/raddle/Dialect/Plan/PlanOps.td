@@ -137,11 +137,11 @@ def Plan_TensorMapOp : Plan_BodyOp<"tensor_map", [AttrSizedOperandSegments, Pure
   let description = [{
     Dimensions run from the contiguous one outwards, and the first has no
     stride. `swizzle` is in bytes; everything else counts elements. Only a
-    launch that runs needs its maps to be valid.
+    launch that runs needs its maps to be valid. With `tf32`, loads round f32.
   }];
   let arguments = (ins Plan_BufferType:$buffer, Index:$offset, Variadic<Index>:$sizes,
                        Variadic<Index>:$strides, DenseI64ArrayAttr:$box,
-                       I64Attr:$swizzle, TypeAttr:$element);
+                       I64Attr:$swizzle, TypeAttr:$element, UnitAttr:$tf32);
   let results = (outs Plan_TensorMapType:$map);
   let assemblyFormat = [{
     $buffer `[` $offset `]` `sizes` `[` $sizes `]` `strides` `[` $strides `]`

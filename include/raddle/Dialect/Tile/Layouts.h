@@ -29,14 +29,20 @@ constexpr Point kFmaGranule = {4, 32};
 constexpr int64_t kFmaDepth = 4;
 /// The warps that issue one wgmma together.
 constexpr int64_t kWarpgroup = 4;
-/// The width of the shared panels that wgmma reads.
+constexpr int64_t kWgmmaRows = kWarpgroup * kMmaGranule[kRows];
+/// The widest shared panel, which wgmma reads fastest.
 constexpr int64_t kWgmmaPanelBytes = 128;
+/// Of the shared tiles that wgmma or TMA use.
+constexpr int64_t kSwizzleAlignment = 1024;
 constexpr int64_t kWgmmaMostCols = 256;
 
 /// How many elements one `mma.sync` contracts.
 inline int64_t mmaDepth(mlir::Type element) { return 32 / bytesOf(element); }
 
 ProductLayouts mmaLayouts(mlir::Type element, Point shape, Point warps);
+/// The accumulator of `warps` warps that divide `axis`.
+LayoutAttr wgmmaLayout(mlir::MLIRContext *context, Point shape, int64_t axis,
+                       int64_t warps = kWarpgroup);
 ProductLayouts fmaLayouts(mlir::MLIRContext *context, Point shape, Point warps);
 
 /// A value's layout, once the axes of size 1 have collapsed. A scalar is one

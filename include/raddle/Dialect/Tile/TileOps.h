@@ -44,8 +44,25 @@ inline Digit cols(int64_t extent, int64_t stride) {
 }
 inline Digit same(int64_t extent) { return {extent, kRows, 0}; }
 
+/// Marks the ops that only a chip with wgmma has.
+template <typename Op>
+struct NeedsHopper : mlir::OpTrait::TraitBase<Op, NeedsHopper> {};
+
 /// Whether `type` is a tensor that fits the layout in its encoding.
 bool isTile(mlir::Type type);
+
+/// The registers that each thread of a specialised kernel starts with, when
+/// `resident` blocks share a multiprocessor.
+inline int64_t equalRegisters(int64_t consumers, int64_t resident) {
+  return 512 / ((consumers + 1) * resident) / 8 * 8;
+}
+
+/// Those of a consumer, once the producer has kept only `kept`.
+inline int64_t consumerRegisters(int64_t consumers, int64_t resident,
+                                 int64_t kept) {
+  int64_t share = equalRegisters(consumers, resident);
+  return std::min<int64_t>((share + (share - kept) / consumers) / 8 * 8, 240);
+}
 
 /// The size of an element in memory; an index counts as 64 bits.
 int64_t bytesOf(mlir::Type element);

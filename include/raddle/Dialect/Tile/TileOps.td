@@ -12,7 +12,7 @@ def Tile_Dialect : Dialect {
   let summary = "What a block of threads does, a tile at a time";
   let description = [{
     A kernel is a `gpu.func` whose threads all follow one path through `scf`
-    loops and conditions. A scalar has the same value in every thread. A
+    loops and conditions, unless `tile.specialize` gives them roles. A scalar has the same value in every thread. A
     *register tile* is a rank-2 tensor whose encoding, a `#tile.layout`, says
     which thread holds which element; `arith` and `math` work on it. A tile that
     is constant along an axis has size 1 there and keeps its layout.
@@ -82,6 +82,15 @@ def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
     int64_t getBytes() const;
     int64_t getPanelBytes() const;
   }];
+}
+
+def Tile_TensorMapType : TypeDef<Tile_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "A kernel's parameter that describes a tensor to TMA";
+}
+
+def Tile_NeedsHopper : NativeOpTrait<"NeedsHopper"> {
+  let cppNamespace = "::raddle::tile";
 }
 
 def Tile_Registers : Type<CPred<"::raddle::tile::isTile($_self)">,
@@ -202,11 +211,10 @@ def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock, AllTypesMatch<["input", "r
   let hasVerifier = 1;
 }
 
-def Tile_YieldOp : Tile_Op<"yield",
-    [Pure, Terminator, ParentOneOf<["ReduceOp", "ScanOp"]>]> {
-  let summary = "Gives the combined state of a reduction or a scan";
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a region, and gives the combined state of a reduction or a scan";
   let arguments = (ins Variadic<AnyType>:$values);
-  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 //===----------------------------------------------------------------------===//
@@ -319,38 +327,6 @@ def Tile_ReadOp : Tile_Op<"read"> {
   let hasVerifier = 1;
 }
 
-def Tile_FenceOp : Tile_Op<"fence"> {
-  let summary = "Lets `tile.wgmma` see this thread's writes, after a barrier";
-  let assemblyFormat = "attr-dict";
-}
-
-def Tile_WgmmaOp : Tile_Op<"wgmma"> {
-  let summary = "Starts `accumulator + lhs * rhs` on whole shared tiles";
-  let description = [{
-    Each warpgroup takes 64 rows at a time, so the result has the layout of
-    `tile.mma` with all warps along the rows. Without an accumulator the sums
-    start from zero. The operands have panels of 128 bytes, at multiples of 1024,
-    and those of fp8 are contiguous along the depth. Until a `tile.wgmma_wait`
-    has passed it on, the result may only be another `tile.wgmma`'s accumulator.
-  }];
-  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$lhs,
-                       Arg<Tile_SharedType, "", [MemRead]>:$rhs,
-                       Optional<Tile_Registers>:$accumulator);
-  let results = (outs Tile_Registers:$result);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
-  let hasVerifier = 1;
-}
-
-def Tile_WgmmaWaitOp : Tile_Op<"wgmma_wait"> {
-  let summary = "Waits until at most `pending` `tile.wgmma`s are under way";
-  let description = [{ Gives `sums` back, ready for use. }];
-  let arguments = (ins ConfinedAttr<I32Attr, [IntNonNegative]>:$pending,
-                       Variadic<Tile_Registers>:$sums);
-  let results = (outs Variadic<Tile_Registers>:$results);
-  let assemblyFormat = "$pending `(` $sums `)` attr-dict `:` functional-type($sums, $results)";
-  let hasVerifier = 1;
-}
-
 def Tile_WriteOp : Tile_Op<"write"> {
   let summary = "Writes a whole shared tile";
   let arguments = (ins Tile_Registers:$value,
@@ -409,5 +385,7 @@ def Tile_ClusterGatherOp : Tile_Op<"cluster_gather"> {
     }
   }];
 }
+
+include "raddle/Dialect/Tile/HopperOps.td"
 
 #endif // RADDLE_DIALECT_TILE_TILEOPS_TD

@@ -133,10 +133,11 @@ LogicalResult RaddleDialect::verifyRegionResultAttribute(Operation *op,
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    ArrayRef<int64_t> tile,
-                                   ArrayRef<int64_t> warps, int64_t stages) {
+                                   ArrayRef<int64_t> warps, int64_t stages,
+                                   bool, int64_t cluster) {
   constexpr int64_t kLargest = 1 << 16;
-  for (int64_t number :
-       llvm::concat<const int64_t>(tile, warps, ArrayRef(stages)))
+  for (int64_t number : llvm::concat<const int64_t>(
+           tile, warps, ArrayRef(stages), ArrayRef(cluster)))
     if (number < 1 || number > kLargest)
       return emitError() << "a schedule's numbers must lie between 1 and "
                          << kLargest << ", but one is " << number;

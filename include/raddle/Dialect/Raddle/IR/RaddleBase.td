@@ -84,16 +84,28 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
     | matmul, block_sparse | M, N, K | along M, along N | 2 or more |
     | attention | queries, keys | along the queries, and optionally the keys | 2 or more |
 
+    With `tma`, a producer loads the tiles by TMA for warps that multiply by
+    wgmma. The blocks of a `cluster` then share the loads that they have in
+    common.
+
     ```mlir
     #raddle.schedule<tile = [128, 128, 32], warps = [2, 2], stages = 4>
     ```
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$tile,
                         ArrayRefParameter<"int64_t">:$warps,
-                        DefaultValuedParameter<"int64_t", "1">:$stages);
+                        DefaultValuedParameter<"int64_t", "1">:$stages,
+                        DefaultValuedParameter<"bool", "false">:$tma,
+                        DefaultValuedParameter<"int64_t", "1">:$cluster);
+  let builders = [
+    AttrBuilder<(ins "::llvm::ArrayRef<int64_t>":$tile,
+                     "::llvm::ArrayRef<int64_t>":$warps, "int64_t":$stages), [{
+      return $_get($_ctxt, tile, warps, stages, /*tma=*/false, /*cluster=*/1);
+    }]>
+  ];
   let assemblyFormat = [{
     `<` `tile` `=` `[` $tile `]` `,` `warps` `=` `[` $warps `]`
-    (`,` `stages` `=` $stages^)? `>`
+    (`,` struct($stages, $tma, $cluster)^)? `>`
   }];
   let genVerifyDecl = 1;
 }

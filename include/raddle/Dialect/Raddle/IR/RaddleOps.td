@@ -208,6 +208,8 @@ def Raddle_Fp8RowwiseMmOp : Raddle_ComputeOp<"fp8_rowwise_mm"> {
   let description = [{
     `result[..., n]` is the sum over `k` of `lhs[..., k] * rhs[n, k]`, times
     `lhsScale[...] * rhsScale[n]`, plus `bias[n]`, in f32 and rounded once.
+    `fast_accum` lets the sum stay in the tensor core's narrower accumulator, so
+    that its error grows with K.
 
     - (C1) `lhs` has rank 2 or more and `rhs` has rank 2.
     - (C2) Their last sizes agree.
@@ -217,7 +219,7 @@ def Raddle_Fp8RowwiseMmOp : Raddle_ComputeOp<"fp8_rowwise_mm"> {
   }];
   let arguments = (ins Raddle_Fp8Tensor:$lhs, Raddle_Fp8Tensor:$rhs,
                        Raddle_F32Tensor:$lhsScale, Raddle_F32Tensor:$rhsScale,
-                       Optional<Raddle_FloatTensor>:$bias);
+                       Optional<Raddle_FloatTensor>:$bias, UnitAttr:$fast_accum);
   let results = (outs Raddle_FloatTensor:$result);
 }
 

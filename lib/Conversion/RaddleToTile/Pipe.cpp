@@ -1,0 +1,68 @@
+#include "Pipe.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static constexpr int64_t kBarrierBytes = 8;
+
+Pipe::Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes,
+           int64_t consumers, int64_t blocks)
+    : k(k), stages(stages), stageBytes(stageBytes), blocks(blocks),
+      full(k.allocateBarriers(stages)), empty(k.allocateBarriers(stages)),
+      first(k.allocateShared(stages * stageBytes)) {
+  tile::MBarrierInitOp::create(k, full, stages, 1);
+  tile::MBarrierInitOp::create(k, empty, stages,
+                               tile::kWarpgroup * consumers * blocks);
+}
+
+Val Pipe::after(Val position) const {
+  Val isLast = equal(position, k.index(2 * stages - 1));
+  Val next = position + 1;
+  return k.select(isLast, start(), next);
+}
+
+Val Pipe::isSecondLap(Val position) const {
+  return k.index(stages) <= position;
+}
+
+Val Pipe::number(Val position) const {
+  Val wrapped = position + -stages;
+  return k.select(isSecondLap(position), wrapped, position);
+}
+
+Val Pipe::stage(Val position) const {
+  return number(position) * stageBytes + first;
+}
+
+void Pipe::awaitEmpty(Val position) const {
+  // A new mbarrier counts as past its phase of parity 1.
+  Val barrier = number(position) * kBarrierBytes + empty;
+  tile::MBarrierWaitOp::create(k, barrier.value,
+                               negate(isSecondLap(position)).value);
+}
+
+Val Pipe::acquire(Val position, int64_t bytes) const {
+  awaitEmpty(position);
+  Val barrier = number(position) * kBarrierBytes + full;
+  tile::MBarrierExpectOp::create(k, barrier.value, bytes);
+  return barrier;
+}
+
+void Pipe::drain(Val position) const {
+  if (blocks == 1)
+    return;
+  k.repeat(k.index(stages), {position}, [&](Val, const Vals &at) -> Vals {
+    awaitEmpty(at[0]);
+    return {after(at[0])};
+  });
+}
+
+void Pipe::await(Val position) const {
+  Val barrier = number(position) * kBarrierBytes + full;
+  tile::MBarrierWaitOp::create(k, barrier.value, isSecondLap(position).value);
+}
+
+void Pipe::release(Val position, Val condition) const {
+  Val barrier = number(position) * kBarrierBytes + empty;
+  tile::MBarrierArriveOp::create(k, barrier.value, condition.value, blocks);
+}

@@ -1,0 +1,235 @@
+#include "TmaProduct.h"
+#include "Pipe.h"
+#include "TmaEpilogue.h"
+
+using namespace mlir;
+using namespace raddle;
+
+TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
+    : axis(schedule.getWarps()[kRows] == 1 ? kCols : kRows),
+      consumers(schedule.getWarps()[axis] / tile::kWarpgroup),
+      slabsEach(schedule.getTile()[axis] / (consumers * tile::kWgmmaRows)),
+      depth(schedule.getTile()[2]),
+      slab{schedule.getTile()[kRows], schedule.getTile()[kCols]}, block(slab),
+      cluster(slab) {
+  slab[axis] = tile::kWgmmaRows;
+  cluster[axis] *= schedule.getCluster();
+  int64_t products = std::ssize(problem.space->roots());
+  accumulators = (slabsEach * products + (promotesSums(problem) ? 1 : 0)) *
+                 slab[1 - axis] / 2;
+  registers = accumulators + 64;
+  auto room = [&](int64_t lines) {
+    int64_t bytes = elementBytes(streamedOperands(problem.root()).front());
+    return roundUp(lines * depth * bytes, tile::kSwizzleAlignment);
+  };
+  stageBytes = room(block[kRows]) + products * room(block[kCols]);
+}
+
+namespace {
+
+class TmaProduct {
+public:
+  TmaProduct(KernelBuilder &k, ProductKind kind);
+  void emit();
+
+private:
+  /// The axis of the result that an operand has.
+  static int64_t axisOf(size_t operand) { return operand == 0 ? kRows : kCols; }
+  Point shapeOf(size_t operand, Point result) const {
+    result[1 - axisOf(operand)] = tiling.depth;
+    return result;
+  }
+
+  using TileWork =
+      function_ref<Val(const Split &, TileOrigin, const Steps &, Val position)>;
+  Val forEachTile(TileWork work);
+  Val load(TileOrigin origin, const Steps &steps, Val position);
+  Vals multiplyStage(Val stage, Val group, const Vals &sums);
+  Vals multiply(Val group, Val steps, Val &position);
+  void store(Val group, const Split &split, TileOrigin origin,
+             const Vals &sums);
+
+  KernelBuilder &k;
+  ProductKind kind;
+  TmaTiling tiling;
+  Operands operands;
+  int64_t clusterSize;
+  Expr tiles, parts;
+  Val block;
+  Pipe pipe;
+  SmallVector<TmaTile, 3> loaders;
+  /// A split tile is stored by whichever block finishes it.
+  std::optional<TmaEpilogue> epilogue;
+};
+
+} // namespace
+
+TmaProduct::TmaProduct(KernelBuilder &k, ProductKind kind)
+    : k(k), kind(kind), tiling(k.problem, k.schedule), operands(k.problem),
+      clusterSize(k.schedule.getCluster()),
+      tiles(countTiles(*k.problem.space, tiling.cluster)),
+      parts(countDepthParts(k.problem, k.schedule, operands.depth.extent)),
+      block(k.grid(tiles * parts * clusterSize)),
+      pipe(k, k.schedule.getStages(), tiling.stageBytes, tiling.consumers,
+           clusterSize) {
+  for (auto [number, operand] : llvm::enumerate(operands.all))
+    loaders.emplace_back(k, *TmaView::of(k.problem, operand),
+                         shapeOf(number, tiling.block),
+                         axisOf(number) == tiling.axis ? 1 : clusterSize,
+                         operand.element().isF32());
+  if (parts == 1)
+    epilogue.emplace(k, tiling.slab, tiling.axis, tiling.slabsEach,
+                     tiling.consumers);
+}
+
+/// Both roles take the same tiles in the same order, and the pipe runs on from
+/// one into the next. Gives the last position.
+Val TmaProduct::forEachTile(TileWork work) {
+  Val size = k.index(clusterSize);
+  Val clusters = k.wrap(gpu::GridDimOp::create(k, gpu::Dimension::x)) / size;
+  Val total = k.size(tiles * parts);
+  auto takeTile = [&](Val number, const Vals &position) -> Vals {
+    Split split(k, tiles, parts, number);
+    TileOrigin origin = locateTile(k, tiling.cluster, split.tile);
+    Val &start = tiling.axis == kRows ? origin.row : origin.col;
+    start = start + block % size * tiling.block[tiling.axis];
+    return {work(split, origin, kind.stepsOf(k, operands, split), position[0])};
+  };
+  Vals start = {pipe.start()};
+  return k.loop(block / size, total, clusters, start, takeTile)[0];
+}
+
+Val TmaProduct::load(TileOrigin origin, const Steps &steps, Val position) {
+  int64_t bytes = 0;
+  for (const TmaTile &loader : loaders)
+    bytes += loader.bytes();
+  auto lookUp = [&](Val step) {
+    return steps.lookUp ? steps.lookUp(step) : step;
+  };
+  auto loadStep = [&](Val step, const Vals &carried) -> Vals {
+    Val lookedUpNext = lookUp(step + 1);
+    auto [source, from] = steps.locate(step, carried[1]);
+    Val barrier = pipe.acquire(carried[0], bytes);
+    Val offset = pipe.stage(carried[0]);
+    for (auto [number, loader] : llvm::enumerate(loaders)) {
+      loader.load(offset, number == 0 ? origin.row : from,
+                  number == 0 ? from : origin.col, barrier, source);
+      offset = offset + loader.room();
+    }
+    return {pipe.after(carried[0]), lookedUpNext};
+  };
+  return k.repeat(steps.count, {position, lookUp(k.index(0))}, loadStep)[0];
+}
+
+/// `sums` has each slab's accumulators, one for each right operand.
+Vals TmaProduct::multiplyStage(Val stage, Val group, const Vals &sums) {
+  tile::LayoutAttr layout =
+      tile::wgmmaLayout(k.getContext(), tiling.slab, tiling.axis);
+  Vals next;
+  for (int64_t slab : llvm::seq(tiling.slabsEach)) {
+    Vals shared;
+    Val offset = stage;
+    for (auto [number, loader] : llvm::enumerate(loaders)) {
+      // Slabs are whole lines or whole panels, so they follow one another.
+      int64_t slabBytes =
+          axisOf(number) == tiling.axis
+              ? loader.bytes() / (tiling.consumers * tiling.slabsEach)
+              : 0;
+      Val own = offset + group * (tiling.slabsEach * slabBytes);
+      shared.push_back(
+          loader.at(own + slab * slabBytes, shapeOf(number, tiling.slab)));
+      offset = offset + loader.room();
+    }
+    for (Val rhs : llvm::drop_begin(shared)) {
+      Val earlier = sums[next.size()];
+      if (!promotesSums(k.problem)) {
+        next.push_back(k.startProduct(shared[0], rhs, layout, earlier));
+        continue;
+      }
+      // Another consumer keeps the tensor cores busy meanwhile.
+      Val fresh = k.startProduct(shared[0], rhs, layout);
+      next.push_back(earlier + k.awaitProducts(0, {fresh})[0]);
+    }
+  }
+  return next;
+}
+
+Vals TmaProduct::multiply(Val group, Val steps, Val &position) {
+  bool promotes = promotesSums(k.problem);
+  Val zero = k.index(0);
+  auto multiplyStep = [&](Val step, const Vals &carried) {
+    auto [current, before] = std::pair(carried[0], carried[1]);
+    pipe.await(current);
+    Vals sums = multiplyStage(pipe.stage(current), group,
+                              Vals(llvm::drop_begin(carried, 2)));
+    if (promotes) {
+      pipe.release(current);
+    } else {
+      // This step's products stay under way; those before are done.
+      k.awaitProducts(std::ssize(sums), {});
+      pipe.release(before, zero < step);
+    }
+    sums.insert(sums.begin(), {pipe.after(current), current});
+    return sums;
+  };
+  Vals state = {position, position};
+  state.append(
+      tiling.slabsEach * (loaders.size() - 1),
+      k.broadcast(k.f32(0),
+                  tile::wgmmaLayout(k.getContext(), tiling.slab, tiling.axis)));
+  state = k.repeat(steps, state, multiplyStep);
+  position = state[0];
+  Vals sums(llvm::drop_begin(state, 2));
+  if (promotes)
+    return sums;
+  sums = k.awaitProducts(0, sums);
+  pipe.release(state[1], zero < steps);
+  return sums;
+}
+
+void TmaProduct::store(Val group, const Split &split, TileOrigin origin,
+                       const Vals &sums) {
+  if (!epilogue)
+    return emitSplitEpilogue(k, split, origin, sums,
+                             {Vals(sums.size(), k.f32(0)), addEach},
+                             kind.finish);
+  Val &start = tiling.axis == kRows ? origin.row : origin.col;
+  start = start + group * (tiling.slabsEach * tile::kWgmmaRows);
+  SmallVector<Vals> slabs(tiling.slabsEach);
+  for (auto [number, accumulator] : llvm::enumerate(sums))
+    slabs[number / (loaders.size() - 1)].push_back(accumulator);
+  epilogue->store(group, origin, tiling.cluster, slabs, kind.finish);
+}
+
+void TmaProduct::emit() {
+  k.cluster(clusterSize);
+  if (clusterSize > 1)
+    tile::ClusterBarrierOp::create(k);
+  else
+    k.barrier();
+  k.awaitEarlierLaunches();
+
+  auto produce = [&] {
+    pipe.drain(forEachTile(
+        [&](const Split &, TileOrigin origin, const Steps &steps,
+            Val position) { return load(origin, steps, position); }));
+  };
+  auto consume = [&](Val group) {
+    forEachTile([&](const Split &split, TileOrigin origin, const Steps &steps,
+                    Val position) {
+      store(group, split, origin, multiply(group, steps.count, position));
+      return position;
+    });
+    if (epilogue)
+      epilogue->drain();
+  };
+  // Sparse rows differ in length, so each is a block of its own, and whichever
+  // multiprocessor has room takes the next.
+  bool isPersistent = k.problem.space->family == Family::Matmul && parts == 1;
+  k.specialize({tiling.consumers, tiling.registers, isPersistent}, produce,
+               consume);
+}
+
+void raddle::emitTmaProduct(KernelBuilder &k, ProductKind kind) {
+  TmaProduct(k, kind).emit();
+}

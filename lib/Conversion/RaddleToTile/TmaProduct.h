@@ -1,0 +1,33 @@
+// Hopper's products: a producer loads by TMA, and consumers multiply by wgmma.
+
+#ifndef RADDLE_LIB_CONVERSION_RADDLETOTILE_TMAPRODUCT_H
+#define RADDLE_LIB_CONVERSION_RADDLETOTILE_TMAPRODUCT_H
+
+#include "Product.h"
+
+namespace raddle {
+
+/// How a schedule with `tma` divides its tile. A *slab* is what one wgmma
+/// computes: 64 lines along `axis`, and the whole tile across it.
+struct TmaTiling {
+  TmaTiling(const Problem &problem, ScheduleAttr schedule);
+
+  /// The axis that consumers and the blocks of a cluster divide.
+  int64_t axis;
+  int64_t consumers, slabsEach, depth;
+  Point slab, block, cluster;
+  /// The sums that a thread holds, and about how many registers it needs.
+  int64_t accumulators, registers;
+  int64_t stageBytes;
+};
+
+void emitTmaProduct(KernelBuilder &k, ProductKind kind);
+
+// TmaCostModel.cpp
+/// Null if `tma` is not possible, or is slower than copies by all warps.
+ScheduleAttr chooseTmaProduct(Problem &problem);
+std::string checkTmaProduct(Problem &problem, ScheduleAttr schedule);
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_CONVERSION_RADDLETOTILE_TMAPRODUCT_H

@@ -1,0 +1,144 @@
+// Producers and consumers, and the barriers between them.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+
+static constexpr int64_t kGroupThreads = kWarpgroup * kWarpSize;
+/// Named barrier 0 is the block's; each consumer has two more.
+static constexpr int64_t kMostConsumers = 7;
+static constexpr int64_t kFirstGroupBarrier = 1;
+static constexpr int64_t kFirstTurnBarrier =
+    kFirstGroupBarrier + kMostConsumers;
+
+int64_t raddle::tile::leastBlocksOf(Operation *kernel) {
+  auto blocks = kernel->getAttrOfType<IntegerAttr>(TileDialect::kLeastBlocksAttr);
+  return blocks ? std::clamp<int64_t>(blocks.getValue().getSExtValue(), 1, 32)
+                : 1;
+}
+
+LogicalResult raddle::tile::lowerSpecialize(Lowering &l, SpecializeOp op) {
+  auto kernel = cast<gpu::GPUFuncOp>(op->getParentOp());
+  int64_t threads = kernel.getKnownBlockSize()->front();
+  int64_t consumers = threads / kGroupThreads - 1;
+  if (threads % kGroupThreads != 0 || consumers < 1 ||
+      consumers > kMostConsumers)
+    return op.emitOpError() << "needs a block of 2 to 8 warpgroups";
+
+  int64_t resident = leastBlocksOf(kernel);
+  auto kept = static_cast<int64_t>(op.getRegisters());
+  int64_t taken = consumerRegisters(consumers, resident, kept);
+  auto setRegisters = [&](int64_t count, NVVM::SetMaxRegisterAction action) {
+    if (taken > equalRegisters(consumers, resident))
+      NVVM::SetMaxRegisterOp::create(l, count, action);
+  };
+
+  // The shuffle shows ptxas that a warp agrees on it, so that descriptors and
+  // barriers stay in uniform registers.
+  Value warp = NVVM::ShflOp::create(
+      l, l.getI32Type(), l.i32(-1),
+      l.with<LLVM::LShrOp>(l.threadId(), llvm::Log2_64(kWarpSize)), l.i32(0),
+      l.i32(kWarpSize - 1), NVVM::ShflKind::idx, nullptr);
+  bool hasFailed = false;
+  auto consume = [&] {
+    setRegisters(taken, NVVM::SetMaxRegisterAction::increase);
+    Value group = consumers == 1
+                      ? l.i32(0)
+                      : l.with<LLVM::LShrOp>(warp, llvm::Log2_64(kWarpgroup));
+    l.define(op.getConsumer().getArgument(0),
+             l.resize(group, l.indexType, false));
+    hasFailed |= failed(l.lowerRole(
+        op.getConsumer().front(), l.bits(l.threadId(), 0, kGroupThreads),
+        l.with<LLVM::AddOp>(group, kFirstGroupBarrier)));
+    return Values();
+  };
+  auto runProducer = [&] {
+    hasFailed |= failed(l.lowerRole(op.getProducer().front(), l.i32(0), {}));
+    return Values();
+  };
+  auto elect = [&] {
+    Value isElected = NVVM::ElectSyncOp::create(l, l.getI1Type(), Value());
+    return l.branch(isElected, runProducer, nullptr);
+  };
+  auto produce = [&] {
+    setRegisters(kept, NVVM::SetMaxRegisterAction::decrease);
+    return l.branch(
+        l.compare(LLVM::ICmpPredicate::eq, warp, consumers * kWarpgroup), elect,
+        nullptr);
+  };
+  l.branch(l.compare(LLVM::ICmpPredicate::ult, warp, consumers * kWarpgroup),
+           consume, produce);
+  return failure(hasFailed);
+}
+
+/// A turn is a named barrier for the group that passes and the one that waits.
+static void meetAtTurn(Lowering &l, StringRef how, Value group) {
+  Value id = l.with<LLVM::AddOp>(
+      l.resize(l.valueOf(group), l.getI32Type(), false), kFirstTurnBarrier);
+  l.assembly("bar." + how + " $0, " + Twine(2 * kGroupThreads) + ";", "r", {},
+             id,
+             /*hasSideEffects=*/true);
+}
+
+void raddle::tile::lower(Lowering &l, AwaitTurnOp op) {
+  meetAtTurn(l, "sync", op.getGroup());
+}
+
+void raddle::tile::lower(Lowering &l, PassTurnOp op) {
+  meetAtTurn(l, "arrive", op.getGroup());
+}
+
+void raddle::tile::lower(Lowering &l, MBarrierInitOp op) {
+  auto initialize = [&] {
+    for (int64_t number : llvm::seq(op.getCountAttr().getInt())) {
+      Value address =
+          l.sharedAddress({}, op.getFirstAttr().getInt() + 8 * number);
+      NVVM::MBarrierInitOp::create(
+          l, address, l.i32(op.getArrivalsAttr().getInt()), Value());
+    }
+    NVVM::FenceMbarrierInitOp::create(l);
+    return Values();
+  };
+  l.branch(l.isFirstThread(), initialize, nullptr);
+}
+
+void raddle::tile::lower(Lowering &l, MBarrierExpectOp op) {
+  l.assembly("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+                 Twine(op.getBytes()) + ";",
+             "r", {}, l.sharedWord(op.getBarrier()), /*hasSideEffects=*/true);
+}
+
+void raddle::tile::lower(Lowering &l, MBarrierArriveOp op) {
+  auto blocks = static_cast<int64_t>(op.getBlocks());
+  Value lane = l.bits(l.threadId(), 0, kWarpSize);
+  Value arrives =
+      l.both(l.compare(LLVM::ICmpPredicate::ult, lane, blocks),
+             op.getCondition() ? l.valueOf(op.getCondition()) : Value());
+  Value address = l.sharedWord(op.getBarrier());
+  if (blocks > 1)
+    address = l.assembly("mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r",
+                         l.getI32Type(),
+                         {address, l.with<LLVM::URemOp>(lane, blocks)},
+                         /*hasSideEffects=*/false)[0];
+  l.assembly(Twine("@$0 mbarrier.arrive.shared::") +
+                 (blocks > 1 ? "cluster" : "cta") + ".b64 _, [$1];",
+             "b,r", {}, {arrives, address}, /*hasSideEffects=*/true);
+}
+
+void raddle::tile::lower(Lowering &l, MBarrierWaitOp op) {
+  // A loop in LLVM would split the block, and with it the wgmmas under way.
+  l.assembly("{ .reg .pred done; again: "
+             "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; "
+             "@!done bra again; }",
+             "r,r", {},
+             {l.sharedWord(op.getBarrier()),
+              l.resize(l.valueOf(op.getParity()), l.getI32Type(), false)},
+             /*hasSideEffects=*/true);
+}

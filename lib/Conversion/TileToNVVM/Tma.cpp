@@ -1,0 +1,109 @@
+// Copies of whole tiles by the tensor memory accelerator, a panel at a time.
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::tile;
+
+using Values = ScalarBuilder::Values;
+
+void raddle::tile::prefetchTensorMaps(Lowering &l, ValueRange maps) {
+  if (maps.empty())
+    return;
+  auto prefetch = [&] {
+    for (Value map : maps)
+      l.assembly("prefetch.tensormap [$0];", "l", {}, map,
+                 /*hasSideEffects=*/true);
+    return Values();
+  };
+  // The first warp is busy with the barriers.
+  l.branch(l.compare(LLVM::ICmpPredicate::eq, l.threadId(), kWarpSize),
+           prefetch, nullptr);
+}
+
+namespace {
+
+/// The operands of the copies of one tile: `$0` is a panel's address, and
+/// `tensor()` names the rest.
+template <typename Op>
+struct Panels {
+  Panels(Lowering &l, Op op) : l(l), op(op), type(op.getShared().getType()) {
+    for (Value coordinate : op.getCoordinates())
+      corner.push_back(l.resize(l.valueOf(coordinate), l.getI32Type(), true));
+  }
+
+  int64_t lines() const { return type.getShape()[1 - type.getAxis()]; }
+  std::string instruction() const {
+    return llvm::formatv("cp.async.bulk.tensor.{0}d", corner.size());
+  }
+  std::string tensor() const {
+    auto names = llvm::map_range(llvm::seq(corner.size()), [](size_t number) {
+      return "$" + std::to_string(number + 2);
+    });
+    return "[$1, {" + llvm::join(names, ", ") + "}]";
+  }
+
+  /// Copies each panel from `firstLine` on, which is an i32 or null for 0.
+  void copy(const Twine &text, Value firstLine = {}, Value barrier = {}) {
+    int64_t width = type.getPanelBytes();
+    for (int64_t panel : llvm::seq(type.getBytes() / (lines() * width))) {
+      Values operands = {
+          l.add(l.sharedWord(op.getShared(), panel * lines() * width),
+                l.scale(firstLine, width)),
+          l.valueOf(op.getMap()),
+          l.with<LLVM::AddOp>(corner[0],
+                              panel * width / bytesOf(type.getElement())),
+          l.add(corner[1], firstLine)};
+      llvm::append_range(operands, llvm::drop_begin(corner, 2));
+      if (barrier)
+        operands.push_back(barrier);
+      SmallVector<StringRef> constraints(operands.size(), "r");
+      constraints[1] = "l";
+      l.assembly(text, llvm::join(constraints, ","), {}, operands,
+                 /*hasSideEffects=*/true);
+    }
+  }
+
+  Lowering &l;
+  Op op;
+  SharedType type;
+  Values corner;
+};
+
+} // namespace
+
+void raddle::tile::lower(Lowering &l, TmaLoadOp op) {
+  Panels<TmaLoadOp> panels(l, op);
+  auto blocks = static_cast<int64_t>(op.getBlocks());
+  Value firstLine;
+  std::string modifier, mask;
+  if (blocks > 1) {
+    Value rank = l.pure<NVVM::ClusterId>(l.getI32Type());
+    firstLine = l.scale(rank, panels.lines() / blocks);
+    modifier = ".multicast::cluster";
+    mask = ", " + std::to_string((1 << blocks) - 1);
+  }
+  panels.copy(panels.instruction() +
+                  ".shared::cluster.global.mbarrier::complete_tx::bytes" +
+                  modifier + " [$0], " + panels.tensor() + ", [$" +
+                  Twine(panels.corner.size() + 2) + "]" + mask + ";",
+              firstLine, l.sharedWord(op.getBarrier()));
+}
+
+void raddle::tile::lower(Lowering &l, TmaStoreOp op) {
+  auto store = [&] {
+    Panels<TmaStoreOp> panels(l, op);
+    panels.copy(panels.instruction() + ".global.shared::cta.bulk_group " +
+                panels.tensor() + ", [$0];");
+    NVVM::CpAsyncBulkCommitGroupOp::create(l);
+    return Values();
+  };
+  l.branch(l.isFirstThread(), store, nullptr);
+}
+
+void raddle::tile::lower(Lowering &l, TmaStoreWaitOp) {
+  NVVM::CpAsyncBulkWaitGroupOp::create(l, 0, l.getUnitAttr());
+}

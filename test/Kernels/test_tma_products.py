@@ -1,0 +1,120 @@
+"""Hopper's products, with a TMA producer and wgmma consumers."""
+
+import numpy as np
+import pytest
+from graphs import Graph, in_tiles, kernels, pin, shapes
+from harness import DTYPES, check, error_of, run
+from test_matmul_kernels import product, rowwise_product, run_exactly
+
+HOPPER = {"target": "sm_90a"}
+
+
+def tma(tile, warps, stages, cluster=1):
+    return pin(tile, warps, stages, tma=True, cluster=cluster)
+
+
+@pytest.mark.parametrize("a_transposed", [False, True])
+@pytest.mark.parametrize("b_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("element", "tile", "warps", "stages", "cluster"),
+    [
+        ("bf16", [128, 256, 64], [8, 1], 4, 2),
+        ("f16", [256, 96, 32], [8, 1], 3, 1),
+        ("f16", [192, 48, 16], [12, 1], 5, 2),
+        ("bf16", [32, 128, 64], [1, 4], 2, 2),
+    ],
+)
+def test_every_operand_order_ragged_on_every_axis(element, tile, warps, stages, cluster, a_transposed, b_transposed):
+    depth = 8 + tile[2] * (2 * stages + 1)
+    run_exactly(264, 280, depth, element, tma(tile, warps, stages, cluster), a_transposed, b_transposed, **HOPPER)
+
+
+@pytest.mark.parametrize(
+    ("tile", "warps", "cluster", "n"),
+    [([64, 16, 16], [4, 1], 1, 2584), ([128, 32, 16], [8, 1], 2, 4488), ([8, 64, 16], [1, 4], 1, 1096)],
+)
+def test_persistent_blocks_take_several_tiles(tile, warps, cluster, n):
+    [launch] = run_exactly(300, n, 40, "f16", tma(tile, warps, 2, cluster), b_transposed=True, **HOPPER).launches
+    assert launch["grid"][0] < -(-300 // tile[0]) * -(-n // tile[1])
+
+
+@pytest.mark.parametrize(
+    ("element", "attributes"), [("f16", ""), ("bf16", ""), ("f8E4M3FN", ""), ("f8E5M2", ""), ("f32", "tf32")]
+)
+@pytest.mark.parametrize(("m", "k"), [(200, 912), (1, 16), (200, 0)])
+def test_it_is_the_default_for_dynamic_sizes(element, attributes, m, k):
+    assert "tile.tma_load" in in_tiles(product("?", "?", "?", element, attributes, b_transposed=True))
+    outputs = run_exactly(m, 72, k, element, attributes, b_transposed=True, dynamic=True, **HOPPER)
+    assert "matmul_general" not in kernels(outputs)
+
+
+@pytest.mark.parametrize(("m", "tile", "warps"), [(1, [8, 64, 64], [1, 4]), (40, [64, 32, 64], [4, 1])])
+def test_few_rows_split_the_depth(m, tile, warps):
+    [launch] = run_exactly(m, 72, 4104, "f16", tma(tile, warps, 3), b_transposed=True, **HOPPER).launches
+    assert launch["grid"][0] >= 4 * -(-72 // tile[1])
+
+
+def test_batches_that_are_views():
+    g = Graph()
+    heads = g.transpose(g.slice(g.argument([3, 70, 5, 96], "f16"), [1, 0, 1, 16], [2, 70, 4, 72]), 0, 2, 1, 3)
+    shared = g.broadcast(g.argument([1, 4, 72, 40], "f16"), [2, 4, 72, 40])
+    graph = g.text(g.transpose(g.matmul(heads, shared), 0, 2, 1, 3))
+    assert "tile.tma_store" in in_tiles(graph)
+    assert kernels(check(graph, **HOPPER)) == ["matmul"]
+
+
+@pytest.mark.parametrize(("tile", "warps"), [([128, 64, 64], [8, 1]), ([48, 128, 64], [1, 4])])
+@pytest.mark.parametrize("n", [136, 131])
+def test_siblings_with_results_of_every_width_and_order(tile, warps, n):
+    g = Graph()
+    x = g.argument([152, 200], "bf16")
+    gate, up = (g.matmul(x, g.transpose(g.argument([n, 200], "bf16")), "f32", tma(tile, warps, 3)) for _ in range(2))
+    y = g.map("arith.addf", g.map("arith.mulf", gate, up), g.broadcast(g.argument([n]), [152, n]))
+    y = g.map("arith.addf", y, g.argument([152, n]))
+    flags = g.line(f"arith.cmpf olt, {gate.name}, {up.name} : {gate.type}", [152, n], "i1")
+    results = [y, g.transpose(g.cast("truncf", y, "f16")), g.cast("truncf", gate, "bf16"), flags]
+    arguments = [np.random.default_rng(seed).integers(-1, 2, a.shape) for seed, a in enumerate(g.arguments)]
+    assert kernels(check(g.text(*results), *(a.astype(np.float32) for a in arguments), **HOPPER)) == ["matmul"]
+
+
+def test_tf32_is_rounded_on_its_way_in():
+    a = np.full((72, 8), 1 + 0.75 * 2**-10, np.float32)
+    graph = product(72, 8, 8, "f32", "tf32", b_transposed=True)
+    assert "tile.tma_load" in in_tiles(graph)
+    assert (run(graph, a, np.eye(8, dtype=np.float32), **HOPPER)[0] == 1 + 2**-10).all()
+
+
+def test_fp8_sums_are_promoted_unless_fast_ones_are_asked_for():
+    a, b = (np.random.default_rng(0).uniform(1, 16, (rows, 8192)).astype(DTYPES["f8E4M3FN"]) for rows in (72, 24))
+    exact = a.astype(np.float64) @ b.astype(np.float64).T
+    errors = []
+    for attributes in ("", "fast_accum"):
+        graph = rowwise_product([72], 24, 8192, "f32", bias=False, attributes=attributes)
+        errors.append(np.abs(run(graph, a, b, np.ones(72), np.ones(24), **HOPPER)[0] / exact - 1).max())
+    assert errors[0] < 2**-10 < errors[1] < 0.1
+
+
+def test_misaligned_operands_take_the_general_kernel():
+    graph = product("?", 64, "?", "f16")
+    for flags in (["--misalign", *shapes([70, 64], [64, 64])], shapes([70, 60], [60, 64])):
+        [launch] = check(graph, flags=flags, **HOPPER).launches
+        assert "matmul_general" in launch["kernel"]
+        assert launch["tensor_flops"] > 0
+
+
+@pytest.mark.parametrize(
+    ("schedule", "k", "target", "reason"),
+    [
+        (tma([128, 128, 64], [8, 1], 4), 64, "sm_89", "tma needs sm_90a"),
+        (tma([128, 128, 64], [8, 1], 4), 60, "sm_90a", "aligned lines"),
+        (tma([128, 128, 64], [4, 2], 4), 64, "sm_90a", "all along M or all along N"),
+        (tma([96, 128, 64], [4, 1], 4), 64, "sm_90a", "a multiple of [64, 8]"),
+        (tma([64, 24, 64], [4, 1], 4), 64, "sm_90a", "a multiple of 16"),
+        (tma([256, 256, 64], [8, 1], 2), 64, "sm_90a", "cannot hold 256 accumulators"),
+        (tma([128, 256, 64], [8, 1], 5), 64, "sm_90a", "bytes of shared memory"),
+        (tma([128, 128, 64], [8, 1], 4, cluster=3), 64, "sm_90a", "clusters"),
+        (pin([128, 128, 64], [2, 2], 4, cluster=2), 64, "sm_90a", "a cluster needs tma"),
+    ],
+)
+def test_a_bad_schedule_says_why(schedule, k, target, reason):
+    assert reason in error_of(product(256, 256, k, "f16", schedule), target=target)
