@@ -164,8 +164,9 @@ def array(numbers):
     return f"array<i64: {', '.join(map(str, numbers))}>" if len(numbers) else "array<i64>"
 
 
-def pin(tile, warps, stages=1):
-    return f"raddle.schedule = #raddle.schedule<tile = {tile}, warps = {warps}, stages = {stages}>"
+def pin(tile, warps, stages=1, tma=False, cluster=1):
+    hopper = f"tma = {str(tma).lower()}, cluster = {cluster}"
+    return f"raddle.schedule = #raddle.schedule<tile = {tile}, warps = {warps}, stages = {stages}, {hopper}>"
 
 
 def shapes(*all_shapes):

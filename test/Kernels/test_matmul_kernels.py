@@ -116,11 +116,11 @@ def test_nans_beside_the_operands_stay_out():
     assert np.isfinite(check(g.text(g.matmul(a, g.transpose(b))), *padded)[0]).all()
 
 
-def rowwise_product(leading, n, k, result="bf16", bias=True, rhs="f8E4M3FN"):
+def rowwise_product(leading, n, k, result="bf16", bias=True, rhs="f8E4M3FN", attributes=""):
     g = Graph()
     operands = [g.argument([*leading, k], "f8E4M3FN"), g.argument([n, k], rhs), g.argument(leading), g.argument([n])]
     operands += [g.argument([n], "bf16")] if bias else []
-    return g.text(g.op("fp8_rowwise_mm", operands, [*leading, n], result))
+    return g.text(g.op("fp8_rowwise_mm", operands, [*leading, n], result, attributes))
 
 
 @pytest.mark.parametrize(

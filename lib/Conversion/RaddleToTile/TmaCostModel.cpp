@@ -17,6 +17,9 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
   if (!llvm::is_contained(warps, 1) || count % tile::kWarpgroup != 0 ||
       count > 3 * tile::kWarpgroup)
     return "with tma it takes 4, 8 or 12 warps, all along M or all along N";
+  if (schedule.getCluster() > 2 ||
+      (schedule.getCluster() > 1 && problem.space->family != Family::Matmul))
+    return "only a dense product has clusters, and of 2 blocks";
   TmaTiling tiling(problem, schedule);
   int64_t bytes = elementBytes(streamedOperands(problem.root()).front());
   Point granule;
@@ -29,9 +32,6 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
         "with tma its tile must be a multiple of [{0}, {1}] up to [256, 256], "
         "and 32, 64 or 128 bytes deep",
         granule[kRows], granule[kCols]);
-  if (schedule.getCluster() > 2 ||
-      (schedule.getCluster() > 1 && problem.space->family != Family::Matmul))
-    return "only a dense product has clusters, and of 2 blocks";
   if (tiling.accumulators + kSpareRegisters >
       tile::consumerRegisters(tiling.consumers, 1, kProducerRegisters))
     return llvm::formatv("a thread cannot hold {0} accumulators",

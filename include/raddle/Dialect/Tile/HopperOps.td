@@ -13,7 +13,7 @@ def Tile_Count : ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<1048575>]>;
 //===----------------------------------------------------------------------===//
 
 def Tile_SpecializeOp : Tile_HopperOp<"specialize",
-    [RecursiveMemoryEffects, SingleBlockImplicitTerminator<"YieldOp">]> {
+    [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Divides a block into a producer and consumers";
   let description = [{
     One thread of the block's last warpgroup runs `producer`, on scalars. Each
@@ -96,7 +96,7 @@ def Tile_TmaLoadOp : Tile_HopperOp<"tma_load"> {
 def Tile_TmaStoreOp : Tile_HopperOp<"tma_store"> {
   let summary = "Starts to store a shared tile, as far as the map reaches";
   let description = [{ It follows a `tile.fence` and a barrier. }];
-  let arguments = (ins Arg<Tile_SharedType, "", [MemRead]>:$shared,
+  let arguments = (ins Tile_SharedType:$shared,
                        Tile_TensorMapType:$map, Variadic<Index>:$coordinates);
   let assemblyFormat = "$shared `,` $map `[` $coordinates `]` attr-dict `:` type($shared)";
   let hasVerifier = 1;
