@@ -128,3 +128,18 @@ def error_of(graph, *inputs, **options):
     except ToolError as error:
         return str(error)
     raise AssertionError("the run succeeded")
+
+
+def replay(graph, target=None, flags=()):
+    """Like `check` on random arguments, for three calls on one context, the last misaligned. Gives the launches."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        expected = [folder / f"expected{number}.npy" for number in range(_count_results(graph, None))]
+        reference = ["raddle-run", "-", "--device=reference", f"--save-inputs={folder}", *flags]
+        _call([*reference, *(f"--output={path}" for path in expected)], graph)
+        _call(["raddle-compile", "-", f"--target={target or TARGET}", "-o", folder / "a.rdl"], graph, RADDLE_PTXAS="")
+        inputs = [folder / f"input{number}.npy" for number in range(len(list(folder.glob("input*"))))]
+        profile = folder / "profile.jsonl"
+        command = ["raddle-replay", "--device=sim", folder / "a.rdl", *inputs, *expected]
+        _call(command, "", RADDLE_SIM_CHECKS="strict", RADDLE_SIM_PROFILE=str(profile))
+        return [json.loads(line) for line in profile.read_text().splitlines()]

@@ -3,6 +3,8 @@ import pytest
 from graphs import TARGETS, Graph, kernels, pin, shapes
 from harness import DTYPES, check, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 
 def attention(q, k, v=None, mask=None, element="f16", result=None, attributes=""):
     g = Graph()

@@ -9,6 +9,8 @@ import pytest
 from graphs import Graph, kernels, pin, shapes
 from harness import check, error_of, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 TILE = 32
 SMALL_TILES = pin([TILE, TILE], [2], 2)
 WAYS = {"fused": {}, "decomposed": {"flags": ["--attention=decomposed"]}, "reference": {"device": "reference"}}

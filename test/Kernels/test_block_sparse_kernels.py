@@ -3,6 +3,8 @@ import pytest
 from graphs import TARGETS, Graph, in_tiles, kernels, pin
 from harness import DTYPES, check, error_of, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 
 def sparse(blocks_per_row, block_cols, block, element="f16", index="i32"):
     generator = np.random.default_rng(0)

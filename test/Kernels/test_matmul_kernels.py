@@ -3,6 +3,8 @@ import pytest
 from graphs import TARGETS, Graph, in_tiles, kernels, pin, shapes
 from harness import DTYPES, check, error_of, random, run
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 
 def small_integers(shape, element, seed=0):
     """Every order of summing their products is exact, in TF32 and fp8 too."""

@@ -11,6 +11,8 @@ import pytest
 from harness import DTYPES, check, error_of, random, run, type_of
 from Reference.cases import BINARY, CAST, FP8, INTEGERS, NARROW, PLAIN, UNARY, Cases, all_numbers, rounded, wide
 
+pytestmark = pytest.mark.usefixtures("each_target")
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 TARGETS = ["sm_80", "sm_89", "sm_90a"]

@@ -39,10 +39,10 @@ def test_persistent_blocks_take_several_tiles(tile, warps, cluster, n):
 
 
 @pytest.mark.parametrize(
-    ("element", "attributes"), [("f16", ""), ("bf16", ""), ("f8E4M3FN", ""), ("f8E5M2", ""), ("f32", "tf32")]
+    ("element", "attributes"), [("f16", ""), ("bf16", ""), ("f8E5M2", tma([128, 128, 128], [8, 1], 3)), ("f32", "tf32")]
 )
 @pytest.mark.parametrize(("m", "k"), [(200, 912), (1, 16), (200, 0)])
-def test_it_is_the_default_for_dynamic_sizes(element, attributes, m, k):
+def test_dynamic_sizes(element, attributes, m, k):
     assert "tile.tma_load" in in_tiles(product("?", "?", "?", element, attributes, b_transposed=True))
     outputs = run_exactly(m, 72, k, element, attributes, b_transposed=True, dynamic=True, **HOPPER)
     assert "matmul_general" not in kernels(outputs)
@@ -88,10 +88,10 @@ def test_fp8_sums_are_promoted_unless_fast_ones_are_asked_for():
     a, b = (np.random.default_rng(0).uniform(1, 16, (rows, 8192)).astype(DTYPES["f8E4M3FN"]) for rows in (72, 24))
     exact = a.astype(np.float64) @ b.astype(np.float64).T
     errors = []
-    for attributes in ("", "fast_accum"):
+    for attributes in ("", tma([64, 24, 128], [4, 1], 4), "fast_accum"):
         graph = rowwise_product([72], 24, 8192, "f32", bias=False, attributes=attributes)
         errors.append(np.abs(run(graph, a, b, np.ones(72), np.ones(24), **HOPPER)[0] / exact - 1).max())
-    assert errors[0] < 2**-10 < errors[1] < 0.1
+    assert errors[0] < 2**-19 < errors[1] < 2**-12 < errors[2] < 0.1
 
 
 def test_misaligned_operands_take_the_general_kernel():

@@ -78,7 +78,7 @@ func.func @matmul_tf32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tenso
 }
 
 // -----
-// targets: sm_89
+// targets: sm_89 sm_90a
 func.func @fp8_linear(%x: tensor<2x70x272xbf16>, %w: tensor<136x272xf8E4M3FN>, %ws: tensor<136xf32>,
                       %bias: tensor<136xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70x136xbf16>) {
   %xq, %xs = raddle.quantize_fp8_rowwise %x : (tensor<2x70x272xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70xf32>)
@@ -184,4 +184,35 @@ func.func @warpgroups(%a: !a, %b: tensor<456x264xbf16>, %x: !x, %w: !x, %scale: 
       {raddle.schedule = #raddle.schedule<tile = [128, 128, 128], warps = [8, 1], stages = 4>}
       : (!x, !x, tensor<264xf32>, tensor<264xf32>) -> !c
   return %c, %y : !c, !c
+}
+
+// -----
+// targets: sm_90a
+// Every swizzle and operand order of TMA and wgmma, with warps along either axis, alone and in clusters.
+!a = tensor<264x200xf16>
+!t = tensor<200x264xf16>
+!c = tensor<264x264xf16>
+func.func @tma_products(%a: !a, %b: !t, %at: !t, %bt: !a) -> (!c, !c, !c, tensor<264x264xf32>) {
+  %x = raddle.transpose %at {permutation = array<i64: 1, 0>} : (!t) -> !a
+  %y = raddle.transpose %bt {permutation = array<i64: 1, 0>} : (!a) -> !t
+  %nn = raddle.matmul %a, %b {raddle.schedule = #raddle.schedule<
+      tile = [192, 48, 16], warps = [12, 1], stages = 5, tma = true, cluster = 2>} : (!a, !t) -> !c
+  %tn = raddle.matmul %x, %b {raddle.schedule = #raddle.schedule<
+      tile = [256, 96, 32], warps = [8, 1], stages = 3, tma = true>} : (!a, !t) -> !c
+  %tt = raddle.matmul %x, %y {raddle.schedule = #raddle.schedule<
+      tile = [32, 128, 64], warps = [1, 4], stages = 2, tma = true, cluster = 2>} : (!a, !t) -> !c
+  %nt = raddle.matmul %a, %y {raddle.schedule = #raddle.schedule<
+      tile = [24, 128, 32], warps = [1, 8], stages = 3, tma = true>} : (!a, !t) -> tensor<264x264xf32>
+  return %nn, %tn, %tt, %nt : !c, !c, !c, tensor<264x264xf32>
+}
+
+// -----
+// targets: sm_90a
+// A head that is padded, and many tiles, of which some see no key.
+!q = tensor<1x40x136x24xbf16>
+!k = tensor<1x10x90x24xbf16>
+func.func @tma_attention(%q: !q, %k: !k, %v: !k) -> !q {
+  %o = raddle.sdpa %q, %k, %v {causal, offset = -70, window = 40, raddle.schedule = #raddle.schedule<
+      tile = [64, 16], warps = [4], stages = 2, tma = true>} : (!q, !k, !k) -> !q
+  return %o : !q
 }

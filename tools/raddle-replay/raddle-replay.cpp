@@ -19,7 +19,7 @@ constexpr const char *usage =
 
 USAGE: raddle-replay [options] PROGRAM.rdl ARGUMENT.npy... EXPECTED.npy...
 
-It calls the function twice on one context, aligned and then misaligned.
+It calls the function three times on one context, the last time misaligned.
 
   --function=<name>       The function to run, if there are several
   --device=auto|cuda|sim  Where to run
@@ -78,7 +78,8 @@ bool replay(const Options &options) {
   std::cout << "device: " << device->getDescription() << "\n";
   Context context(std::make_shared<Executable>(program, device));
   bool matches = true;
-  for (Placement placement : {Placement::Aligned, Placement::Misaligned}) {
+  for (Placement placement :
+       {Placement::Aligned, Placement::Aligned, Placement::Misaligned}) {
     auto results = callFromHost(context, index, arguments, placement);
     for (size_t i = 0; i < results.size(); ++i) {
       Comparison comparison =

@@ -4,6 +4,7 @@
 #include "Epilogue.h"
 #include "OnlineSoftmax.h"
 #include "Schedules.h"
+#include "TmaAttention.h"
 #include "Visibility.h"
 
 using namespace mlir;
@@ -184,7 +185,8 @@ Vals Attention::addTile(Val firstKey, Val stage, Vals carried) {
   Val output = carried.pop_back_val();
   auto [weights, factor] = softmax.step(scores, carried);
   output = OnlineSoftmax::rescale(output, factor);
-  carried.push_back(addWeightedValues(weights, shared[1], output));
+  carried.push_back(addWeightedValues(k.convert(weights, weightTypeOf(sdpa)),
+                                      shared[1], output));
   return carried;
 }
 
@@ -309,6 +311,9 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
 }
 
 static ScheduleAttr chooseAttention(Problem &problem) {
+  if (ScheduleAttr withTma =
+          isDecoding(problem) ? nullptr : chooseTmaAttention(problem))
+    return withTma;
   auto sdpa = cast<SdpaOp>(problem.root());
   const KernelSpace &space = *problem.space;
   int64_t warps = 4;
@@ -349,6 +354,8 @@ static std::string checkAttention(Problem &problem, ScheduleAttr schedule) {
       schedule.getStages() > kMostStages)
     return llvm::formatv("it takes two tile sizes and {0} to {1} stages",
                          kLeastStages, kMostStages);
+  if (schedule.getTma())
+    return checkTmaAttention(problem, schedule);
   Point grid = warpsOf(schedule);
   int64_t warps = grid[kRows] * grid[kCols];
   Geometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, grid);
@@ -366,5 +373,6 @@ static std::string checkAttention(Problem &problem, ScheduleAttr schedule) {
 }
 
 const FamilySchedule raddle::kAttention = {
-    chooseAttention, checkAttention,
-    [](KernelBuilder &k) { Attention(k).emit(); }};
+    chooseAttention, checkAttention, [](KernelBuilder &k) {
+      k.schedule.getTma() ? emitTmaAttention(k) : Attention(k).emit();
+    }};

@@ -7,6 +7,9 @@
 using namespace mlir;
 using namespace raddle;
 
+static constexpr StringLiteral kBadColumn =
+    "has an index in col that is out of range";
+
 /// Indices are judged in 64 bits, before they become offsets.
 static Val widen(Val index) {
   return index.b->convert(index, index.b->getI64Type());
@@ -14,17 +17,23 @@ static Val widen(Val index) {
 
 /// The first entry of this block's row, and how many it has.
 static std::pair<Val, Val> findEntries(KernelBuilder &k, AddmmBsrOp addmm,
-                                       Expr stored) {
+                                       const Operands &operands) {
   Frame point(k);
   Expr blockRow = k.problem.space->batch.variable;
   Val begin = widen(point.evaluate(addmm.getCrow(), blockRow));
   Val end = widen(point.evaluate(addmm.getCrow(), blockRow + 1));
   Val valid = begin.like(0) <= begin;
   valid = valid & (begin <= end);
-  valid = valid & (end <= widen(k.size(stored)));
+  valid = valid & (end <= widen(k.size(operands.entry.extent)));
   k.report(negate(valid), addmm,
            "has an index in crow that is out of range or out of order");
   Val count = end - begin;
+  // An empty operand has no tensor map through which to skip blocks.
+  if (operands.blockCol.extent.range().lower < 1) {
+    Val hasColumns = k.index(0) < k.size(operands.blockCol.extent);
+    k.report(valid & negate(hasColumns) & (begin < end), addmm, kBadColumn);
+    valid = valid & hasColumns;
+  }
   count = k.select(valid, count, count.like(0));
   return {k.convert(begin, k.getIndexType()),
           k.convert(count, k.getIndexType())};
@@ -51,7 +60,7 @@ static Steps stepsOf(KernelBuilder &k, const Operands &operands,
                      const Split &) {
   auto addmm = cast<AddmmBsrOp>(k.problem.root());
   int64_t depth = k.schedule.getTile()[2];
-  auto [first, entries] = findEntries(k, addmm, operands.entry.extent);
+  auto [first, entries] = findEntries(k, addmm, operands);
   Val stepsPerEntry = k.size(ceilDiv(operands.depth.extent, depth));
   Val count = entries * stepsPerEntry;
   Steps steps = {count};
@@ -65,8 +74,7 @@ static Steps stepsOf(KernelBuilder &k, const Operands &operands,
     Val exists = step < count;
     Val limit = widen(k.size(operands.blockCol.extent));
     Val inRange = k.compare(arith::CmpIPredicate::ult, widen(blockCol), limit);
-    k.report(exists & negate(inRange), addmm,
-             "has an index in col that is out of range");
+    k.report(exists & negate(inRange), addmm, kBadColumn);
     StepSource source = {
         exists & inRange,
         {{operands.entry.variable, first + step / stepsPerEntry},

@@ -25,9 +25,11 @@ raddle_library(RaddleToTile
   Split.cpp
   Team.cpp
   TileBuilder.cpp
-  Visibility.cpp
   Tma.cpp
+  TmaAttention.cpp
   TmaCostModel.cpp
   TmaEpilogue.cpp
   TmaProduct.cpp
+  Visibility.cpp
+  WorkQueue.cpp
   LINK RaddlePlanDialect RaddleTileDialect RaddleTransforms)

@@ -144,7 +144,8 @@ private:
     bool inWarpgroups = hasWarpgroups && suitsWarpgroups(schedule, bytes);
     // wgmma holds on to one more stage, and only it gains from 8 warps in a
     // column.
-    if (inWarpgroups ? stages < 4 : warps[kRows] == 8)
+    if (inWarpgroups ? stages < 4 || showsNarrowSums(problem)
+                     : warps[kRows] == 8)
       return;
 
     auto tilesOf = [](const Dimension &dimension, int64_t size) {

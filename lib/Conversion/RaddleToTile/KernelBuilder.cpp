@@ -11,18 +11,6 @@ static Type bufferOf(Type element) {
   return MemRefType::get(ShapedType::kDynamic, element);
 }
 
-int64_t raddle::countResident(const Chip &chip, int64_t consumers,
-                              int64_t registers, int64_t sharedBytes) {
-  // The driver keeps 1 KiB for each block.
-  int64_t resident = std::min<int64_t>(
-      chip.sharedBytesPerMultiprocessor / (sharedBytes + 1024), 4);
-  while (resident > 1 &&
-         tile::consumerRegisters(consumers, resident, kProducerRegisters) <
-             registers)
-    --resident;
-  return std::max<int64_t>(resident, 1);
-}
-
 KernelBuilder::KernelBuilder(Problem &problem, ScheduleAttr schedule)
     : TileBuilder(problem.op.getLoc(), problem.op.getContext()),
       problem(problem), schedule(schedule),
@@ -124,10 +112,19 @@ int64_t KernelBuilder::allocateBarriers(int64_t count) {
   return std::exchange(*nextBarrier, *nextBarrier + 8 * count);
 }
 
+bool KernelBuilder::Roles::fit(int64_t resident) const {
+  // ptxas wants room for the widest instruction even before `setmaxnreg`.
+  constexpr int64_t kBesideSums = 30;
+  return widest / 2 + kBesideSums <=
+             tile::equalRegisters(consumers, resident) &&
+         registers <=
+             tile::consumerRegisters(consumers, resident, producerRegisters);
+}
+
 void KernelBuilder::specialize(Roles roles, function_ref<void()> produce,
                                function_ref<void(Val)> consume) {
   threads = tile::kWarpgroup * kWarpSize;
-  auto op = tile::SpecializeOp::create(*this, kProducerRegisters);
+  auto op = tile::SpecializeOp::create(*this, roles.producerRegisters);
   createBlock(&op.getProducer());
   produce();
   tile::YieldOp::create(*this, ValueRange());
@@ -136,9 +133,13 @@ void KernelBuilder::specialize(Roles roles, function_ref<void()> produce,
   tile::YieldOp::create(*this, ValueRange());
   setInsertionPointAfter(op);
 
-  int64_t resident = countResident(problem.chip, roles.consumers,
-                                   roles.registers, kernel.sharedBytes);
-  kernel.residentBlocks = roles.isPersistent ? resident : 0;
+  // The driver keeps 1 KiB for each block.
+  int64_t resident = std::clamp<int64_t>(
+      problem.chip.sharedBytesPerMultiprocessor / (kernel.sharedBytes + 1024),
+      1, 4);
+  while (resident > 1 && !roles.fit(resident))
+    --resident;
+  kernel.residentBlocks = resident;
   gpu::GPUFuncOp function = *kernel.function;
   function->setAttr(tile::TileDialect::kLeastBlocksAttr,
                     getI64IntegerAttr(resident));

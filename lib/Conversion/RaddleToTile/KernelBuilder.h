@@ -8,10 +8,6 @@ namespace raddle {
 
 constexpr int64_t kProducerRegisters = 24;
 
-/// How many blocks of a specialised kernel fit a multiprocessor.
-int64_t countResident(const Chip &chip, int64_t consumers, int64_t registers,
-                      int64_t sharedBytes);
-
 /// Writes one `gpu.func`, and notes what the host must give it.
 class KernelBuilder : public TileBuilder {
 public:
@@ -51,12 +47,17 @@ public:
   /// how much that was.
   int64_t releaseShared();
 
-  /// Ends the kernel with a producer and `consumers` warpgroups, of which each
-  /// thread needs about `registers`. As many blocks as fit are resident.
+  /// Ends a persistent kernel with a producer and `consumers` warpgroups, of
+  /// which each thread needs about `registers`. As many blocks as fit are
+  /// resident.
   struct Roles {
     int64_t consumers, registers;
-    /// Whether blocks take further work until there is none left.
-    bool isPersistent;
+    /// The most columns of a wgmma.
+    int64_t widest;
+    int64_t producerRegisters = kProducerRegisters;
+
+    /// Whether the registers allow so many blocks on a multiprocessor.
+    bool fit(int64_t resident) const;
   };
   void specialize(Roles roles, llvm::function_ref<void()> produce,
                   llvm::function_ref<void(Val group)> consume);

@@ -143,7 +143,7 @@ OnlineSoftmax::Step OnlineSoftmax::step(Val scores, Vals &state) const {
   for (int64_t col = width; col < weights.shape()[kCols]; col += width)
     sums = sums + k.slice(weights, {0, col}, strip);
   state = {greatest, top, sums};
-  return {k.convert(weights, weightType), factor};
+  return {weights, factor};
 }
 
 Val OnlineSoftmax::rescale(Val output, Val factor) {

@@ -21,7 +21,7 @@ Val scaleOf(KernelBuilder &k, double unit);
 class OnlineSoftmax {
 public:
   struct Step {
-    /// Rounded to the type of the second product.
+    /// In f32; the second product takes them in `weightTypeOf`.
     Val weights;
     /// For `rescale`: it brings the earlier weights to the new maximum.
     Val factor;

@@ -9,7 +9,9 @@ Pipe::Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes,
            int64_t consumers, int64_t blocks)
     : k(k), stages(stages), stageBytes(stageBytes), blocks(blocks),
       full(k.allocateBarriers(stages)), empty(k.allocateBarriers(stages)),
-      first(k.allocateShared(stages * stageBytes)) {
+      first(stageBytes <= kBarrierBytes
+                ? k.allocateBarriers(stages)
+                : k.allocateShared(stages * stageBytes)) {
   tile::MBarrierInitOp::create(k, full, stages, 1);
   tile::MBarrierInitOp::create(k, empty, stages,
                                tile::kWarpgroup * consumers * blocks);
@@ -25,27 +27,41 @@ Val Pipe::isSecondLap(Val position) const {
   return k.index(stages) <= position;
 }
 
-Val Pipe::number(Val position) const {
+Val Pipe::slot(Val position) const {
   Val wrapped = position + -stages;
   return k.select(isSecondLap(position), wrapped, position);
 }
 
 Val Pipe::stage(Val position) const {
-  return number(position) * stageBytes + first;
+  return slot(position) * stageBytes + first;
 }
 
 void Pipe::awaitEmpty(Val position) const {
   // A new mbarrier counts as past its phase of parity 1.
-  Val barrier = number(position) * kBarrierBytes + empty;
+  Val barrier = slot(position) * kBarrierBytes + empty;
   tile::MBarrierWaitOp::create(k, barrier.value,
                                negate(isSecondLap(position)).value);
 }
 
 Val Pipe::acquire(Val position, int64_t bytes) const {
   awaitEmpty(position);
-  Val barrier = number(position) * kBarrierBytes + full;
+  Val barrier = slot(position) * kBarrierBytes + full;
   tile::MBarrierExpectOp::create(k, barrier.value, bytes);
   return barrier;
+}
+
+void Pipe::post(Val position, Val number) const {
+  awaitEmpty(position);
+  tile::PostOp::create(k, number.value, stage(position).value);
+  Val barrier = slot(position) * kBarrierBytes + full;
+  tile::MBarrierArriveOp::create(k, barrier.value, Value());
+}
+
+Val Pipe::collect(Val position) const {
+  await(position);
+  Val number = k.wrap(tile::CollectOp::create(k, stage(position).value));
+  release(position);
+  return number;
 }
 
 void Pipe::drain(Val position) const {
@@ -58,11 +74,11 @@ void Pipe::drain(Val position) const {
 }
 
 void Pipe::await(Val position) const {
-  Val barrier = number(position) * kBarrierBytes + full;
+  Val barrier = slot(position) * kBarrierBytes + full;
   tile::MBarrierWaitOp::create(k, barrier.value, isSecondLap(position).value);
 }
 
 void Pipe::release(Val position, Val condition) const {
-  Val barrier = number(position) * kBarrierBytes + empty;
+  Val barrier = slot(position) * kBarrierBytes + empty;
   tile::MBarrierArriveOp::create(k, barrier.value, condition.value, blocks);
 }

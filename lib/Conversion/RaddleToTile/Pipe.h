@@ -23,15 +23,19 @@ public:
   /// Waits until the stage is empty, and gives the mbarrier that `bytes` of
   /// loads must signal.
   Val acquire(Val position, int64_t bytes) const;
+  /// Fills the stage with one number instead.
+  void post(Val position, Val number) const;
   /// Keeps the producer, and so its block, until other blocks are done with it.
   void drain(Val position) const;
 
   void await(Val position) const;
   void release(Val position, Val condition = {}) const;
+  /// Awaits, reads and releases what was posted.
+  Val collect(Val position) const;
 
 private:
   Val isSecondLap(Val position) const;
-  Val number(Val position) const;
+  Val slot(Val position) const;
   void awaitEmpty(Val position) const;
 
   KernelBuilder &k;

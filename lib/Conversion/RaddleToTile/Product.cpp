@@ -87,6 +87,13 @@ bool raddle::promotesSums(const Problem &problem) {
          });
 }
 
+bool raddle::showsNarrowSums(Problem &problem) {
+  return promotesSums(problem) &&
+         llvm::any_of(problem.results(), [](Value result) {
+           return tensorType(result).getElementType().isF32();
+         });
+}
+
 bool raddle::allowsWarpgroups(Problem &problem) {
   // wgmma would truncate TF32 operands, which must be rounded.
   return problem.chip.wgmmaFlopsPerClock != 0 && problem.isTuned() &&

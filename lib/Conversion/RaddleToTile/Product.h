@@ -31,6 +31,10 @@ struct Multiplier {
   Point warps;
 };
 
+/// Whether the kernel stores f32 results of fp8 products, which would show that
+/// wgmma sums in 14 bits even within a step.
+bool showsNarrowSums(Problem &problem);
+
 /// Whether a product's operands and chip allow wgmma.
 bool allowsWarpgroups(Problem &problem);
 /// Whether such a product then uses wgmma with this schedule.

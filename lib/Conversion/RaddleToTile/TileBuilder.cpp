@@ -215,6 +215,21 @@ Vals TileBuilder::loop(Val from, Val to, Val step, const Vals &initial,
   return wrapAll(loop.getResults());
 }
 
+Vals TileBuilder::repeatWhile(const Vals &initial,
+                              function_ref<Vals(Vals)> body) {
+  SmallVector<Value> values = unwrap(initial);
+  auto loop = scf::WhileOp::create(
+      *this, ValueRange(values).getTypes(), values, /*beforeBuilder=*/nullptr,
+      [](OpBuilder &b, Location loc, ValueRange carried) {
+        scf::YieldOp::create(b, loc, carried);
+      });
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBeforeBody());
+  SmallVector<Value> next = unwrap(body(wrapAll(loop.getBeforeArguments())));
+  scf::ConditionOp::create(*this, next.front(), ValueRange(next).drop_front());
+  return wrapAll(loop.getResults());
+}
+
 Vals TileBuilder::when(Val condition, function_ref<Vals()> build,
                        const Vals &otherwise) {
   SmallVector<Value> skipped = unwrap(otherwise);

@@ -91,6 +91,9 @@ public:
     Val zero = index(0);
     return loop(zero, count, index(1), initial, body);
   }
+  /// Runs `body` until the first value that it gives, before the carried ones,
+  /// is false.
+  Vals repeatWhile(const Vals &initial, llvm::function_ref<Vals(Vals)> body);
   /// `build`'s values if `condition` holds, else `otherwise`.
   Vals when(Val condition, llvm::function_ref<Vals()> build,
             const Vals &otherwise = {});

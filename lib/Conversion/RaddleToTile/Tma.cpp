@@ -108,7 +108,9 @@ TmaTile::TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
   // One more dimension, in steps of 16 bytes, reaches any matrix of a batch,
   // however its offset is computed.
   if (view.outer != 0) {
-    layout.sizes.push_back(k.problem.exprs().constant(Guard::kSmall));
+    Expr any = min(k.problem.sizes.elementsOf(view.tensor),
+                   k.problem.exprs().constant(1));
+    layout.sizes.push_back(any * Guard::kSmall);
     layout.strides.push_back(k.problem.exprs().constant(kVectorBytes / bytes));
     layout.box.push_back(1);
   }

@@ -32,8 +32,7 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
         "with tma its tile must be a multiple of [{0}, {1}] up to [256, 256], "
         "and 32, 64 or 128 bytes deep",
         granule[kRows], granule[kCols]);
-  if (tiling.accumulators + kSpareRegisters >
-      tile::consumerRegisters(tiling.consumers, 1, kProducerRegisters))
+  if (!tiling.roles(kSpareRegisters).fit(1))
     return llvm::formatv("a thread cannot hold {0} accumulators",
                          tiling.accumulators);
   return "";
@@ -112,7 +111,7 @@ private:
       return;
     TmaTiling tiling(problem, schedule);
     // One consumer alone would leave the tensor cores idle during its epilogue.
-    int64_t resident = consumers == 1 ? 2 : 1;
+    int64_t resident = consumers == 1 && tiling.roles().fit(2) ? 2 : 1;
     int64_t room = chip.sharedBytesPerMultiprocessor / resident -
                    2 * tile::kSwizzleAlignment -
                    consumers * TmaEpilogue::kMostBytes;
@@ -172,7 +171,8 @@ private:
 } // namespace
 
 ScheduleAttr raddle::chooseTmaProduct(Problem &problem) {
-  if (!allowsTma(problem) || !Multiplier::of(problem, {1, 1}).usesTensorCores)
+  if (!allowsTma(problem) || showsNarrowSums(problem) ||
+      !Multiplier::of(problem, {1, 1}).usesTensorCores)
     return {};
   return TmaModel(problem).choose();
 }

@@ -1,6 +1,6 @@
 #include "TmaProduct.h"
-#include "Pipe.h"
 #include "TmaEpilogue.h"
+#include "WorkQueue.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -17,7 +17,6 @@ TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
   int64_t products = std::ssize(problem.space->roots());
   accumulators = (slabsEach * products + (promotesSums(problem) ? 1 : 0)) *
                  slab[1 - axis] / 2;
-  registers = accumulators + 64;
   auto room = [&](int64_t lines) {
     int64_t bytes = elementBytes(streamedOperands(problem.root()).front());
     return roundUp(lines * depth * bytes, tile::kSwizzleAlignment);
@@ -40,9 +39,7 @@ private:
     return result;
   }
 
-  using TileWork =
-      function_ref<Val(const Split &, TileOrigin, const Steps &, Val position)>;
-  Val forEachTile(TileWork work);
+  TileOrigin locate(const Split &split);
   Val load(TileOrigin origin, const Steps &steps, Val position);
   Vals multiplyStage(Val stage, Val group, const Vals &sums);
   Vals multiply(Val group, Val steps, Val &position);
@@ -55,7 +52,7 @@ private:
   Operands operands;
   int64_t clusterSize;
   Expr tiles, parts;
-  Val block;
+  WorkQueue queue;
   Pipe pipe;
   SmallVector<TmaTile, 3> loaders;
   /// A split tile is stored by whichever block finishes it.
@@ -69,7 +66,11 @@ TmaProduct::TmaProduct(KernelBuilder &k, ProductKind kind)
       clusterSize(k.schedule.getCluster()),
       tiles(countTiles(*k.problem.space, tiling.cluster)),
       parts(countDepthParts(k.problem, k.schedule, operands.depth.extent)),
-      block(k.grid(tiles * parts * clusterSize)),
+      queue(k, tiles * parts,
+            k.problem.space->family == Family::BlockSparse
+                ? WorkQueue::Items::Uneven
+                : WorkQueue::Items::Even,
+            tiling.consumers, clusterSize),
       pipe(k, k.schedule.getStages(), tiling.stageBytes, tiling.consumers,
            clusterSize) {
   for (auto [number, operand] : llvm::enumerate(operands.all))
@@ -82,21 +83,11 @@ TmaProduct::TmaProduct(KernelBuilder &k, ProductKind kind)
                      tiling.consumers);
 }
 
-/// Both roles take the same tiles in the same order, and the pipe runs on from
-/// one into the next. Gives the last position.
-Val TmaProduct::forEachTile(TileWork work) {
-  Val size = k.index(clusterSize);
-  Val clusters = k.wrap(gpu::GridDimOp::create(k, gpu::Dimension::x)) / size;
-  Val total = k.size(tiles * parts);
-  auto takeTile = [&](Val number, const Vals &position) -> Vals {
-    Split split(k, tiles, parts, number);
-    TileOrigin origin = locateTile(k, tiling.cluster, split.tile);
-    Val &start = tiling.axis == kRows ? origin.row : origin.col;
-    start = start + block % size * tiling.block[tiling.axis];
-    return {work(split, origin, kind.stepsOf(k, operands, split), position[0])};
-  };
-  Vals start = {pipe.start()};
-  return k.loop(block / size, total, clusters, start, takeTile)[0];
+TileOrigin TmaProduct::locate(const Split &split) {
+  TileOrigin origin = locateTile(k, tiling.cluster, split.tile);
+  Val &start = tiling.axis == kRows ? origin.row : origin.col;
+  start = start + queue.rank * tiling.block[tiling.axis];
+  return origin;
 }
 
 Val TmaProduct::load(TileOrigin origin, const Steps &steps, Val position) {
@@ -201,33 +192,30 @@ void TmaProduct::store(Val group, const Split &split, TileOrigin origin,
   epilogue->store(group, origin, tiling.cluster, slabs, kind.finish);
 }
 
+/// The pipe runs on from one tile into the next.
 void TmaProduct::emit() {
-  k.cluster(clusterSize);
-  if (clusterSize > 1)
-    tile::ClusterBarrierOp::create(k);
-  else
-    k.barrier();
-  k.awaitEarlierLaunches();
-
+  queue.open();
   auto produce = [&] {
-    pipe.drain(forEachTile(
-        [&](const Split &, TileOrigin origin, const Steps &steps,
-            Val position) { return load(origin, steps, position); }));
+    Vals end = queue.produce(
+        {pipe.start()}, [&](Val item, const Vals &position) -> Vals {
+          Split split(k, tiles, parts, item);
+          TileOrigin origin = locate(split);
+          return {load(origin, kind.stepsOf(k, operands, split), position[0])};
+        });
+    pipe.drain(end[0]);
   };
   auto consume = [&](Val group) {
-    forEachTile([&](const Split &split, TileOrigin origin, const Steps &steps,
-                    Val position) {
-      store(group, split, origin, multiply(group, steps.count, position));
+    queue.consume({pipe.start()}, [&](Val item, Vals position) {
+      Split split(k, tiles, parts, item);
+      TileOrigin origin = locate(split);
+      Val steps = kind.stepsOf(k, operands, split).count;
+      store(group, split, origin, multiply(group, steps, position[0]));
       return position;
     });
     if (epilogue)
       epilogue->drain();
   };
-  // Sparse rows differ in length, so each is a block of its own, and whichever
-  // multiprocessor has room takes the next.
-  bool isPersistent = k.problem.space->family == Family::Matmul && parts == 1;
-  k.specialize({tiling.consumers, tiling.registers, isPersistent}, produce,
-               consume);
+  k.specialize(tiling.roles(), produce, consume);
 }
 
 void raddle::emitTmaProduct(KernelBuilder &k, ProductKind kind) {

@@ -12,12 +12,17 @@ namespace raddle {
 struct TmaTiling {
   TmaTiling(const Problem &problem, ScheduleAttr schedule);
 
+  /// With `spare` registers beside the accumulators.
+  KernelBuilder::Roles roles(int64_t spare = 64) const {
+    return {consumers, accumulators + spare, slab[1 - axis]};
+  }
+
   /// The axis that consumers and the blocks of a cluster divide.
   int64_t axis;
   int64_t consumers, slabsEach, depth;
   Point slab, block, cluster;
-  /// The sums that a thread holds, and about how many registers it needs.
-  int64_t accumulators, registers;
+  /// The sums that a thread holds.
+  int64_t accumulators;
   int64_t stageBytes;
 };
 

@@ -141,6 +141,14 @@ Value Lowering::isFirstThread() {
   return compare(LLVM::ICmpPredicate::eq, thread, 0);
 }
 
+void Lowering::elect(function_ref<void()> build) {
+  auto run = [&] {
+    build();
+    return Values();
+  };
+  branch(NVVM::ElectSyncOp::create(*this, getI1Type(), Value()), run, nullptr);
+}
+
 void Lowering::barrier() {
   if (roleBarrier)
     assembly("bar.sync $0, " + Twine(kWarpgroup * kWarpSize) + ";", "r", {},

@@ -56,6 +56,9 @@ public:
 
   Value threadId() { return thread; }
   Value isFirstThread();
+  /// Runs `build` in one thread of a warp whose threads all get here. ptxas
+  /// then keeps the operands in uniform registers.
+  void elect(llvm::function_ref<void()> build);
   /// Waits for the threads of the block, or those of a consumer.
   void barrier();
   /// Lowers `block` for a part of the threads, which are numbered `number`
@@ -121,6 +124,9 @@ int64_t leastBlocksOf(mlir::Operation *kernel);
 mlir::LogicalResult lowerSpecialize(Lowering &l, SpecializeOp op);
 void lower(Lowering &l, AwaitTurnOp op);
 void lower(Lowering &l, PassTurnOp op);
+void lower(Lowering &l, DrawOp op);
+void lower(Lowering &l, PostOp op);
+void lower(Lowering &l, CollectOp op);
 void lower(Lowering &l, MBarrierInitOp op);
 void lower(Lowering &l, MBarrierExpectOp op);
 void lower(Lowering &l, MBarrierArriveOp op);

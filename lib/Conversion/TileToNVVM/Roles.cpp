@@ -19,9 +19,28 @@ static constexpr int64_t kFirstTurnBarrier =
     kFirstGroupBarrier + kMostConsumers;
 
 int64_t raddle::tile::leastBlocksOf(Operation *kernel) {
-  auto blocks = kernel->getAttrOfType<IntegerAttr>(TileDialect::kLeastBlocksAttr);
+  auto blocks =
+      kernel->getAttrOfType<IntegerAttr>(TileDialect::kLeastBlocksAttr);
   return blocks ? std::clamp<int64_t>(blocks.getValue().getSExtValue(), 1, 32)
                 : 1;
+}
+
+static Value laneOf(Lowering &l) { return l.bits(l.threadId(), 0, kWarpSize); }
+
+/// The shuffle also shows ptxas that a warp agrees on the value, so that
+/// descriptors and barriers stay in uniform registers.
+static Value ofFirstLane(Lowering &l, Value word) {
+  return NVVM::ShflOp::create(l, l.getI32Type(), l.i32(-1), word, l.i32(0),
+                              l.i32(kWarpSize - 1), NVVM::ShflKind::idx,
+                              nullptr);
+}
+
+/// Runs `build` in each warp's first lane, and gives the warp its word.
+static Value inFirstLane(Lowering &l, function_ref<Value()> build) {
+  Values word = l.branch(
+      l.compare(LLVM::ICmpPredicate::eq, laneOf(l), 0),
+      [&] { return Values{build()}; }, [&] { return Values{l.i32(0)}; });
+  return l.resize(ofFirstLane(l, word.front()), l.indexType, false);
 }
 
 LogicalResult raddle::tile::lowerSpecialize(Lowering &l, SpecializeOp op) {
@@ -40,12 +59,8 @@ LogicalResult raddle::tile::lowerSpecialize(Lowering &l, SpecializeOp op) {
       NVVM::SetMaxRegisterOp::create(l, count, action);
   };
 
-  // The shuffle shows ptxas that a warp agrees on it, so that descriptors and
-  // barriers stay in uniform registers.
-  Value warp = NVVM::ShflOp::create(
-      l, l.getI32Type(), l.i32(-1),
-      l.with<LLVM::LShrOp>(l.threadId(), llvm::Log2_64(kWarpSize)), l.i32(0),
-      l.i32(kWarpSize - 1), NVVM::ShflKind::idx, nullptr);
+  Value warp = ofFirstLane(
+      l, l.with<LLVM::LShrOp>(l.threadId(), llvm::Log2_64(kWarpSize)));
   bool hasFailed = false;
   auto consume = [&] {
     setRegisters(taken, NVVM::SetMaxRegisterAction::increase);
@@ -60,18 +75,14 @@ LogicalResult raddle::tile::lowerSpecialize(Lowering &l, SpecializeOp op) {
     return Values();
   };
   auto runProducer = [&] {
-    hasFailed |= failed(l.lowerRole(op.getProducer().front(), l.i32(0), {}));
+    hasFailed |= failed(l.lowerRole(op.getProducer().front(), laneOf(l), {}));
     return Values();
-  };
-  auto elect = [&] {
-    Value isElected = NVVM::ElectSyncOp::create(l, l.getI1Type(), Value());
-    return l.branch(isElected, runProducer, nullptr);
   };
   auto produce = [&] {
     setRegisters(kept, NVVM::SetMaxRegisterAction::decrease);
     return l.branch(
-        l.compare(LLVM::ICmpPredicate::eq, warp, consumers * kWarpgroup), elect,
-        nullptr);
+        l.compare(LLVM::ICmpPredicate::eq, warp, consumers * kWarpgroup),
+        runProducer, nullptr);
   };
   l.branch(l.compare(LLVM::ICmpPredicate::ult, warp, consumers * kWarpgroup),
            consume, produce);
@@ -95,6 +106,32 @@ void raddle::tile::lower(Lowering &l, PassTurnOp op) {
   meetAtTurn(l, "arrive", op.getGroup());
 }
 
+void raddle::tile::lower(Lowering &l, DrawOp op) {
+  l.define(op, inFirstLane(l, [&] {
+             Value last = l.with<LLVM::SubOp>(
+                 l.resize(l.valueOf(op.getCount()), l.getI32Type(), false), 1);
+             return l.assembly("atom.relaxed.gpu.global.inc.u32 $0, [$1], $2;",
+                               "=r,l,r", l.getI32Type(),
+                               {l.valueOf(op.getCounter()), last},
+                               /*hasSideEffects=*/true)[0];
+           }));
+}
+
+void raddle::tile::lower(Lowering &l, PostOp op) {
+  l.assembly("@$0 st.shared.b32 [$1], $2;", "b,r,r", {},
+             {l.isFirstThread(), l.sharedWord(op.getOffset()),
+              l.resize(l.valueOf(op.getNumber()), l.getI32Type(), false)},
+             /*hasSideEffects=*/true);
+}
+
+void raddle::tile::lower(Lowering &l, CollectOp op) {
+  l.define(op, inFirstLane(l, [&] {
+             return l.assembly("ld.shared.b32 $0, [$1];", "=r,r",
+                               l.getI32Type(), l.sharedWord(op.getOffset()),
+                               /*hasSideEffects=*/true)[0];
+           }));
+}
+
 void raddle::tile::lower(Lowering &l, MBarrierInitOp op) {
   auto initialize = [&] {
     for (int64_t number : llvm::seq(op.getCountAttr().getInt())) {
@@ -110,14 +147,16 @@ void raddle::tile::lower(Lowering &l, MBarrierInitOp op) {
 }
 
 void raddle::tile::lower(Lowering &l, MBarrierExpectOp op) {
-  l.assembly("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
-                 Twine(op.getBytes()) + ";",
-             "r", {}, l.sharedWord(op.getBarrier()), /*hasSideEffects=*/true);
+  l.elect([&] {
+    l.assembly("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+                   Twine(op.getBytes()) + ";",
+               "r", {}, l.sharedWord(op.getBarrier()), /*hasSideEffects=*/true);
+  });
 }
 
 void raddle::tile::lower(Lowering &l, MBarrierArriveOp op) {
   auto blocks = static_cast<int64_t>(op.getBlocks());
-  Value lane = l.bits(l.threadId(), 0, kWarpSize);
+  Value lane = laneOf(l);
   Value arrives =
       l.both(l.compare(LLVM::ICmpPredicate::ult, lane, blocks),
              op.getCondition() ? l.valueOf(op.getCondition()) : Value());

@@ -203,3 +203,20 @@ ScalarBuilder::loop(Value from, Value to, Value step, ValueRange initial,
   continueIn(after);
   return Values(after->getArguments());
 }
+
+ScalarBuilder::Values
+ScalarBuilder::repeatWhile(ValueRange initial,
+                           function_ref<Values(ValueRange)> body) {
+  Block *first = newBlock(initial.getTypes());
+  Block *after = newBlock(initial.getTypes());
+  LLVM::BrOp::create(*this, initial, first);
+  scopes.push_back({first, /*isLoop=*/true, {}});
+  continueIn(first);
+  if (Values next = body(first->getArguments()); !next.empty()) {
+    ValueRange carried = ValueRange(next).drop_front();
+    LLVM::CondBrOp::create(*this, next.front(), first, carried, after, carried);
+  }
+  scopes.pop_back();
+  continueIn(after);
+  return Values(after->getArguments());
+}

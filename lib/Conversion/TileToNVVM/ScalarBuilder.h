@@ -56,6 +56,10 @@ public:
                 llvm::function_ref<Values()> no);
   Values loop(Value from, Value to, Value step, mlir::ValueRange initial,
               llvm::function_ref<Values(Value, mlir::ValueRange)> body);
+  /// `body` gives whether to go on, and then the carried values; nothing if it
+  /// has failed.
+  Values repeatWhile(mlir::ValueRange initial,
+                     llvm::function_ref<Values(mlir::ValueRange)> body);
 
 private:
   struct SameOp : llvm::DenseMapInfo<mlir::Operation *> {

@@ -84,6 +84,21 @@ static LogicalResult lowerFor(Lowering &l, scf::ForOp op) {
   return result;
 }
 
+static LogicalResult lowerWhile(Lowering &l, scf::WhileOp op) {
+  if (!llvm::hasSingleElement(*op.getAfterBody()) ||
+      !llvm::equal(op.getYieldOp().getResults(), op.getAfterArguments()))
+    return op.emitOpError() << "must do all its work before its condition";
+  LogicalResult result = success();
+  Values results =
+      l.repeatWhile(flatten(l, op.getInits()), [&](ValueRange carried) {
+        defineFlattened(l, op.getBeforeArguments(), carried);
+        return lowerRegion(l, op.getBeforeBody(), result);
+      });
+  if (succeeded(result))
+    defineFlattened(l, op.getResults(), results);
+  return result;
+}
+
 static LogicalResult lowerIf(Lowering &l, scf::IfOp op) {
   LogicalResult result = success();
   Values results = l.branch(
@@ -169,8 +184,7 @@ LogicalResult Lowering::lowerBlock(Block &block) {
   Location outer = getLoc();
   for (Operation &op : block.without_terminator()) {
     setLoc(op.getLoc());
-    if ((op.hasTrait<NeedsHopper>() &&
-         chip.wgmmaFlopsPerClock == 0) ||
+    if ((op.hasTrait<NeedsHopper>() && chip.wgmmaFlopsPerClock == 0) ||
         (isa<AwaitLaunchesOp>(op) && !chip.hasDependentLaunch) ||
         (isa<ClusterBarrierOp, OpenMailboxesOp, ClusterGatherOp>(op) &&
          chip.clusterBlocks == 1))
@@ -186,9 +200,10 @@ LogicalResult Lowering::lowerBlock(Block &block) {
                   lower(*this, typed);
                   return success();
                 })
-            .Case<AwaitTurnOp, PassTurnOp, MBarrierInitOp, MBarrierExpectOp,
-                  MBarrierArriveOp, MBarrierWaitOp, TmaLoadOp, TmaStoreOp,
-                  TmaStoreWaitOp, gpu::GridDimOp>([&](auto typed) {
+            .Case<AwaitTurnOp, PassTurnOp, DrawOp, PostOp, CollectOp,
+                  MBarrierInitOp, MBarrierExpectOp, MBarrierArriveOp,
+                  MBarrierWaitOp, TmaLoadOp, TmaStoreOp, TmaStoreWaitOp,
+                  gpu::GridDimOp>([&](auto typed) {
               lower(*this, typed);
               return success();
             })
@@ -198,6 +213,7 @@ LogicalResult Lowering::lowerBlock(Block &block) {
             .Case([&](ReduceOp reduce) { return lowerReduce(*this, reduce); })
             .Case([&](ScanOp scan) { return lowerScan(*this, scan); })
             .Case([&](scf::ForOp loop) { return lowerFor(*this, loop); })
+            .Case([&](scf::WhileOp loop) { return lowerWhile(*this, loop); })
             .Case([&](scf::IfOp choice) { return lowerIf(*this, choice); })
             .Default([&](Operation *other) {
               return lowerElementwise(*this, other);

@@ -86,11 +86,13 @@ void raddle::tile::lower(Lowering &l, TmaLoadOp op) {
     modifier = ".multicast::cluster";
     mask = ", " + std::to_string((1 << blocks) - 1);
   }
-  panels.copy(panels.instruction() +
-                  ".shared::cluster.global.mbarrier::complete_tx::bytes" +
-                  modifier + " [$0], " + panels.tensor() + ", [$" +
-                  Twine(panels.corner.size() + 2) + "]" + mask + ";",
-              firstLine, l.sharedWord(op.getBarrier()));
+  l.elect([&] {
+    panels.copy(panels.instruction() +
+                    ".shared::cluster.global.mbarrier::complete_tx::bytes" +
+                    modifier + " [$0], " + panels.tensor() + ", [$" +
+                    Twine(panels.corner.size() + 2) + "]" + mask + ";",
+                firstLine, l.sharedWord(op.getBarrier()));
+  });
 }
 
 void raddle::tile::lower(Lowering &l, TmaStoreOp op) {

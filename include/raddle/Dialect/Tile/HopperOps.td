@@ -16,11 +16,11 @@ def Tile_SpecializeOp : Tile_HopperOp<"specialize",
     [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Divides a block into a producer and consumers";
   let description = [{
-    One thread of the block's last warpgroup runs `producer`, on scalars. Each
-    other warpgroup runs `consumer` with its number, as if it were a block of
-    128 threads: that is what its layouts and barriers span. The producer keeps
-    `registers` registers, and the consumers share the rest. Only the kernel's
-    return may follow.
+    One warp of the block's last warpgroup runs `producer`. Each other warpgroup
+    runs `consumer` with its number, as if it were a block of 128 threads: that
+    is what its layouts and barriers span. The producer keeps `registers`
+    registers, and the consumers share the rest. Only the kernel's return may
+    follow.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<64>]>:$registers);
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
@@ -42,6 +42,28 @@ def Tile_PassTurnOp : Tile_HopperOp<"pass_turn"> {
   let assemblyFormat = "$group attr-dict";
 }
 
+def Tile_DrawOp : Tile_HopperOp<"draw"> {
+  let summary = "Gives a producer the next of `count` tickets, from 0 on";
+  let description = [{ The last one leaves the counter at 0. }];
+  let arguments = (ins MemRefRankOf<[I32], [1]>:$counter, Index:$count);
+  let results = (outs Index:$ticket);
+  let assemblyFormat = "$counter `of` $count attr-dict `:` type($counter)";
+}
+
+def Tile_PostOp : Tile_HopperOp<"post"> {
+  let summary = "Writes a number below 2^31 to shared memory, for `tile.collect`";
+  let description = [{ The same lane writes that arrives at mbarriers. }];
+  let arguments = (ins Index:$number, Index:$offset);
+  let assemblyFormat = "$number `at` $offset attr-dict";
+}
+
+def Tile_CollectOp : Tile_HopperOp<"collect"> {
+  let summary = "Reads what `tile.post` wrote";
+  let arguments = (ins Index:$offset);
+  let results = (outs Index:$number);
+  let assemblyFormat = "$offset attr-dict";
+}
+
 //===----------------------------------------------------------------------===//
 // mbarriers, each named by the offset of its 8 bytes of shared memory
 //===----------------------------------------------------------------------===//
@@ -55,7 +77,7 @@ def Tile_MBarrierInitOp : Tile_HopperOp<"mbarrier_init"> {
 }
 
 def Tile_MBarrierExpectOp : Tile_HopperOp<"mbarrier_expect"> {
-  let summary = "Arrives, and holds the phase open until `bytes` have landed";
+  let summary = "Arrives once, and holds the phase open until `bytes` have landed";
   let arguments = (ins Index:$barrier, Tile_Count:$bytes);
   let assemblyFormat = "$barrier `bytes` $bytes attr-dict";
 }

@@ -1,0 +1,398 @@
+#include "TmaAttention.h"
+#include "OnlineSoftmax.h"
+#include "TmaEpilogue.h"
+#include "Visibility.h"
+#include "WorkQueue.h"
+
+using namespace mlir;
+using namespace raddle;
+
+using tile::kWgmmaRows;
+
+static constexpr int64_t kHalfBytes = 2;
+
+namespace {
+
+/// What follows from an op and its schedule.
+struct Geometry {
+  Geometry(Problem &problem, ScheduleAttr schedule)
+      : sdpa(cast<SdpaOp>(problem.root())),
+        tile{schedule.getTile()[0], schedule.getTile()[1]},
+        stages(schedule.getStages()), consumers(tile[kRows] / kWgmmaRows) {
+    auto padded = [&](Value tensor) {
+      return roundUp(problem.sizes.sizesOf(tensor).back().range().upper, 16);
+    };
+    keySize = padded(sdpa.getKey());
+    valueSize = padded(sdpa.getValue());
+  }
+
+  /// A thread holds the sums of values, the scores, and the weights before.
+  int64_t accumulators() const { return valueSize / 2 + tile[kCols] * 3 / 4; }
+  KernelBuilder::Roles roles(int64_t spare = 64) const {
+    // Judging an index mask takes the producer more registers.
+    int64_t producer = consumers == 2 && sdpa.getMask() ? 40
+                       : consumers == 3                 ? 32
+                                                        : kProducerRegisters;
+    return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
+            producer};
+  }
+  int64_t sharedBytes() const {
+    auto room = [](int64_t elements) {
+      return roundUp(elements * kHalfBytes, tile::kSwizzleAlignment);
+    };
+    return tile::kSwizzleAlignment +
+           consumers * (room(kWgmmaRows * keySize) + TmaEpilogue::kMostBytes) +
+           stages *
+               (room(tile[kCols] * keySize) + room(tile[kCols] * valueSize));
+  }
+
+  mutable SdpaOp sdpa;
+  Point tile;
+  int64_t stages, consumers, keySize, valueSize;
+};
+
+/// What a consumer carries from one tile of keys to the next.
+struct Progress {
+  Vals flatten() const {
+    Vals all = {position, weights, output};
+    all.append(softmax);
+    return all;
+  }
+  static Progress from(const Vals &all) {
+    return {all[0], all[1], all[2], Vals(llvm::drop_begin(all, 3))};
+  }
+
+  /// Of the tile whose `weights` have not met their values yet.
+  Val position, weights, output;
+  Vals softmax;
+};
+
+class TmaAttention {
+public:
+  explicit TmaAttention(KernelBuilder &k);
+  void emit();
+
+private:
+  /// One tile of queries.
+  struct Item {
+    Val firstRow;
+    Visibility visibility;
+
+    Val first() const { return visibility.visited.begin; }
+    Val end() const { return visibility.visited.end; }
+  };
+
+  Expr queryTiles() const { return ceilDiv(space.row.extent, tile[kRows]); }
+  bool isUneven() const {
+    return geometry.sdpa.getCausal() || geometry.sdpa.getMask();
+  }
+  tile::LayoutAttr layoutOf(int64_t cols) const {
+    return tile::wgmmaLayout(k.getContext(), {kWgmmaRows, cols}, kRows);
+  }
+
+  Item locate(Val number);
+  Vals forEachTile(const Item &item, Val from, const Vals &initial,
+                   function_ref<Vals(Val firstKey, const Vals &)> body);
+  Vals load(const Item &item, const Vals &positions);
+  Val startScores(Val group, Val queryPosition, Val position);
+  Val startOutput(const Progress &progress);
+  Val awaitScores(const Item &item, Val scores, int64_t pending, Val row,
+                  Val firstKey, Val queryPosition, Val position);
+  Vals attend(const Item &item, Val group, const Vals &positions);
+
+  KernelBuilder &k;
+  const KernelSpace &space;
+  Geometry geometry;
+  Point tile;
+  Operands operands;
+  TmaTile queries, keys, values;
+  WorkQueue queue;
+  /// Keys and values move in step, so one position serves both.
+  Pipe queryPipe, keyPipe, valuePipe;
+  TmaEpilogue epilogue;
+};
+
+} // namespace
+
+TmaAttention::TmaAttention(KernelBuilder &k)
+    : k(k), space(*k.problem.space), geometry(k.problem, k.schedule),
+      tile(geometry.tile), operands(k.problem),
+      queries(k, *TmaView::of(k.problem, operands.all[0]),
+              {kWgmmaRows, geometry.keySize}),
+      keys(k, *TmaView::of(k.problem, operands.all[1]),
+           {geometry.keySize, tile[kCols]}),
+      values(k, *TmaView::of(k.problem, operands.all[2]),
+             {tile[kCols], geometry.valueSize}),
+      queue(k, space.batch.extent * queryTiles(),
+            isUneven() ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
+            geometry.consumers),
+      queryPipe(k, 1, geometry.consumers * queries.room(), geometry.consumers),
+      keyPipe(k, geometry.stages, keys.room(), geometry.consumers),
+      valuePipe(k, geometry.stages, values.room(), geometry.consumers),
+      epilogue(k, {kWgmmaRows, geometry.valueSize}, kRows, 1,
+               geometry.consumers) {}
+
+/// Binds the item's batch. The last queries see most keys, so they go first,
+/// within each band of heads whose keys and values fit L2 together.
+TmaAttention::Item TmaAttention::locate(Val number) {
+  constexpr int64_t kBandBytes = 24 << 20;
+  ExprContext &exprs = k.problem.exprs();
+  Expr one = exprs.constant(1);
+  Expr heads = one;
+  if (isUneven()) {
+    auto headsOf = [&](Value tensor) {
+      return k.problem.sizes.sizesOf(tensor).end()[-3];
+    };
+    Expr cacheBytes = operands.keys.extent *
+                      ((geometry.keySize + geometry.valueSize) * kHalfBytes);
+    heads =
+        max(floorDiv(exprs.constant(kBandBytes), max(cacheBytes, one)), one) *
+        floorDiv(headsOf(geometry.sdpa.getQuery()),
+                 headsOf(geometry.sdpa.getKey()));
+    // Bands of one size end on short tiles, each as much as the others.
+    heads = max(ceilDiv(space.batch.extent,
+                        max(ceilDiv(space.batch.extent, max(heads, one)), one)),
+                one);
+  }
+  Val bandItems = k.size(heads * queryTiles());
+  Val firstHead = number / bandItems * k.size(heads);
+  Val band = k.size(heads);
+  if (mod(space.batch.extent, heads) != 0)
+    band = lesser(k.size(space.batch.extent) - firstHead, band);
+  Val within = number % bandItems;
+  k.bind(space.batch.variable, firstHead + within % band);
+  Val firstRow = (k.size(queryTiles() - 1) - within / band) * tile[kRows];
+  return {firstRow, Visibility(k, operands, tile, firstRow)};
+}
+
+Vals TmaAttention::forEachTile(const Item &item, Val from, const Vals &initial,
+                               function_ref<Vals(Val, const Vals &)> body) {
+  auto visit = [&](Val firstKey, const Vals &carried) {
+    Val isNeeded = item.visibility.isWorthVisiting(firstKey);
+    auto run = [&] { return body(firstKey, carried); };
+    return isNeeded ? k.when(isNeeded, run, carried) : run();
+  };
+  return k.loop(from, item.end(), k.index(tile[kCols]), initial, visit);
+}
+
+/// `positions` are those of the queries and of the keys.
+Vals TmaAttention::load(const Item &item, const Vals &positions) {
+  Val zero = k.index(0);
+  auto loadQueries = [&] {
+    Val barrier =
+        queryPipe.acquire(positions[0], geometry.consumers * queries.bytes());
+    for (int64_t group : llvm::seq(geometry.consumers))
+      queries.load(queryPipe.stage(positions[0]) + group * queries.room(),
+                   item.firstRow + group * kWgmmaRows, zero, barrier);
+    return Vals();
+  };
+  auto loadTile = [&](Val firstKey, const Vals &carried) -> Vals {
+    Val at = carried[0];
+    Val barrier = keyPipe.acquire(at, keys.bytes());
+    keys.load(keyPipe.stage(at), zero, firstKey, barrier);
+    // The first keys need not wait for the last item to free the queries.
+    k.when(equal(firstKey, item.first()), loadQueries);
+    barrier = valuePipe.acquire(at, values.bytes());
+    values.load(valuePipe.stage(at), firstKey, zero, barrier);
+    return {keyPipe.after(at)};
+  };
+  Val end = forEachTile(item, item.first(), {positions[1]}, loadTile)[0];
+  return {queryPipe.after(positions[0]), end};
+}
+
+Val TmaAttention::startScores(Val group, Val queryPosition, Val position) {
+  Val own = queries.at(queryPipe.stage(queryPosition) + group * queries.room());
+  return k.startProduct(own, keys.at(keyPipe.stage(position)),
+                        layoutOf(tile[kCols]));
+}
+
+Val TmaAttention::startOutput(const Progress &progress) {
+  valuePipe.await(progress.position);
+  return k.startProduct(progress.weights,
+                        values.at(valuePipe.stage(progress.position)),
+                        layoutOf(geometry.valueSize), progress.output);
+}
+
+/// Frees what the scores were made from, and masks them.
+Val TmaAttention::awaitScores(const Item &item, Val scores, int64_t pending,
+                              Val row, Val firstKey, Val queryPosition,
+                              Val position) {
+  const Visibility &visibility = item.visibility;
+  scores = k.awaitProducts(pending, {scores})[0];
+  keyPipe.release(position);
+  queryPipe.release(queryPosition, item.end() <= firstKey + tile[kCols]);
+  scores = visibility.adjust(scores, row, firstKey);
+  auto hide = [&]() -> Vals {
+    return {visibility.hide(scores, row, firstKey)};
+  };
+  return visibility.hasEdges()
+             ? k.when(visibility.isEdge(firstKey), hide, {scores})[0]
+             : scores;
+}
+
+/// Gives the next positions, and the consumer's rows of the result.
+Vals TmaAttention::attend(const Item &item, Val group, const Vals &positions) {
+  OnlineSoftmax softmax(k, layoutOf(tile[kCols]));
+  Type half = weightTypeOf(geometry.sdpa);
+  Val row = item.firstRow + group * kWgmmaRows;
+  Progress progress = {positions[1],
+                       {},
+                       k.broadcast(k.f32(0), layoutOf(geometry.valueSize)),
+                       softmax.start()};
+  queryPipe.await(positions[0]);
+  keyPipe.await(progress.position);
+  Val first =
+      awaitScores(item, startScores(group, positions[0], progress.position), 0,
+                  row, item.first(), positions[0], progress.position);
+  progress.weights =
+      k.convert(softmax.step(first, progress.softmax).weights, half);
+
+  // A tile's softmax runs while the tensor cores weigh the values of the tile
+  // before. Consumers take turns to start their products, so that they also
+  // overlap one another's softmax.
+  bool takesTurns = geometry.consumers > 1;
+  Val nextGroup = (group + 1) % k.index(geometry.consumers);
+  auto addTile = [&](Val firstKey, const Vals &carried) {
+    Progress p = Progress::from(carried);
+    Val position = keyPipe.after(p.position);
+    keyPipe.await(position);
+    if (takesTurns)
+      tile::AwaitTurnOp::create(k, group.value);
+    Val scores = startScores(group, positions[0], position);
+    p.output = startOutput(p);
+    if (takesTurns)
+      tile::PassTurnOp::create(k, nextGroup.value);
+    scores =
+        awaitScores(item, scores, 1, row, firstKey, positions[0], position);
+    auto [weights, factor] = softmax.step(scores, p.softmax);
+    // This wait is long over, but without its loop ptxas would move the next
+    // one above the softmax.
+    valuePipe.await(p.position);
+    // The new weights take the registers of the old ones, so they wait too.
+    Vals ready = k.awaitProducts(0, {p.output, weights});
+    valuePipe.release(p.position);
+    p.position = position;
+    p.weights = k.convert(ready[1], half);
+    p.output = OnlineSoftmax::rescale(ready[0], factor);
+    return p.flatten();
+  };
+  progress = Progress::from(forEachTile(item, item.first() + tile[kCols],
+                                        progress.flatten(), addTile));
+
+  Val output = k.awaitProducts(0, {startOutput(progress)})[0];
+  valuePipe.release(progress.position);
+  return {queryPipe.after(positions[0]), keyPipe.after(progress.position),
+          softmax.normalise(softmax.partial(output, progress.softmax))};
+}
+
+void TmaAttention::emit() {
+  queue.open();
+  Vals start = {queryPipe.start(), keyPipe.start()};
+  auto produce = [&] {
+    queue.produce(start, [&](Val number, const Vals &positions) {
+      Item item = locate(number);
+      return k.when(
+          item.first() < item.end(), [&] { return load(item, positions); },
+          positions);
+    });
+  };
+  auto consume = [&](Val group) {
+    // The last consumer gives the first its first turn, and it takes the spare
+    // one.
+    auto inGroup = [&](int64_t number, auto build) {
+      if (geometry.consumers > 1)
+        k.when(equal(group, k.index(number)), [&] {
+          build(k.index(0).value);
+          return Vals();
+        });
+    };
+    inGroup(geometry.consumers - 1,
+            [&](Value to) { tile::PassTurnOp::create(k, to); });
+    queue.consume(start, [&](Val number, const Vals &positions) {
+      Item item = locate(number);
+      Vals unseen = positions;
+      unseen.push_back(k.broadcast(k.f32(0), layoutOf(geometry.valueSize)));
+      Vals next = k.when(
+          item.first() < item.end(),
+          [&] { return attend(item, group, positions); }, unseen);
+      Vals output = {next.pop_back_val()};
+      epilogue.store(group, {item.firstRow + group * kWgmmaRows, k.index(0)},
+                     {tile[kRows], geometry.valueSize}, output);
+      return next;
+    });
+    inGroup(0, [&](Value own) { tile::AwaitTurnOp::create(k, own); });
+    epilogue.drain();
+  };
+  k.specialize(geometry.roles(), produce, consume);
+}
+
+void raddle::emitTmaAttention(KernelBuilder &k) { TmaAttention(k).emit(); }
+
+//===----------------------------------------------------------------------===//
+// Choosing the tile
+//===----------------------------------------------------------------------===//
+
+/// TMA would bring in what lies past a sequence's length, and has no map of an
+/// empty head.
+static bool allowsTmaAttention(Problem &problem) {
+  auto sdpa = cast<SdpaOp>(problem.root());
+  return sdpa.getQuery().getType().getElementType().isFloat(16) &&
+         !sdpa.getLengths() &&
+         problem.sizes.sizesOf(sdpa.getKey()).back().range().lower > 0 &&
+         problem.sizes.sizesOf(sdpa.getValue()).back().range().lower > 0 &&
+         allowsTma(problem);
+}
+
+ScheduleAttr raddle::chooseTmaAttention(Problem &problem) {
+  if (!allowsTmaAttention(problem))
+    return {};
+  auto sdpa = cast<SdpaOp>(problem.root());
+  const KernelSpace &space = *problem.space;
+  int64_t queries = estimate(space.row.extent);
+  auto rows = static_cast<double>(estimate(space.batch.extent, 8)) *
+              static_cast<double>(queries);
+  // A mask or a score function takes registers for each score.
+  bool isPlain = hasPlainScores(sdpa) && !sdpa.getMask();
+  for (int64_t consumers : {3, 2, 1}) {
+    // Smaller tiles spread a small problem over more of the chip.
+    int64_t height = consumers * kWgmmaRows;
+    if (consumers > 1 &&
+        (rows <
+             static_cast<double>(height * problem.chip.multiprocessors) / 2 ||
+         roundUp(queries, height) * 8 > roundUp(queries, kWgmmaRows) * 9))
+      continue;
+    for (int64_t keys : {128, 64, 32}) {
+      auto schedule = ScheduleAttr::get(
+          sdpa.getContext(), {height, keys}, consumers * tile::kWarpgroup,
+          /*stages=*/2, /*tma=*/true, /*cluster=*/1);
+      Geometry geometry(problem, schedule);
+      // A tile that is wider than high would waste more along a diagonal.
+      if ((consumers < 3 || keys == 128) &&
+          (keys <= height || !sdpa.getCausal()) &&
+          geometry.roles(isPlain ? 32 : 32 + keys / 2).fit(1) &&
+          geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
+        return schedule;
+    }
+  }
+  return {};
+}
+
+std::string raddle::checkTmaAttention(Problem &problem, ScheduleAttr schedule) {
+  if (!allowsTmaAttention(problem))
+    return "tma needs sm_90a, f16 or bf16 operands that lie in memory in "
+           "aligned lines, "
+           "heads that cannot be empty, and no lengths";
+  Geometry geometry(problem, schedule);
+  auto [queries, keys] = geometry.tile;
+  if (queries % kWgmmaRows != 0 || geometry.consumers > 3 ||
+      schedule.getWarps() !=
+          ArrayRef<int64_t>(geometry.consumers * tile::kWarpgroup) ||
+      keys % 16 != 0 || keys > tile::kWgmmaMostCols ||
+      schedule.getCluster() != 1)
+    return "with tma it takes 64, 128 or 192 queries with a warp for every 16, "
+           "a multiple of 16 keys up to 256, and no cluster";
+  if (!geometry.roles(/*spare=*/24).fit(1))
+    return llvm::formatv("a thread cannot hold {0} accumulators",
+                         geometry.accumulators());
+  return "";
+}

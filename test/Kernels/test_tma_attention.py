@@ -1,0 +1,80 @@
+"""Hopper's attention, with a TMA producer and wgmma consumers."""
+
+import pytest
+from graphs import Graph, in_tiles, kernels, pin, shapes
+from harness import check, error_of, replay
+
+HOPPER = {"target": "sm_90a"}
+
+
+def tma(queries, keys, stages=2):
+    return pin([queries, keys], [queries // 16], stages, tma=True)
+
+
+def attention(heads, queries, keys, size, attributes="", key_heads=None, value_size=None, mask=None, element="f16"):
+    g = Graph()
+    cache = [g.argument([1, key_heads or heads, keys, last], element) for last in (size, value_size or size)]
+    masks = [g.argument([queries, keys], mask)] if mask else []
+    attributes = ", ".join(filter(None, attributes.split(", ")))
+    return g.text(g.sdpa(g.argument([1, heads, queries, size], element), *cache, *masks, attributes=attributes))
+
+
+@pytest.mark.parametrize(
+    ("size", "value_size", "element"),
+    [(32, 32, "f16"), (64, 64, "bf16"), (72, 40, "f16"), (128, 128, "bf16"), (192, 128, "f16"), (256, 256, "bf16")],
+)
+def test_it_is_the_default_for_every_head_size(size, value_size, element):
+    graph = attention(4, 150, 333, size, key_heads=2, value_size=value_size, element=element)
+    assert "tile.tma_store" in in_tiles(graph)
+    assert kernels(check(graph, **HOPPER)) == ["attention"]
+
+
+@pytest.mark.parametrize("schedule", [tma(64, 32), tma(128, 48, 3), tma(192, 64)])
+@pytest.mark.parametrize(
+    "attributes", ["", "causal", "causal, from_end", "causal, offset = -200", "causal, offset = 30, window = 70"]
+)
+def test_bands_wrap_around_the_stages(schedule, attributes):
+    check(attention(1, 410, 470, 32, f"{attributes}, {schedule}"), **HOPPER)
+
+
+@pytest.mark.parametrize("mask", ["i1", "f16"])
+def test_tensor_masks_stay_in_the_kernel(mask):
+    assert kernels(check(attention(2, 140, 203, 64, tma(128, 64), mask=mask), **HOPPER)) == ["attention"]
+
+
+@pytest.mark.parametrize("attributes", ["", "causal", "causal, offset = -128"])
+def test_persistent_blocks_take_several_tiles_in_two_calls(attributes):
+    graph = attention(140, 136, 40, 16, f"{attributes}, {tma(128, 16)}", key_heads=35)
+    assert [launch["grid"][0] < 280 for launch in replay(graph, **HOPPER)] == [True, True, False]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 70), (130, 1), (70, 0), (129, 257)])
+def test_dynamic_sizes(queries, keys):
+    sizes = shapes([1, 2, keys, 64], [1, 2, keys, 64], [1, 2, queries, 64])
+    assert kernels(check(attention(2, "?", "?", 64, "causal"), flags=sizes, **HOPPER)) == ["attention"]
+
+
+def test_heads_that_are_views_of_one_projection():
+    g = Graph()
+    projected = g.argument([2, 100, 3, 4, 32], "bf16")
+    q, k, v = (
+        g.transpose(g.reshape(g.slice(projected, [0, 0, n, 0, 0], [2, 100, 1, 4, 32]), [2, 100, 4, 32]), 0, 2, 1, 3)
+        for n in range(3)
+    )
+    graph = g.text(g.reshape(g.transpose(g.sdpa(q, k, v, attributes="causal"), 0, 2, 1, 3), [200, 128]))
+    assert "tile.tma_store" in in_tiles(graph)
+    assert kernels(check(graph, **HOPPER)) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "size", "element", "reason"),
+    [
+        (tma(128, 64), 64, "f32", "f16 or bf16"),
+        (tma(128, 64), 60, "f16", "aligned lines"),
+        (tma(256, 64), 64, "f16", "64, 128 or 192 queries"),
+        (tma(192, 128), 128, "f16", "cannot hold"),
+        (tma(128, 128, 4), 128, "f16", "bytes of shared memory"),
+    ],
+)
+def test_a_bad_schedule_says_why(schedule, size, element, reason):
+    assert reason in error_of(attention(1, 256, 256, size, schedule, element=element), **HOPPER)
