@@ -61,19 +61,18 @@ Val KernelBuilder::size(Expr expr) {
   return wrap(addParameter({.kind = Kind::Size, .size = expr}, getIndexType()));
 }
 
+void KernelBuilder::holdOffsetsOf(Value tensor) {
+  held.append({problem.sizes.elementsOf(tensor), problem.spanOf(tensor)});
+}
+
 Value KernelBuilder::buffer(Value tensor) {
-  held.push_back(problem.sizes.elementsOf(tensor));
-  if (!problem.sizes.stridesOf(tensor).empty()) {
-    Exprs last(llvm::map_range(problem.sizes.sizesOf(tensor),
-                               [](Expr size) { return size - 1; }));
-    held.push_back(accessOf(problem.sizes, tensor, last).offset);
-  }
+  holdOffsetsOf(tensor);
   return addParameter({.kind = Kind::Tensor, .tensor = tensor},
                       bufferOf(tensorType(tensor).getElementType()));
 }
 
 Value KernelBuilder::tensorMap(Value tensor, const TensorMap &map) {
-  held.push_back(problem.sizes.elementsOf(tensor));
+  holdOffsetsOf(tensor);
   return addParameter({.kind = Kind::TensorMap, .tensor = tensor, .map = map},
                       getType<tile::TensorMapType>());
 }

@@ -72,6 +72,7 @@ public:
 
 private:
   mlir::Value addParameter(KernelParameter parameter, mlir::Type type);
+  void holdOffsetsOf(mlir::Value tensor);
   int64_t chooseIndexBits();
 
   TileKernel kernel;

@@ -90,6 +90,14 @@ Access Problem::storeOf(size_t number, ArrayRef<Expr> index) {
                           : Exprs(index));
 }
 
+Expr Problem::spanOf(Value tensor) {
+  if (sizes.stridesOf(tensor).empty())
+    return sizes.elementsOf(tensor);
+  Exprs last(llvm::map_range(sizes.sizesOf(tensor),
+                             [](Expr size) { return size - 1; }));
+  return accessOf(sizes, tensor, last).offset + 1;
+}
+
 SmallVector<Access> Problem::largest(ArrayRef<Access> accesses) {
   auto sizeOf = [&](const Access &access) {
     return estimate(sizes.elementsOf(access.tensor));

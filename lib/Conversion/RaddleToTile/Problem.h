@@ -34,6 +34,8 @@ public:
   }
   /// The write of the element at `index` of `results()[number]`.
   Access storeOf(size_t number, llvm::ArrayRef<Expr> index);
+  /// The elements from the first of a tensor in memory to past its last.
+  Expr spanOf(mlir::Value tensor);
   /// Those of `accesses` that are to the largest tensors.
   llvm::SmallVector<Access> largest(llvm::ArrayRef<Access> accesses);
 

@@ -55,24 +55,28 @@ std::optional<TmaView> TmaView::of(Problem &problem, const Access &access,
   if (trial.widthOf(access, dimensions[view.axis].variable, granule, assume) !=
       granule)
     return std::nullopt;
-  // Coordinates have 32 bits.
+  // Coordinates have 32 bits. Among dynamic sizes, the kernel's offsets must.
+  Expr span = problem.spanOf(access.tensor);
   for (Expr size : {dimensions[kRows].extent, dimensions[kCols].extent,
-                    ceilDiv(elements, granule)})
+                    ceilDiv(span, granule)})
     if (size.range().lower > Guard::kSmall)
       return std::nullopt;
-  if (!elements.asConstant() && elements.range().upper > Guard::kSmall &&
-      !llvm::is_contained(trial.guard.small, elements))
-    trial.guard.small.push_back(elements);
+  for (Expr size : {elements, span})
+    if (!size.asConstant() && size.range().upper > Guard::kSmall &&
+        !llvm::is_contained(trial.guard.small, size))
+      trial.guard.small.push_back(size);
   problem.guard = trial.guard;
   return view;
 }
 
 std::optional<TmaView> TmaView::of(Problem &problem, const Operand &operand) {
-  if (problem.computes(stripViews(operand.tensor)))
+  std::optional<Copy> copy =
+      findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
+  if (!copy || !copy->bounds.empty())
     return std::nullopt;
   std::optional<TmaView> view =
-      of(problem, problem.loadsOf(operand.tensor, operand.index).front(),
-         {operand.rows, operand.cols}, Problem::Assume::AlignmentAndSizes);
+      of(problem, copy->access, {operand.rows, operand.cols},
+         Problem::Assume::AlignmentAndSizes);
   // wgmma transposes only 16-bit elements.
   if (view && view->axis != operand.depthAxis && !operand.element().isFloat(16))
     return std::nullopt;

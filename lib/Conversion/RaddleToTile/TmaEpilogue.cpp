@@ -14,9 +14,11 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
     int64_t bytes = elementBytes(result);
     Point piece = slab;
     piece[1 - axis] = std::gcd(slab[1 - axis], tile::kWgmmaPanelBytes / bytes);
-    std::optional<TmaView> view =
-        TmaView::of(problem, problem.storeOf(number, space.find(result)->index),
-                    {space.row, space.col}, kEpilogueAssumes);
+    std::optional<TmaView> view;
+    if (!scatterInto(problem.op.getResult(number)))
+      view = TmaView::of(problem,
+                         problem.storeOf(number, space.find(result)->index),
+                         {space.row, space.col}, kEpilogueAssumes);
     if (!view || piece[view->axis] * bytes < kVectorBytes) {
       direct.push_back(number);
       continue;
@@ -56,7 +58,8 @@ void TmaEpilogue::store(Val group, TileOrigin origin, Point granule,
                         ArrayRef<Vals> accumulators, FinishRoot finish) {
   const KernelSpace &space = *k.problem.space;
   tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), slab, axis);
-  // All loads come before the first barrier, so that they are under way at once.
+  // All loads come before the first barrier, so that they are under way at
+  // once.
   SmallVector<std::tuple<const Staged *, Val, TileOrigin>> ready;
   for (const Vals &sums : accumulators) {
     Frame frame(k, layout, {space.row, origin.row, granule[kRows]},
