@@ -1,10 +1,13 @@
 """What ptxas makes of the kernels at the sizes of real models, which are too large to simulate in a test."""
 
+import itertools
 import re
 import subprocess
 
 import pytest
 from graphs import TARGETS
+from harness import optimize
+from problems import Attention, Fp8Product, Product, SparseLinear, graph_of
 from raddle_lit import find_ptxas
 from workloads import WORKLOADS, runs_on
 
@@ -21,10 +24,10 @@ def expected_instructions(name):
     return [rf"ld\.global\.nc\.{width}", *[r"shfl\.sync"] * reduces]
 
 
-def assemble(name, target, patterns, folder):
+def assemble(graph, target, patterns, folder):
     ptx = folder / "kernels.ptx"
     command = ["raddle-compile", "-", f"--target={target}", "--emit=ptx", "-o", ptx]
-    subprocess.run(command, input=WORKLOADS[name], text=True, check=True, capture_output=True)
+    subprocess.run(command, input=graph, text=True, check=True, capture_output=True)
     text = ptx.read_text()
     assert [pattern for pattern in patterns if not re.search(pattern, text)] == []
     if not PTXAS:
@@ -39,17 +42,44 @@ def assemble(name, target, patterns, folder):
 
 @pytest.mark.parametrize(("name", "target"), [(n, t) for n in WORKLOADS for t in TARGETS if runs_on(n, t)])
 def test_kernels_use_the_fast_instructions_and_do_not_spill(name, target, tmp_path):
-    assemble(name, target, expected_instructions(name), tmp_path)
+    assemble(WORKLOADS[name], target, expected_instructions(name), tmp_path)
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_120"])
 def test_a_long_softmax_meets_in_a_cluster(target, tmp_path):
-    assemble("softmax of a vocabulary", target, [r"ld\.global\.v4", r"st\.async"], tmp_path)
+    assemble(WORKLOADS["softmax of a vocabulary"], target, [r"ld\.global\.v4", r"st\.async"], tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["matmul bf16 4096^3", "matmul f16 dynamic", "row-wise fp8 4096^3", "row-wise fp8 dynamic", "block-sparse 128"],
-)
-def test_large_products_use_wgmma_on_hopper(name, tmp_path):
-    assemble(name, "sm_90a", [r"wgmma\.mma_async"], tmp_path)
+HOPPER = [r"wgmma\.mma_async", r"cp\.async\.bulk\.tensor"]
+WITHOUT_TMA = ("ragged", "matmul tf32", "matmul fp8", " f32", "decoding", "128 fp8", "128 tf32", "block-sparse 8")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_hopper_uses_tma_and_wgmma_and_does_not_spill(name, tmp_path):
+    multiplies = name.startswith(("matmul", "row-wise", "attention", "block-sparse"))
+    uses_tma = multiplies and not any(word in name for word in WITHOUT_TMA)
+    assemble(WORKLOADS[name], "sm_90a", HOPPER * uses_tma, tmp_path)
+
+
+SIZES = [1, 16, 40, 64, 96, 200, 512, 1152, 3072, 8192]
+PRODUCTS = list(itertools.product(SIZES, [48, 384, 768, 3072, 14336], [32, 4096]))
+FAMILIES = {
+    "bf16": [Product(*shape, bias_silu=True) for shape in PRODUCTS],
+    "tf32": [Product(*shape, element="f32") for shape in PRODUCTS[-20:]],
+    "fp8": [Fp8Product(*shape) for shape in PRODUCTS],
+    "fast fp8": [Fp8Product(*shape, fast=True) for shape in PRODUCTS[-20:]],
+    "block-sparse": [SparseLinear(m, 3072, block, 0.9) for m in SIZES for block in (16, 32, 48, 64, 128)],
+    **{
+        f"attention {size}": [Attention(1, 32, 32, n, n, size, causal) for n in (256, 512, 4096) for causal in (0, 1)]
+        for size in (32, 64, 80, 96, 128, 192, 256)
+    },
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_schedule_that_hopper_chooses(family, tmp_path):
+    graphs = [graph_of(problem) for problem in FAMILIES[family]]
+    module = "".join(graph.replace("@main", f"@f{number}") for number, graph in enumerate(graphs))
+    chosen = re.findall(r"schedule<(.*?)>", optimize(module, "--raddle-fuse", "--raddle-choose-schedules"))
+    for graph in dict(zip(chosen, graphs, strict=True)).values():
+        assemble(graph, "sm_90a", HOPPER, tmp_path)

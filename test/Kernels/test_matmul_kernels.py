@@ -171,6 +171,15 @@ def test_one_token_streams_the_weights_once_over_the_whole_chip():
     assert launch["global_sectors"] * 32 <= 1.05 * 1024 * 8192 * 2
 
 
+@pytest.mark.parametrize(("m", "expected"), [(1, "matmul_short"), (64, "matmul_short"), (65, "matmul")])
+def test_few_dynamic_rows_get_a_kernel_that_splits_the_depth(m, expected):
+    a, b = small_integers((m, 2048), "f16"), small_integers((2048, 64), "f16")
+    outputs = run(product("?", 64, 2048, "f16"), a, b)
+    np.testing.assert_array_equal(outputs[0], a.astype(np.float64) @ b)
+    assert kernels(outputs) == [expected]
+    assert m > 64 or outputs.launches[0]["grid"][0] >= 4
+
+
 def test_split_siblings_with_a_transposed_epilogue():
     g = Graph()
     x = g.argument([24, 2048], "f16")

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from graphs import Graph, in_tiles, kernels, pin, shapes
-from harness import DTYPES, check, error_of, run
+from harness import DTYPES, check, error_of, replay, run
+from test_block_sparse_kernels import addmm, problem
 from test_matmul_kernels import product, rowwise_product, run_exactly
 
 HOPPER = {"target": "sm_90a"}
@@ -52,6 +53,31 @@ def test_dynamic_sizes(element, attributes, m, k):
 def test_few_rows_split_the_depth(m, tile, warps):
     [launch] = run_exactly(m, 72, 4104, "f16", tma(tile, warps, 3), b_transposed=True, **HOPPER).launches
     assert launch["grid"][0] >= 4 * -(-72 // tile[1])
+
+
+def test_a_split_tile_leaves_its_counters_for_the_next_call():
+    launches = replay(product(5, 72, 4104, "f16", tma([8, 64, 64], [1, 4], 3)), **HOPPER)
+    assert launches[0]["grid"] == launches[1]["grid"] != [2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("block", "tile", "warps", "tokens"),
+    [
+        ((64, 64), [64, 128, 64], [4, 1], 264),
+        ((144, 80), [128, 48, 32], [8, 1], 56),
+        ((16, 16), [16, 64, 16], [1, 4], 72),
+    ],
+)
+def test_sparse_rows_wrap_around_the_stages(block, tile, warps, tokens):
+    arrays = problem(block, tokens)
+    assert kernels(check(addmm(*arrays, attributes=tma(tile, warps, 3)), *arrays, **HOPPER)) == ["block_sparse"]
+
+
+def test_uneven_sparse_rows_are_drawn_by_persistent_blocks_in_two_calls():
+    arrays = problem((16, 16), 520, [7, 0, 1, 0, 2, 0] * 12)
+    graph = addmm(*arrays, attributes=tma([16, 64, 16], [1, 4], 2))
+    assert check(graph, *arrays, **HOPPER).launches[0]["grid"][0] < 72 * 9
+    replay(graph, **HOPPER)
 
 
 def test_batches_that_are_views():

@@ -1,4 +1,5 @@
 #include "Schedules.h"
+#include "Tma.h"
 
 #include "raddle/Conversion/RaddleToTile/Passes.h"
 
@@ -26,6 +27,11 @@ static LogicalResult chooseSchedule(KernelOp kernel, SizeAnalysis &sizes,
     emitRemark(kernel.getLoc())
         << "'" << problem.root()->getName() << "' loads its "
         << operand.getType() << " operand on a slow path, because " << why;
+  else if (Value uneven = findUnevenOperand(problem))
+    emitRemark(kernel.getLoc())
+        << "'" << problem.root()->getName()
+        << "' does without TMA, because the lines of its " << uneven.getType()
+        << " operand are not evenly spaced and aligned";
   return success();
 }
 

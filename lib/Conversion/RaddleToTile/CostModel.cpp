@@ -151,8 +151,9 @@ private:
     auto tilesOf = [](const Dimension &dimension, int64_t size) {
       return std::ceil(static_cast<double>(estimate(dimension.extent)) / size);
     };
-    double blocks = tilesOf(space.batch, 1) * tilesOf(space.row, shape[kRows]) *
-                    tilesOf(space.col, shape[kCols]);
+    double blocks =
+        tilesOf(space.batch, 1) * tilesOf(space.col, shape[kCols]) *
+        std::ceil(static_cast<double>(estimateRows(problem)) / shape[kRows]);
     // The number of stored blocks in a row is data; take a typical one.
     double steps = tilesOf(depth, tileDepth) * (isSparse ? 8 : 1);
     Expr parts = countDepthParts(problem, schedule, depth.extent);

@@ -206,11 +206,12 @@ static Vals multiplyTiles(KernelBuilder &k, const Multiplier &multiplier,
 }
 
 void raddle::emitProduct(KernelBuilder &k, ProductKind kind) {
+  Operands operands(k.problem);
+  leaveFewRowsOut(k.problem, operands.depth.extent);
   if (k.schedule.getTma())
     return emitTmaProduct(k, kind);
   ArrayRef<int64_t> warps = k.schedule.getWarps();
   Multiplier multiplier = Multiplier::of(k.problem, {warps[0], warps[1]});
-  Operands operands(k.problem);
   Point shape = {k.schedule.getTile()[0], k.schedule.getTile()[1]};
   Split split(k, countTiles(*k.problem.space, shape),
               countDepthParts(k.problem, k.schedule, operands.depth.extent));

@@ -118,10 +118,28 @@ Expr raddle::countTiles(const KernelSpace &space, Point tile) {
          ceilDiv(space.col.extent, tile[kCols]);
 }
 
+static constexpr int64_t kFewRows = 64;
+
 bool raddle::hasFewRows(const Problem &problem) {
-  constexpr int64_t kFewRows = 64;
-  return problem.isTuned() &&
-         problem.space->row.extent.range().upper <= kFewRows;
+  return problem.variant == Variant::Short ||
+         (problem.isTuned() &&
+          problem.space->row.extent.range().upper <= kFewRows);
+}
+
+int64_t raddle::estimateRows(const Problem &problem) {
+  int64_t rows = estimate(problem.space->row.extent);
+  return hasFewRows(problem) ? std::min(rows, kFewRows) : rows;
+}
+
+void raddle::leaveFewRowsOut(Problem &problem, Expr depth) {
+  // Below this, splitting the depth gains less than a third kernel costs.
+  constexpr int64_t kLeastDepth = 1024;
+  const KernelSpace &space = *problem.space;
+  if (problem.isTuned() && !hasFewRows(problem) &&
+      space.family == Family::Matmul && space.batch.extent == 1 &&
+      space.row.extent.range().lower <= kFewRows &&
+      depth.range().lower >= kLeastDepth)
+    problem.guard.large.emplace_back(space.row.extent, kFewRows);
 }
 
 Expr raddle::countDepthParts(Problem &problem, ScheduleAttr schedule,

@@ -49,6 +49,10 @@ Expr countTiles(const KernelSpace &space, Point tile);
 
 /// Whether a kernel has so few rows that blocks may have to share its tiles.
 bool hasFewRows(const Problem &problem);
+/// The number of rows to plan for.
+int64_t estimateRows(const Problem &problem);
+/// Leaves a dynamic number of rows, when it is few, to a kernel of its own.
+void leaveFewRowsOut(Problem &problem, Expr depth);
 
 /// How many blocks share a tile of a dense product.
 Expr countDepthParts(Problem &problem, ScheduleAttr schedule, Expr depth);

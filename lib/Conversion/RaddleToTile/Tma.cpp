@@ -1,4 +1,5 @@
 #include "Tma.h"
+#include "Product.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -91,6 +92,24 @@ bool raddle::allowsTma(Problem &problem) {
                    problem.root()->getAttr("tf32")) &&
                   TmaView::of(trial, operand);
          });
+}
+
+Value raddle::findUnevenOperand(Problem &problem) {
+  if (problem.chip.wgmmaFlopsPerClock == 0 || hasFewRows(problem))
+    return {};
+  Operands operands(problem);
+  for (const Operand &operand : operands.all) {
+    std::optional<Copy> copy =
+        findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
+    // The windows of a convolution are meant for `cp.async`.
+    if (copy && !operand.element().isF32() &&
+        problem.op.getBody()->getOps<WindowOp>().empty() &&
+        problem.sizes.elementsOf(operand.tensor) != 0 &&
+        !TmaView::of(problem, copy->access, {operand.rows, operand.cols},
+                     Problem::Assume::AlignmentAndSizes))
+      return operand.tensor;
+  }
+  return {};
 }
 
 TmaTile::TmaTile(KernelBuilder &k, const TmaView &view, Point shape,

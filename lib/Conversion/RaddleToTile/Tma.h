@@ -27,6 +27,10 @@ struct TmaView {
 /// the guard as it is.
 bool allowsTma(Problem &problem);
 
+/// The first operand in memory whose lines TMA cannot follow; null if there is
+/// none, or no TMA.
+mlir::Value findUnevenOperand(Problem &problem);
+
 /// Moves tiles of one shape between a view and shared memory.
 class TmaTile {
 public:

@@ -106,7 +106,9 @@ private:
                                warps, stages, /*tma=*/true, cluster);
     };
     ScheduleAttr schedule = withStages(2);
+    // Few rows are bound by the weights, of which a cluster would share none.
     if (across % granule[1 - axis] != 0 ||
+        (cluster > 1 && hasFewRows(problem)) ||
         !checkTiling(problem, schedule).empty())
       return;
     TmaTiling tiling(problem, schedule);
@@ -130,13 +132,13 @@ private:
       return std::ceil(static_cast<double>(estimate(extent)) /
                        static_cast<double>(size));
     };
+    Expr rows = problem.exprs().constant(estimateRows(problem));
     auto sharers = static_cast<double>(
         estimate(countDepthParts(problem, schedule, depth)));
     auto cluster = static_cast<double>(schedule.getCluster());
-    double blocks = tilesOf(space.batch.extent, 1) *
-                    tilesOf(space.row.extent, tiling.cluster[kRows]) *
-                    tilesOf(space.col.extent, tiling.cluster[kCols]) * cluster *
-                    sharers;
+    double blocks =
+        tilesOf(space.batch.extent, 1) * tilesOf(rows, tiling.cluster[kRows]) *
+        tilesOf(space.col.extent, tiling.cluster[kCols]) * cluster * sharers;
     // The number of stored blocks in a row is data; take a typical one.
     double steps =
         std::ceil(tilesOf(depth, tiling.depth) * (isSparse ? 8 : 1) / sharers);

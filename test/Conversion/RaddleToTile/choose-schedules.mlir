@@ -1,8 +1,8 @@
 // RUN: raddle-opt %s --split-input-file --verify-diagnostics --raddle-fuse --raddle-choose-schedules | FileCheck %s
 
 // CHECK-LABEL: @by_shape
-//       CHECK:   raddle.kernel matmul schedule<tile = [{{128|256}}, {{128|256}},
-//       CHECK:   raddle.kernel matmul schedule<tile = [16,
+//       CHECK:   raddle.kernel matmul schedule<tile = [{{128|256}}, {{128|256}}, {{.*}} tma = true, cluster = 2>
+//       CHECK:   raddle.kernel matmul schedule<tile = [{{8|16}},
 !large = tensor<4096x4096xbf16>
 !few = tensor<3x4096xbf16>
 func.func @by_shape(%a: !large, %b: !large, %x: !few) -> (!large, !few) {
@@ -28,6 +28,17 @@ func.func @pinned(%a: !t) -> !t {
 func.func @odd_rows(%a: !t) -> !t {
   // expected-remark @below {{on a slow path, because its lines are not made of aligned 16-byte pieces}}
   %c = raddle.matmul %a, %a : (!t, !t) -> !t
+  return %c : !t
+}
+
+// -----
+
+!t = tensor<128x64xf16>
+func.func @uneven_rows(%a: tensor<2x80x64xf16>, %b: tensor<64x64xf16>) -> !t {
+  %part = raddle.slice %a[0, 0, 0] : (tensor<2x80x64xf16>) -> tensor<2x64x64xf16>
+  %rows = raddle.reshape %part : (tensor<2x64x64xf16>) -> !t
+  // expected-remark @below {{does without TMA, because the lines of its 'tensor<128x64xf16>' operand are not evenly}}
+  %c = raddle.matmul %rows, %b : (!t, tensor<64x64xf16>) -> !t
   return %c : !t
 }
 

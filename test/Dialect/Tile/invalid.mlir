@@ -61,10 +61,33 @@ func.func @too_small(%x: tensor<1x64xf32, #wide>, %shared: !tile.shared<1, 32, f
 
 #acc = #tile.layout<registers = [cols(2, 1), rows(2, 8)], threads = [cols(4, 2), rows(8, 1), rows(4, 16)]>
 !a = !tile.shared<64, 32, f16, axis = 1, chunk = 16>
-!b = !tile.shared<32, 8, f16, axis = 0, chunk = 16>
+!b = !tile.shared<32, 8, f16, axis = 1, chunk = 16>
 func.func @narrow_panels(%a: !a, %b: !b) {
   // expected-error @below {{cannot multiply}}
   %y = tile.wgmma %a, %b : (!a, !b) -> tensor<64x8xf32, #acc>
+  return
+}
+
+// -----
+
+!a = !tile.shared<12, 64, f16, axis = 1, chunk = 16>
+func.func @ragged_swizzle(%a: !a, %map: !tile.tensor_map, %i: index) {
+  // expected-error @below {{cannot move}}
+  tile.tma_load %a, %map[%i, %i] signal %i : !a
+  return
+}
+
+// -----
+
+func.func @work_after_the_roles() {
+  // expected-error @below {{must end its kernel}}
+  tile.specialize registers 24 producer {
+    tile.yield
+  } consumer {
+  ^bb0(%group: index):
+    tile.yield
+  }
+  tile.fence
   return
 }
 
