@@ -1,4 +1,5 @@
 import os
+import sys
 
 import harness
 import pytest
@@ -6,6 +7,10 @@ from c_api import Program
 from environment import BUILD_DIR, search_path
 
 os.environ["PATH"] = search_path(BUILD_DIR)
+os.environ["PYTHONPATH"] = str(BUILD_DIR / "python")
+sys.path.insert(0, os.environ["PYTHONPATH"])
+# The Python package is built only where nanobind was found.
+collect_ignore = [] if (BUILD_DIR / "python/raddle").exists() else ["Python"]
 
 
 @pytest.fixture(params=["sm_89", "sm_90a"])

@@ -140,10 +140,11 @@ compileGraphs(ModuleOp module, const CompileOptions &options) {
                     [&](raw_ostream &stream) { stream << *ptx; })))
       return failure();
     kernel.ptx = std::move(*ptx);
-    if (!ptxas)
-      return success();
-    FailureOr<std::string> cubin = assemble(*ptxas, kernel.ptx, chip, loc);
+    FailureOr<std::string> cubin =
+        ptxas ? assemble(*ptxas, kernel.ptx, chip, loc) : std::string();
     kernel.cubin = cubin.value_or("");
+    if (options.onKernel)
+      options.onKernel(modules.size());
     return cubin;
   };
   preparePtxTranslation(module.getContext());

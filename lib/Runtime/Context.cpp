@@ -98,7 +98,7 @@ void Context::selectLaunches(const artifact::Function &function) {
 }
 
 void Context::call(size_t index, std::span<const TensorRef> arguments,
-                   std::span<const TensorRef> results) {
+                   std::span<const TensorRef> results, uint64_t lentWorkspace) {
   launches.clear();
   const artifact::Program &program = executable->getProgram();
   const artifact::Function &function = artifact::getFunction(program, index);
@@ -106,7 +106,9 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
   selectLaunches(function);
 
   Device::Scope scope(device);
-  grow(workspace, values[function.workspaceBytes]);
+  if (!lentWorkspace)
+    grow(workspace, values[function.workspaceBytes]);
+  uint64_t base = lentWorkspace ? lentWorkspace : workspace.getAddress();
   if (grow(counters, values[function.counterBytes]))
     clear(counters);
 
@@ -119,7 +121,7 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
     case Buffer::Kind::Weight:
       return executable->getWeightAddress(buffer.index);
     case Buffer::Kind::Workspace:
-      return workspace.getAddress() + values[buffer.index];
+      return base + values[buffer.index];
     case Buffer::Kind::Counters:
       return counters.getAddress();
     case Buffer::Kind::Status:
@@ -151,6 +153,8 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
         parameters[slot] = values[number];
       ++slot;
     }
+    if (onLaunch)
+      onLaunch(&record - launches.data());
     enqueue(record);
   }
 }

@@ -27,20 +27,20 @@ static std::unique_ptr<llvm::MemoryBuffer> makeBuffer(const InputFile &file) {
   return llvm::MemoryBuffer::getMemBufferCopy(text, file.name);
 }
 
-Source::Source(InputFile input)
+Source::Source(InputFile input, raw_ostream &log)
     : file(std::move(input)), sources(std::make_shared<llvm::SourceMgr>()),
-      handler(*sources, &context) {
+      handler(*sources, &context, log) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
   // A bad flag or a missing tool has no place in the source.
-  context.getDiagEngine().registerHandler([](Diagnostic &diagnostic) {
+  context.getDiagEngine().registerHandler([&log](Diagnostic &diagnostic) {
     if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
         diagnostic.getSeverity() != DiagnosticSeverity::Error ||
         !diagnostic.getNotes().empty())
       return failure();
-    llvm::WithColor::error() << diagnostic << "\n";
+    llvm::WithColor::error(log) << diagnostic << "\n";
     return success();
   });
   sources->AddNewSourceBuffer(makeBuffer(file), SMLoc());
@@ -51,10 +51,14 @@ Source::Source(InputFile input)
 Source::Source(const artifact::Program &program)
     : Source(InputFile{"<graph in the artifact>",
                        std::as_bytes(std::span(program.source))}) {
+  borrow(program.weights);
+}
+
+void Source::borrow(std::span<const artifact::Weight> weights) {
   DialectResourceBlobManager &blobs =
       DenseResourceElementsHandle::getManagerInterface(&context)
           .getBlobManager();
-  for (const artifact::Weight &weight : program.weights)
+  for (const artifact::Weight &weight : weights)
     if (DialectResourceBlobManager::BlobEntry *entry =
             blobs.lookup(weight.name))
       entry->setBlob(UnmanagedAsmResourceBlob::allocateWithAlign(

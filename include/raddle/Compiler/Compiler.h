@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
+#include <functional>
 #include <string>
 
 namespace raddle {
@@ -24,6 +25,8 @@ struct CompileOptions {
   bool mixed = true;
   /// Whether Raddle takes the linalg ops that it knows.
   bool linalg = true;
+  /// Called, on any thread, for each finished kernel, with the number of all.
+  std::function<void(size_t kernels)> onKernel;
 };
 
 /// Lowers `module`, in place, to a plan and NVVM kernels. If it has a host's

@@ -5,6 +5,8 @@
 #include "raddle/Runtime/EncodedMap.h"
 #include "raddle/Runtime/Executable.h"
 
+#include <functional>
+
 namespace raddle::runtime {
 
 struct LaunchRecord {
@@ -28,8 +30,15 @@ public:
 
   /// Checks the whole call, then enqueues its kernels. It never synchronises,
   /// and allocates only to get more room than any call before it needed.
+  /// The caller may lend the workspace: the function's `workspaceBytes`,
+  /// aligned to `maxAlignment`, and not used otherwise until the kernels have
+  /// run.
   void call(size_t function, std::span<const TensorRef> arguments,
-            std::span<const TensorRef> results);
+            std::span<const TensorRef> results, uint64_t lentWorkspace = 0);
+
+  /// Called before each launch of a call, with its place in `getLaunches`. An
+  /// exception abandons the call.
+  std::function<void(size_t)> onLaunch;
 
   /// The launches of the last call, in order.
   std::span<const LaunchRecord> getLaunches() const { return launches; }

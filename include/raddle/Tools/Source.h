@@ -25,15 +25,18 @@ T orThrow(mlir::FailureOr<T> result) {
 }
 
 /// A parsed module. While it lives, the diagnostics of its context go to
-/// standard error with their source lines.
+/// `log` with their source lines.
 class Source {
 public:
   /// Parses MLIR text or bytecode.
-  explicit Source(InputFile file);
+  explicit Source(InputFile file, llvm::raw_ostream &log = llvm::errs());
   /// Parses the graph that `program` was compiled from. It borrows the weights.
   explicit Source(const artifact::Program &program);
 
   mlir::ModuleOp getModule() const { return *module; }
+
+  /// Gives each `dense_resource` the data of the weight of its name.
+  void borrow(std::span<const artifact::Weight> weights);
 
 private:
   InputFile file;

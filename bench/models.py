@@ -1,0 +1,220 @@
+"""Compares models under Raddle, with `strict`, to eager PyTorch.
+
+Each model has a tiny configuration with random weights, and pretrained weights from the Hugging Face hub.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+SENTENCES = ["The weaver spreads the warp threads evenly across the loom, and then", "Thank you very much."]
+VOCABULARY = 128
+NEW_TOKENS = 5
+# As a share of the largest value.
+F32_TOLERANCE = 1e-4
+HALF_ERROR_FACTOR = 2
+
+Inputs = dict[str, Any]
+
+
+def text(hub: str | None, sentences: int = 1) -> Inputs:
+    if hub:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(hub)
+        return dict(tokenizer(SENTENCES[:sentences], padding=sentences > 1, return_tensors="pt"))
+    mask = torch.arange(9) < torch.tensor([[9], [5]])[:sentences]
+    return {"input_ids": torch.randint(3, VOCABULARY, mask.shape) * mask, "attention_mask": mask.long()}
+
+
+def padded_batch(hub: str | None) -> Inputs:
+    return text(hub, sentences=2)
+
+
+def translation(hub: str | None) -> Inputs:
+    inputs = padded_batch(hub)
+    return inputs | {"decoder_input_ids": inputs["input_ids"][:, :4].contiguous()}
+
+
+def picture(hub: str | None) -> Inputs:
+    """A disc on a striped, shaded ground."""
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, 224 if hub else 32)] * 2, indexing="ij")
+    ground = torch.stack([x, y, torch.sin(20 * x * y)])
+    return {"pixel_values": torch.where((x - 0.2) ** 2 + y**2 < 0.2, ground.flip(0) + 0.5, ground)[None]}
+
+
+def sound(hub: str | None) -> Inputs:
+    """Two seconds of a gliding tone with overtones."""
+    if not hub:
+        return {"input_features": torch.randn(1, 16, 40), "decoder_input_ids": torch.tensor([[1, 5, 9]])}
+    seconds = np.arange(32000) / 16000
+    wave = np.mean([np.sin(2 * np.pi * k * (120 + 40 * seconds) * seconds) / k for k in range(1, 9)], axis=0)
+    features = transformers.WhisperFeatureExtractor.from_pretrained(hub)(wave, sampling_rate=16000, return_tensors="pt")
+    return {"input_features": features.input_features, "decoder_input_ids": torch.tensor([[50258, 50259, 50359]])}
+
+
+@dataclass(frozen=True)
+class Model:
+    hub: str
+    architecture: str
+    inputs: Callable[[str | None], Inputs]
+    tiny: dict[str, Any]
+    generates: bool = False
+
+    def make(self, pretrained: bool = False, **settings: Any) -> tuple[Any, Inputs]:
+        torch.manual_seed(0)
+        architecture = getattr(transformers, self.architecture)
+        if pretrained:
+            model = architecture.from_pretrained(self.hub, dtype=torch.float32, **settings)
+        else:
+            model = architecture(architecture.config_class(**self.tiny | settings))
+            # Fresh biases and norms are zeros and ones, which would hide a mix-up.
+            for tensor in model.state_dict().values():
+                if tensor.ndim == 1 and tensor.is_floating_point():
+                    tensor += torch.rand_like(tensor) / 4
+        return model.eval(), self.inputs(self.hub if pretrained else None)
+
+
+_TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_LAYERS = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
+_WHISPER = {"layers": 1, "attention_heads": 2, "ffn_dim": 96}
+
+MODELS = {
+    "gpt2": Model(
+        "distilbert/distilgpt2",
+        "GPT2LMHeadModel",
+        text,
+        _TOKENS | {"n_embd": 64, "num_hidden_layers": 2, "n_head": 2, "n_positions": 32, "initializer_range": 0.2},
+        generates=True,
+    ),
+    "llama": Model(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "LlamaForCausalLM",
+        text,
+        _TOKENS | _LAYERS | {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2},
+        generates=True,
+    ),
+    "minilm": Model("sentence-transformers/all-MiniLM-L6-v2", "BertModel", padded_batch, _TOKENS | _LAYERS),
+    "bert": Model("google-bert/bert-base-uncased", "BertForMaskedLM", text, _TOKENS | _LAYERS),
+    "vit": Model(
+        "google/vit-base-patch16-224",
+        "ViTForImageClassification",
+        picture,
+        _LAYERS | {"image_size": 32, "patch_size": 8, "num_labels": 40},
+    ),
+    "t5": Model(
+        "google-t5/t5-small",
+        "T5ForConditionalGeneration",
+        translation,
+        {"vocab_size": VOCABULARY, "d_model": 64, "d_kv": 32, "d_ff": 96, "num_layers": 1, "num_heads": 2},
+    ),
+    "whisper": Model(
+        "openai/whisper-tiny",
+        "WhisperForConditionalGeneration",
+        sound,
+        _TOKENS
+        | {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in _WHISPER.items()}
+        | {"d_model": 64, "num_mel_bins": 16, "max_source_positions": 20, "decoder_start_token_id": 1},
+    ),
+    "resnet": Model(
+        "microsoft/resnet-50",
+        "ResNetForImageClassification",
+        picture,
+        {"embedding_size": 16, "hidden_sizes": [32, 64], "depths": [1, 1], "num_labels": 40},
+    ),
+}
+
+
+def compiled(function: Callable[..., Any], target: str | None) -> Any:
+    options: dict[str, Any] = {"strict": True, "target": target}
+    return torch.compile(function, backend="raddle", options=options)
+
+
+def moved(inputs: Inputs, device: str, dtype: torch.dtype) -> Inputs:
+    return {name: x.to(device, dtype if x.is_floating_point() else None) for name, x in inputs.items()}
+
+
+@torch.no_grad()
+def check_outputs(
+    model: Any, inputs: Inputs, dtype: torch.dtype, device: str = "cpu", target: str | None = None
+) -> str:
+    """Raises AssertionError unless f32 matches, or a half type's error against f32 is at most twice eager's."""
+    torch.compiler.reset()
+    right = model(**inputs)[0]
+    model, inputs = copy.deepcopy(model).to(device, dtype), moved(inputs, device, dtype)
+
+    def error_of(result: Tensor) -> float:
+        assert (result.shape, result.dtype) == (right.shape, dtype)
+        return float((result.cpu().float() - right).abs().max() / right.abs().max())
+
+    error = error_of(compiled(model, target)(**inputs)[0])
+    allowed = F32_TOLERANCE if dtype == torch.float32 else HALF_ERROR_FACTOR * error_of(model(**inputs)[0])
+    summary = f"error {error:.1e}, allowed {allowed:.1e}"
+    assert error <= allowed, summary
+    return summary
+
+
+@torch.no_grad()
+def check_tokens(model: Any, inputs: Inputs, device: str = "cpu", target: str | None = None, **settings: Any) -> str:
+    """Raises AssertionError unless greedy decoding with a cache gives eager's tokens."""
+    torch.compiler.reset()
+    model = copy.deepcopy(model).to(device)
+    settings |= moved(inputs, device, model.dtype)
+    settings |= {
+        "do_sample": False,
+        "min_new_tokens": NEW_TOKENS,
+        "max_new_tokens": NEW_TOKENS,
+        "disable_compile": True,
+    }
+    right = model.generate(**settings)[0, -NEW_TOKENS:].tolist()
+    model.forward = compiled(model.forward, target)
+    tokens = model.generate(**settings)[0, -NEW_TOKENS:].tolist()
+    assert tokens == right, f"tokens {tokens}, but eager gives {right}"
+    return f"tokens {tokens}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/check-models", description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"{', '.join(MODELS)}; all if none is named")
+    parser.add_argument("--tiny", action="store_true", help="the tiny configurations, which need no download")
+    parser.add_argument(
+        "--dtypes", nargs="+", choices=["float32", "float16", "bfloat16"], default=["float32", "bfloat16"]
+    )
+    parser.add_argument("--device", default="cpu", help="cpu, which is the simulator, or cuda")
+    parser.add_argument("--target")
+    options = parser.parse_args()
+    if unknown := set(options.models) - MODELS.keys():
+        parser.error(f"there is no model {min(unknown)}")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.backends.cudnn.allow_tf32 = False
+
+    failures = 0
+    for name in options.models or MODELS:
+        model, inputs = MODELS[name].make(pretrained=not options.tiny)
+        for check in options.dtypes + ["generate"] * (MODELS[name].generates and "float32" in options.dtypes):
+            start = time.perf_counter()
+            try:
+                if check == "generate":
+                    verdict = "ok   " + check_tokens(model, inputs, options.device, options.target)
+                else:
+                    verdict = "ok   " + check_outputs(
+                        model, inputs, getattr(torch, check), options.device, options.target
+                    )
+            except (AssertionError, RuntimeError) as error:
+                verdict, failures = f"FAIL {error}", failures + 1
+            print(f"{name:8}{check:10}{time.perf_counter() - start:4.0f} s  {verdict}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

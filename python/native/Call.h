@@ -1,0 +1,56 @@
+#ifndef RADDLE_PYTHON_CALL_H
+#define RADDLE_PYTHON_CALL_H
+
+#include "raddle/Runtime/Context.h"
+
+namespace raddle::python {
+
+/// A tensor but for its address.
+struct Layout {
+  ElementType type;
+  Shape shape;
+  /// In elements; empty for a dense tensor.
+  Shape strides;
+};
+
+/// A call of one function with its sizes checked, to be made any number of
+/// times. The addresses are those of the arguments, then of the results.
+/// Failures throw `Error`.
+class Call {
+public:
+  Call(std::shared_ptr<const artifact::Program> program, size_t function,
+       std::vector<Layout> arguments);
+
+  std::span<const Layout> getResults() const {
+    return std::span(tensors).subspan(numArguments);
+  }
+
+  /// The launches for tensors that are aligned.
+  std::vector<runtime::LaunchRecord> getLaunches() const;
+
+  int64_t getWorkspaceBytes() const;
+
+  /// Enqueues the kernels, on device memory. A `workspace` of 0 is the
+  /// context's.
+  void run(runtime::Context &context, std::span<const uint64_t> addresses,
+           uint64_t workspace = 0) const;
+
+  /// Runs on host memory and waits. The device uses it where it lies if `maps`,
+  /// and else gets a copy.
+  void runOnHost(runtime::Context &context, std::span<const uint64_t> addresses,
+                 bool maps) const;
+
+private:
+  std::vector<TensorRef> refer(std::span<const uint64_t> addresses) const;
+  /// The plan's expressions, for tensors that are aligned.
+  std::vector<int64_t> evaluate() const;
+
+  std::shared_ptr<const artifact::Program> program;
+  size_t function;
+  size_t numArguments;
+  std::vector<Layout> tensors;
+};
+
+} // namespace raddle::python
+
+#endif // RADDLE_PYTHON_CALL_H

@@ -1,0 +1,95 @@
+#include "Frontend.h"
+
+#include "raddle/Analysis/Flops.h"
+#include "raddle/Compiler/Compiler.h"
+#include "raddle/Target/Ptx.h"
+#include "raddle/Tools/Source.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace raddle;
+using namespace raddle::python;
+
+/// Calls `body` on the parsed `file`, and throws what its diagnostics say.
+template <typename Body>
+static auto withSource(const InputFile &file, Body body) {
+  std::string errors;
+  llvm::raw_string_ostream log(errors);
+  try {
+    Source source(file, log);
+    return body(source);
+  } catch (const Diagnosed &) {
+    throw CompileError(StringRef(errors).rtrim().str());
+  }
+}
+
+static std::string describe(const Diagnostic &diagnostic) {
+  auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+  return place ? concat(place.getFilename().str(), ":", place.getLine(), ": ",
+                        diagnostic.str())
+               : diagnostic.str();
+}
+
+Compiled python::compileSource(const Request &request, Progress &progress) {
+  CompileOptions options = {.target = request.target,
+                            .attention = request.decomposesAttention
+                                             ? AttentionMode::Decomposed
+                                             : AttentionMode::Fused,
+                            .dumpDir = request.dumpDir,
+                            .assemble = request.assemble,
+                            .mixed = false};
+  options.onKernel = [&](size_t kernels) {
+    progress.total = kernels;
+    ++progress.done;
+  };
+  return withSource(request.source, [&](Source &source) {
+    Compiled compiled;
+    ScopedDiagnosticHandler keepRemarks(
+        source.getModule().getContext(), [&](Diagnostic &diagnostic) {
+          if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+            return failure();
+          compiled.remarks.push_back(describe(diagnostic));
+          return success();
+        });
+    source.borrow(request.weights);
+    compiled.program = orThrow(compile(source.getModule(), options));
+    for (artifact::Weight &weight : compiled.program.weights) {
+      auto copy = std::make_shared<std::vector<std::byte>>(weight.data.begin(),
+                                                           weight.data.end());
+      weight.data = *copy;
+      weight.owner = std::move(copy);
+    }
+    return compiled;
+  });
+}
+
+std::vector<Flops> python::countFlops(const InputFile &file) {
+  return withSource(file, [](Source &source) {
+    FlopAnalysis analysis(source.getModule());
+    std::vector<Flops> counts;
+    for (auto function : source.getModule().getOps<FunctionOpInterface>()) {
+      if (function.isExternal() || !function.isPublic())
+        continue;
+      FlopCount count = analysis.countOf(function);
+      counts.push_back({function.getName().str(), count.total(), count.str()});
+    }
+    if (analysis.overflowed())
+      throw CompileError("a size or a FLOP count does not fit in 64 bits");
+    return counts;
+  });
+}
+
+std::vector<std::string> python::targetNames() {
+  std::vector<std::string> names;
+  for (const Chip &chip : allChips())
+    names.push_back(chip.name.str());
+  return names;
+}
+
+std::optional<std::string> python::targetFor(int capability) {
+  const Chip *chip = bestChipFor(capability);
+  return chip ? std::optional(chip->name.str()) : std::nullopt;
+}
+
+std::optional<std::string> python::ptxasPath() { return findPtxas(); }

@@ -1,0 +1,56 @@
+// The compiler, behind an interface that has none of MLIR's types.
+
+#ifndef RADDLE_PYTHON_FRONTEND_H
+#define RADDLE_PYTHON_FRONTEND_H
+
+#include "Progress.h"
+
+#include "raddle/Artifact/Artifact.h"
+#include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/File.h"
+
+#include <optional>
+
+namespace raddle::python {
+
+/// Holds the compiler's diagnostics.
+struct CompileError : Error {
+  using Error::Error;
+};
+
+struct Request {
+  InputFile source;
+  /// The data of the resources that `source` only names.
+  std::vector<artifact::Weight> weights;
+  std::string target;
+  std::string dumpDir;
+  bool decomposesAttention = false;
+  bool assemble = true;
+};
+
+struct Compiled {
+  /// Owns its weights.
+  artifact::Program program;
+  /// The warnings and remarks, each after its place.
+  std::vector<std::string> remarks;
+};
+
+Compiled compileSource(const Request &request, Progress &progress);
+
+struct Flops {
+  std::string function;
+  std::optional<int64_t> total;
+  std::string formula;
+};
+
+/// One count for each public function.
+std::vector<Flops> countFlops(const InputFile &source);
+
+std::vector<std::string> targetNames();
+/// The best target for a GPU of `capability`, such as 89, if there is one.
+std::optional<std::string> targetFor(int capability);
+std::optional<std::string> ptxasPath();
+
+} // namespace raddle::python
+
+#endif // RADDLE_PYTHON_FRONTEND_H

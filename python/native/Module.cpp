@@ -1,0 +1,295 @@
+// raddle._native, which _native.pyi describes.
+
+#include "Call.h"
+#include "Frontend.h"
+
+#include "raddle/Artifact/Format.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace raddle;
+using namespace raddle::python;
+
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Addresses = std::vector<uint64_t>;
+using DataType = nb::dlpack::dtype;
+
+// Python holds the C++ owners, so that no destructor here needs the GIL.
+struct Artifact {
+  std::shared_ptr<const artifact::Program> program;
+};
+
+struct Executable {
+  std::shared_ptr<const runtime::Executable> loaded;
+  bool isSimulated;
+};
+
+/// A context that threads take turns at.
+struct Stream {
+  Stream(const Executable &executable, uintptr_t handle)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has only numbers.
+      : context(executable.loaded, reinterpret_cast<void *>(handle)),
+        isSimulated(executable.isSimulated) {}
+
+  runtime::Context context;
+  bool isSimulated;
+  std::mutex turn;
+};
+
+InputFile fileOf(const nb::bytes &text, const std::string &name) {
+  return {name, {static_cast<const std::byte *>(text.data()), text.size()}};
+}
+
+ElementType typeNamed(const std::string &name) {
+  for (int i = 0; i <= static_cast<int>(ElementType::F32); ++i)
+    if (name == spell(static_cast<ElementType>(i)))
+      return static_cast<ElementType>(i);
+  throw Error("kernels take no tensor of ", name);
+}
+
+DataType toDlpack(ElementType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = isFloat(type) ? Code::Float : Code::Int;
+  for (auto [special, its] : {std::pair(ElementType::I1, Code::Bool),
+                              {ElementType::BF16, Code::Bfloat},
+                              {ElementType::F8E4M3FN, Code::Float8_E4M3FN},
+                              {ElementType::F8E5M2, Code::Float8_E5M2}})
+    if (type == special)
+      code = its;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * byteWidth(type)),
+          1};
+}
+
+std::string spellDlpack(DataType type) {
+  for (int i = 0; i <= static_cast<int>(ElementType::F32); ++i)
+    if (type == toDlpack(static_cast<ElementType>(i)))
+      return spell(static_cast<ElementType>(i));
+  return concat("DLPack's type ", +type.code, " with ", +type.bits, " bits");
+}
+
+void bindCompiler(nb::module_ &m) {
+  nb::class_<Progress>(m, "Progress")
+      .def(nb::init<>())
+      .def_prop_ro("done", [](Progress &self) { return self.done.load(); })
+      .def_prop_ro("total", [](Progress &self) { return self.total.load(); });
+
+  using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig>;
+  m.def(
+      "compile",
+      [](const nb::bytes &text, const std::string &name,
+         const std::vector<std::pair<std::string, Bytes>> &weights,
+         const std::string &target, const std::string &dumpDir, bool decompose,
+         bool assemble, Progress &progress) {
+        Request request = {fileOf(text, name), {},      target, dumpDir,
+                           decompose,          assemble};
+        for (const auto &[key, data] : weights)
+          request.weights.push_back(
+              {key, std::as_bytes(std::span(data.data(), data.size()))});
+        nb::gil_scoped_release release;
+        auto [program, remarks] = compileSource(request, progress);
+        return std::pair(
+            Artifact{std::make_shared<artifact::Program>(std::move(program))},
+            std::move(remarks));
+      },
+      "text"_a, "name"_a, "weights"_a, "target"_a, "dump_dir"_a, "decompose"_a,
+      "assemble"_a, "progress"_a);
+  m.def("count_flops", [](const nb::bytes &text, const std::string &name) {
+    nb::list counts;
+    for (const Flops &count : countFlops(fileOf(text, name)))
+      counts.append(nb::make_tuple(count.function, count.total, count.formula));
+    return counts;
+  });
+  m.def("targets", targetNames);
+  m.def("target_for", targetFor);
+  m.def("gpus", runtime::listGpus);
+  m.def("find_ptxas", ptxasPath);
+}
+
+nb::list describe(const artifact::Function &function,
+                  std::span<const artifact::Tensor> tensors) {
+  nb::list all;
+  for (const artifact::Tensor &tensor : tensors) {
+    Shape strides = artifact::declaredStrides(function, tensor);
+    all.append(nb::make_tuple(
+        spell(tensor.type), artifact::declaredShape(function, tensor),
+        strides.empty() ? std::nullopt : std::optional(strides),
+        tensor.inPlace));
+  }
+  return all;
+}
+
+void bindArtifact(nb::module_ &m) {
+  nb::class_<Artifact>(m, "Artifact")
+      .def(
+          "__init__",
+          [](Artifact *self, const std::string &path) {
+            new (self) Artifact{std::make_shared<artifact::Program>(
+                artifact::read(readFile(path)))};
+          },
+          WithoutGil())
+      .def(
+          "save",
+          [](const Artifact &self, const std::string &path) {
+            OutputFile file(path);
+            artifact::write(*self.program, file);
+            file.commit();
+          },
+          WithoutGil())
+      .def_prop_ro("target",
+                   [](const Artifact &self) { return self.program->target; })
+      .def("kernels",
+           [](const Artifact &self) {
+             nb::list all;
+             for (const artifact::Kernel &kernel : self.program->kernels)
+               all.append(nb::make_tuple(
+                   kernel.name, kernel.ptx,
+                   nb::bytes(kernel.cubin.data(), kernel.cubin.size()),
+                   kernel.threads, kernel.sharedBytes));
+             return all;
+           })
+      .def("functions", [](const Artifact &self) {
+        nb::list all;
+        for (const artifact::Function &function : self.program->functions)
+          all.append(nb::make_tuple(function.name,
+                                    describe(function, function.arguments),
+                                    describe(function, function.results)));
+        return all;
+      });
+
+  using Described = std::tuple<std::string, Shape, Shape>;
+  nb::class_<Call>(m, "Call")
+      .def("__init__",
+           [](Call *self, const Artifact &artifact, size_t function,
+              const std::vector<Described> &arguments) {
+             std::vector<Layout> layouts;
+             layouts.reserve(arguments.size());
+             for (const auto &[type, shape, strides] : arguments)
+               layouts.push_back({typeNamed(type), shape, strides});
+             new (self) Call(artifact.program, function, std::move(layouts));
+           })
+      .def("result_shapes",
+           [](const Call &self) {
+             std::vector<Shape> shapes;
+             for (const Layout &result : self.getResults())
+               shapes.push_back(result.shape);
+             return shapes;
+           })
+      .def("workspace_bytes", &Call::getWorkspaceBytes)
+      .def("launches", [](const Call &self) {
+        nb::list all;
+        for (const runtime::LaunchRecord &record : self.getLaunches())
+          all.append(nb::make_tuple(record.launch->kernel, record.grid));
+        return all;
+      });
+}
+
+Executable load(const Artifact &artifact, bool isSimulated,
+                std::optional<int> ordinal) {
+  using runtime::DeviceKind;
+  auto device = runtime::Device::open(isSimulated ? DeviceKind::Simulator
+                                                  : DeviceKind::Cuda,
+                                      *artifact.program, ordinal);
+  return {std::make_shared<runtime::Executable>(artifact.program, device),
+          isSimulated};
+}
+
+void runOnHost(Stream &stream, const Call &call, const Addresses &addresses,
+               Progress &progress) {
+  std::scoped_lock lock(stream.turn);
+  runtime::Context &context = stream.context;
+  context.onLaunch = [&](size_t number) {
+    progress.total = context.getLaunches().size();
+    progress.done = number;
+    nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals())
+      throw nb::python_error();
+  };
+  auto forget = [](runtime::Context *used) { used->onLaunch = nullptr; };
+  std::unique_ptr<runtime::Context, decltype(forget)> atExit(&context);
+  call.runOnHost(context, addresses, stream.isSimulated);
+}
+
+void bindRuntime(nb::module_ &m) {
+  nb::class_<Executable>(m, "Executable")
+      .def(
+          "__init__",
+          [](Executable *self, const Artifact &artifact, bool isSimulated,
+             std::optional<int> ordinal) {
+            new (self) Executable(load(artifact, isSimulated, ordinal));
+          },
+          "artifact"_a, "simulated"_a, "ordinal"_a.none(), WithoutGil())
+      .def_ro("simulated", &Executable::isSimulated)
+      .def("allocate", [](const Executable &self, size_t bytes) {
+        return runtime::DeviceMemory::allocate(self.loaded->getDevice(), bytes);
+      });
+
+  nb::class_<runtime::DeviceMemory>(m, "Memory")
+      .def_prop_ro("address", &runtime::DeviceMemory::getAddress)
+      .def("to_dlpack", [](nb::pointer_and_handle<runtime::DeviceMemory> self,
+                           const std::string &type,
+                           const std::vector<size_t> &shape, int ordinal) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): a device's address.
+        void *data = reinterpret_cast<void *>(self.p->getAddress());
+        return nb::ndarray<nb::array_api>(
+            data, shape.size(), shape.data(), self.h, nullptr,
+            toDlpack(typeNamed(type)), nb::device::cuda::value, ordinal);
+      });
+
+  nb::class_<Stream>(m, "Stream", nb::is_weak_referenceable())
+      .def(nb::init<const Executable &, uintptr_t>(), WithoutGil())
+      .def(
+          "run",
+          [](Stream &self, const Call &call, const Addresses &addresses,
+             uint64_t workspace) {
+            std::scoped_lock lock(self.turn);
+            call.run(self.context, addresses, workspace);
+          },
+          WithoutGil())
+      .def("run_on_host", runOnHost, WithoutGil())
+      .def(
+          "synchronize",
+          [](Stream &self) {
+            std::scoped_lock lock(self.turn);
+            self.context.synchronize();
+          },
+          WithoutGil());
+
+  using Array = nb::ndarray<nb::ro>;
+  m.def("from_dlpack", [](const Array &array) {
+    auto keep = [](void *held) noexcept { delete static_cast<Array *>(held); };
+    return nb::make_tuple(
+        spellDlpack(array.dtype()),
+        Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+        Shape(array.stride_ptr(), array.stride_ptr() + array.ndim()),
+        reinterpret_cast<uintptr_t>(array.data()),
+        nb::capsule(new Array(array), keep));
+  });
+}
+
+} // namespace
+
+NB_MODULE(_native, m) {
+  // PyTorch keeps compiled functions alive until after the interpreter's end.
+  nb::set_leak_warnings(false);
+  nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  nb::exception<CompileError> compileError(m, "CompileError", error);
+  for (nb::handle type : {nb::handle(error), nb::handle(compileError)})
+    type.attr("__module__") = "raddle";
+  bindCompiler(m);
+  bindArtifact(m);
+  bindRuntime(m);
+}

@@ -1,0 +1,18 @@
+#ifndef RADDLE_PYTHON_PROGRESS_H
+#define RADDLE_PYTHON_PROGRESS_H
+
+#include <atomic>
+#include <cstddef>
+
+namespace raddle::python {
+
+/// How far a job is, for another thread to show.
+struct Progress {
+  std::atomic<size_t> done = 0;
+  /// 0 while it is not known.
+  std::atomic<size_t> total = 0;
+};
+
+} // namespace raddle::python
+
+#endif // RADDLE_PYTHON_PROGRESS_H

@@ -1,0 +1,148 @@
+"""The arrays of NumPy, of PyTorch and of any other library that has DLPack."""
+
+import importlib
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raddle import _native
+
+#: NumPy and PyTorch have the same name for each element type.
+DTYPE_NAMES = {
+    "i1": "bool",
+    "i8": "int8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2": "float8_e5m2",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+}
+ELEMENTS = {name: element for element, name in DTYPE_NAMES.items()}
+
+# Enough for any promise that a result can carry.
+ALIGNMENT = 256
+
+DLPACK_CUDA = 2
+DLPACK_HOST_DEVICES = (1, 3)
+DLPACK_CUDA_DEVICES = (DLPACK_CUDA, 13)
+# DLPack has no stream 0: it calls CUDA's default stream 1.
+DLPACK_DEFAULT_STREAM = 1
+
+
+def numpy_dtype(element: str) -> np.dtype[Any]:
+    name = DTYPE_NAMES[element]
+    is_extra = name.startswith(("bfloat", "float8"))
+    dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name) if is_extra else name)
+    return dtype
+
+
+def dense_strides(shape: Sequence[Any]) -> list[Any]:
+    return [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+@dataclass(frozen=True)
+class View:
+    element: str
+    shape: Sequence[int]
+    strides: Sequence[int]
+    address: int
+    #: Keeps the memory alive.
+    owner: object
+
+    def has_strides(self, wanted: Sequence[int]) -> bool:
+        """A wanted stride of -1 stands for any that is not negative."""
+        return 0 in self.shape or all(
+            size == 1 or stride == other or other < 0 <= stride
+            for size, stride, other in zip(self.shape, self.strides, wanted, strict=True)
+        )
+
+
+class DeviceArray:
+    """A result in a GPU's memory. Any library takes it over, without a copy, with its `from_dlpack`."""
+
+    def __init__(self, element: str, shape: Sequence[int], gpu: "Gpu") -> None:
+        self.element = element
+        self.shape = tuple(shape)
+        self._gpu = gpu
+        self._memory = gpu.executable.allocate(math.prod(shape) * numpy_dtype(element).itemsize)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CUDA, self._gpu.ordinal
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> object:
+        if stream != -1 and (stream or DLPACK_DEFAULT_STREAM) != (self._gpu.handle or DLPACK_DEFAULT_STREAM):
+            self._gpu.stream.synchronize()
+        return self._memory.to_dlpack(self.element, self.shape, self._gpu.ordinal).__dlpack__(**options)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self.element}{list(self.shape)} on cuda:{self._gpu.ordinal})"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    #: The `CUstream`.
+    handle: int
+    executable: _native.Executable
+    stream: _native.Stream
+
+
+def is_torch(array: object) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def gpu_of(array: Any) -> int | None:
+    """None for an array in host memory."""
+    if isinstance(array, np.ndarray | np.generic):
+        return None
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError(f"expected a NumPy or DLPack array, but got {type(array).__name__}")
+    kind, ordinal = array.__dlpack_device__()
+    if kind not in DLPACK_HOST_DEVICES + DLPACK_CUDA_DEVICES:
+        raise TypeError(f"an array must be on the host or a CUDA device, but is on DLPack's device type {int(kind)}")
+    return int(ordinal) if kind in DLPACK_CUDA_DEVICES else None
+
+
+def view_of(array: Any, gpu: Gpu | None) -> View:
+    if isinstance(array, np.ndarray | np.generic):
+        array = np.asarray(array)
+        name = array.dtype.name if array.dtype.isnative else array.dtype.str
+        # A stride that is no whole number of elements is as unusable as a negative one.
+        strides = [-1 if stride % array.itemsize else stride // array.itemsize for stride in array.strides]
+        return View(ELEMENTS.get(name, name), array.shape, strides, array.ctypes.data, array)
+    if is_torch(array):
+        name = str(array.dtype).removeprefix("torch.")
+        array = array.resolve_neg()
+        return View(ELEMENTS.get(name, name), array.shape, array.stride(), array.data_ptr(), array)
+    options = {"stream": gpu.handle or DLPACK_DEFAULT_STREAM} if gpu else {}
+    return View(*_native.from_dlpack(array.__dlpack__(**options)))
+
+
+def allocate(element: str, shape: Sequence[int], like: Any, gpu: Gpu | None) -> Any:
+    """An array of PyTorch's if `like` is one."""
+    if is_torch(like):
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], DTYPE_NAMES[element]))
+    if gpu:
+        return DeviceArray(element, shape, gpu)
+    dtype = numpy_dtype(element)
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def dense_copy(array: Any) -> Any | None:
+    """None for an array of a library whose way to copy is unknown."""
+    if is_torch(array):
+        return array.clone(memory_format=sys.modules["torch"].contiguous_format)
+    if not isinstance(array, np.ndarray):
+        return None
+    copy = allocate(ELEMENTS[array.dtype.name], array.shape, array, None)
+    copy[...] = array
+    return copy

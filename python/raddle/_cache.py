@@ -1,0 +1,70 @@
+"""Compiled programs on disk, named by all that decides their content.
+
+Processes need no lock: an entry appears by a rename, and one that fails its checksum is a miss.
+"""
+
+import hashlib
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from raddle import _native
+
+MAX_BYTES = 2 << 30
+
+log = logging.getLogger("raddle")
+
+
+def _folder() -> Path | None:
+    chosen = os.environ.get("RADDLE_CACHE_DIR")
+    if chosen is not None:
+        return Path(chosen).absolute() if chosen else None
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "raddle")
+
+
+def _identity(binary: str | None) -> object:
+    with suppress(OSError):
+        status = os.stat(binary or "")
+        return binary, status.st_size, status.st_mtime_ns
+    return binary
+
+
+def entry_for(text: bytes, options: object, ptxas: str | None) -> Path | None:
+    """None if the cache is switched off."""
+    digest = hashlib.sha256(repr((options, _identity(_native.__file__), _identity(ptxas))).encode())
+    digest.update(text)
+    folder = _folder()
+    return folder and folder / f"{digest.hexdigest()}.rdl"
+
+
+def read(entry: Path) -> _native.Artifact | None:
+    try:
+        artifact = _native.Artifact(str(entry))
+    except _native.Error:
+        return None
+    with suppress(OSError):
+        os.utime(entry)
+    return artifact
+
+
+def write(entry: Path, artifact: _native.Artifact) -> None:
+    try:
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        artifact.save(str(entry))
+        _drop_least_recent(entry.parent)
+    except (OSError, _native.Error) as error:
+        log.warning("the program is not cached: %s", error)
+
+
+def _drop_least_recent(folder: Path) -> None:
+    entries = []
+    for path in folder.glob("[0-9a-f]" * 64 + ".rdl"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            entries.append((status.st_mtime_ns, status.st_size, path))
+    kept = 0
+    for _, size, path in sorted(entries, reverse=True):
+        kept += size
+        if kept > MAX_BYTES:
+            path.unlink(missing_ok=True)

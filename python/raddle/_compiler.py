@@ -1,0 +1,101 @@
+"""From MLIR to a program or a FLOP count."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from raddle import _cache, _native, _progress
+from raddle._program import DeviceChoice, Program, choose_function
+
+Source = str | bytes | os.PathLike[str]
+
+log = logging.getLogger("raddle")
+
+
+def _read(source: Source) -> tuple[bytes, str]:
+    """The content and the name. A string is a path unless it has a line break or a brace, as any function does."""
+    if isinstance(source, bytes):
+        return source, "<bytes>"
+    if isinstance(source, str) and (not source or re.search(r"[\n{]", source)):
+        return source.encode(), "<string>"
+    return Path(source).read_bytes(), os.fspath(source)
+
+
+def present_target() -> str | None:
+    return next(filter(None, map(_native.target_for, _native.gpus())), None)
+
+
+def check_attention(attention: str) -> None:
+    if attention not in ("fused", "decomposed"):
+        raise ValueError(f"attention must be 'fused' or 'decomposed', but is {attention!r}")
+
+
+def build(
+    source: Source,
+    target: str | None,
+    *,
+    decompose: bool = False,
+    dump_dir: str | os.PathLike[str] | None = None,
+    assemble: bool = True,
+    weights: Mapping[str, npt.NDArray[np.uint8]] | None = None,
+) -> _native.Artifact:
+    """`weights` holds the resources that `source` only names. A program that has such is not cached."""
+    text, name = _read(source)
+    ptxas = _native.find_ptxas() if assemble else None
+    entry = None if weights or dump_dir else _cache.entry_for(text, (name, target, decompose), ptxas)
+    if entry and (cached := _cache.read(entry)):
+        return cached
+    resources = list((weights or {}).items())
+    with _progress.showing("compiling", "kernels") as progress:
+        artifact, remarks = _native.compile(
+            text, name, resources, target or "", os.fspath(dump_dir or ""), decompose, assemble, progress
+        )
+    for remark in remarks:
+        log.info("%s", remark)
+    if entry:
+        _cache.write(entry, artifact)
+    return artifact
+
+
+def compile(
+    source: Source,
+    target: str | None = None,
+    *,
+    device: DeviceChoice = "auto",
+    attention: Literal["fused", "decomposed"] = "fused",
+    dump_dir: str | os.PathLike[str] | None = None,
+) -> Program:
+    """Compiles MLIR text, bytecode or a file of either, for `target`, else for the GPU that is present, else sm_90a.
+
+    `device` says where the program runs host arrays. `dump_dir` receives the IR after each stage.
+    """
+    check_attention(attention)
+    return Program(
+        build(source, target or present_target(), decompose=attention == "decomposed", dump_dir=dump_dir), device
+    )
+
+
+def load(path: str | os.PathLike[str], *, device: DeviceChoice = "auto") -> Program:
+    """Reads an artifact. `device` says where the program runs host arrays."""
+    return Program(_native.Artifact(os.path.abspath(path)), device)
+
+
+@dataclass(frozen=True)
+class FlopCount:
+    #: None if the count depends on a dynamic size, or leaves out an op.
+    total: int | None
+    #: Such as "128*arg0.dim0".
+    formula: str
+
+
+def count_flops(source: Source, function: str | None = None) -> FlopCount:
+    """Counts as PyTorch does: only contractions, with 2 FLOPs for each multiply-add."""
+    counts = {name: FlopCount(total, formula) for name, total, formula in _native.count_flops(*_read(source))}
+    return choose_function(counts, function)

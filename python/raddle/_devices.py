@@ -1,0 +1,63 @@
+"""A program on the devices and streams that it has been called on."""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Literal
+
+from raddle import _native, _progress
+
+DeviceChoice = Literal["auto", "cuda", "sim"]
+
+_all_streams: weakref.WeakSet[_native.Stream] = weakref.WeakSet()
+_loading = threading.RLock()
+
+
+def synchronize() -> None:
+    """Waits for all calls on GPUs. Raises `Error` if a kernel has met an index out of range since the last time."""
+    with _loading:
+        streams = list(_all_streams)
+    for stream in streams:
+        stream.synchronize()
+
+
+class Devices:
+    def __init__(self, artifact: _native.Artifact, for_host: DeviceChoice) -> None:
+        if for_host not in ("auto", "cuda", "sim"):
+            raise ValueError(f"device must be 'auto', 'cuda' or 'sim', but is {for_host!r}")
+        self._artifact = artifact
+        self._for_host = for_host
+        self._host: tuple[_native.Stream, str] | None = None
+        self._gpus: dict[int, _native.Executable] = {}
+        self._streams: dict[tuple[int, int], _native.Stream] = {}
+
+    def gpu(self, ordinal: int) -> _native.Executable:
+        with _loading:
+            if ordinal not in self._gpus:
+                self._gpus[ordinal] = _native.Executable(self._artifact, simulated=False, ordinal=ordinal)
+            return self._gpus[ordinal]
+
+    def stream(self, ordinal: int, handle: int) -> _native.Stream:
+        if (ordinal, handle) not in self._streams:
+            with _loading:
+                made = _native.Stream(self.gpu(ordinal), handle)
+                _all_streams.add(self._streams.setdefault((ordinal, handle), made))
+        return self._streams[ordinal, handle]
+
+    def run_on_host(self, call: _native.Call, addresses: Sequence[int]) -> None:
+        with _loading:
+            if self._host is None:
+                executable = self._load_for_host()
+                self._host = _native.Stream(executable, 0), "simulating" if executable.simulated else "running"
+        stream, action = self._host
+        with _progress.showing(action, "launches") as progress:
+            stream.run_on_host(call, addresses, progress)
+
+    def _load_for_host(self) -> _native.Executable:
+        if self._for_host != "sim":
+            try:
+                return _native.Executable(self._artifact, simulated=False, ordinal=None)
+            except _native.Error:
+                if self._for_host == "cuda":
+                    raise
+        return _native.Executable(self._artifact, simulated=True, ordinal=None)

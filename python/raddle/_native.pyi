@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+# The element type, the shape and the strides with -1 for what a call decides, and the argument that a result lies in.
+_Declared: TypeAlias = tuple[str, list[int], list[int] | None, int | None]
+
+class Error(RuntimeError): ...
+class CompileError(Error): ...
+
+class Progress:
+    done: int
+    total: int
+
+def compile(
+    text: bytes,
+    name: str,
+    weights: Sequence[tuple[str, npt.NDArray[np.uint8]]],
+    target: str,
+    dump_dir: str,
+    decompose: bool,
+    assemble: bool,
+    progress: Progress,
+) -> tuple[Artifact, list[str]]:
+    """The program and the compiler's remarks."""
+
+def count_flops(text: bytes, name: str, /) -> list[tuple[str, int | None, str]]:
+    """The name, the count and the formula of each public function."""
+
+def targets() -> list[str]: ...
+def target_for(capability: int, /) -> str | None: ...
+def gpus() -> list[int]:
+    """The capability of each, such as 89."""
+
+def find_ptxas() -> str | None: ...
+
+class Artifact:
+    target: str
+    def __init__(self, path: str, /) -> None: ...
+    def save(self, path: str, /) -> None: ...
+    def kernels(self) -> list[tuple[str, str, bytes, int, int]]: ...
+    def functions(self) -> list[tuple[str, list[_Declared], list[_Declared]]]: ...
+
+class Call:
+    """A function with checked types, shapes and strides. A dense argument has no strides."""
+
+    def __init__(
+        self, artifact: Artifact, function: int, arguments: Sequence[tuple[str, Sequence[int], Sequence[int]]], /
+    ) -> None: ...
+    def result_shapes(self) -> list[list[int]]: ...
+    def workspace_bytes(self) -> int: ...
+    def launches(self) -> list[tuple[int, list[int]]]: ...
+
+class Executable:
+    simulated: bool
+    def __init__(self, artifact: Artifact, simulated: bool, ordinal: int | None) -> None: ...
+    def allocate(self, size: int, /) -> Memory: ...
+
+class Memory:
+    address: int
+    def to_dlpack(self, element: str, shape: Sequence[int], ordinal: int, /) -> Any: ...
+
+class Stream:
+    """The addresses are those of the arguments, then of the results."""
+
+    def __init__(self, executable: Executable, handle: int, /) -> None: ...
+    def run(self, call: Call, addresses: Sequence[int], workspace: int, /) -> None:
+        """A `workspace` of 0 is the stream's own."""
+
+    def run_on_host(self, call: Call, addresses: Sequence[int], progress: Progress, /) -> None: ...
+    def synchronize(self) -> None: ...
+
+def from_dlpack(capsule: object, /) -> tuple[str, list[int], list[int], int, object]:
+    """The element type, the shape, the strides, the address, and what keeps the memory alive."""

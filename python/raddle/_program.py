@@ -1,0 +1,224 @@
+"""A compiled program, and calls of its functions."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from raddle import _arrays, _native
+from raddle._devices import DeviceChoice as DeviceChoice
+from raddle._devices import Devices
+from raddle._native import Error
+
+Item = TypeVar("Item")
+
+
+def choose_function(functions: Mapping[str, Item], name: str | None) -> Item:
+    if name is None and len(functions) == 1:
+        [name] = functions
+    if name is not None and name in functions:
+        return functions[name]
+    names = ", ".join(f"@{name}" for name in functions) or "no public function"
+    raise Error(f"there is no function @{name}; the program has {names}" if name else f"name one function of: {names}")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    ptx: str = field(repr=False)
+    #: Empty if there was no ptxas.
+    cubin: bytes = field(repr=False)
+    threads: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """An argument or a result. A size or a stride of -1 is decided by each call."""
+
+    #: As MLIR spells it, such as "bf16".
+    element: str
+    shape: list[int]
+    #: In elements; None for a dense tensor.
+    strides: list[int] | None
+    #: For a result: the number of the argument that it is written into.
+    in_place: int | None
+
+
+class Function:
+    def __init__(
+        self, program: "Program", number: int, name: str, arguments: list[TensorType], results: list[TensorType]
+    ) -> None:
+        self.name = name
+        self.arguments = arguments
+        self.results = results
+        # Not the program itself, which would keep its device memory until the next collection of cycles.
+        self._artifact, self._devices, self._kernels = program._artifact, program._devices, program.kernels
+        self._number = number
+        self._written = {result.in_place for result in results} - {None}
+
+    @property
+    def launches(self) -> list[Launch]:
+        """In order, for aligned tensors. Dynamic sizes need `launches_for`."""
+        if any(-1 in (*argument.shape, *(argument.strides or ())) for argument in self.arguments):
+            raise Error(f"the launches of @{self.name} depend on its arguments' sizes; use launches_for(*shapes)")
+        return self.launches_for(*(argument.shape for argument in self.arguments))
+
+    def launches_for(self, *shapes: Sequence[int]) -> list[Launch]:
+        self._check_count("arguments", self.arguments, shapes)
+        layouts = [
+            (argument.element, shape, [] if -1 in (argument.strides or ()) else argument.strides or [])
+            for argument, shape in zip(self.arguments, shapes, strict=True)
+        ]
+        call = _native.Call(self._artifact, self._number, layouts)
+        return [Launch(self._kernels[kernel], tuple(grid)) for kernel, grid in call.launches()]
+
+    def __call__(self, *arguments: Any, out: Any = None, stream: int | None = None) -> Any:
+        """Returns the result, or a tuple if there are several. `out` gives the arrays to write them into.
+
+        On a GPU the call only enqueues kernels, on the `CUstream` that `stream` gives. Without one that is PyTorch's
+        current stream for its tensors, and else the default stream.
+        """
+        self._check_count("arguments", self.arguments, arguments)
+        outs = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        if out is not None:
+            self._check_count("results", self.results, outs)
+        arrays = [*arguments, *outs]
+        like = next(filter(_arrays.is_torch, arrays), None)
+        gpu = self._find_gpu(arrays, like, stream)
+
+        views = [self._take_argument(number, array, gpu) for number, array in enumerate(arguments)]
+        layouts = [
+            (view.element, view.shape, view.strides if declared.strides else [])
+            for view, declared in zip(views, self.arguments, strict=True)
+        ]
+        call = _native.Call(self._artifact, self._number, layouts)
+        results = []
+        for number, (declared, shape) in enumerate(zip(self.results, call.result_shapes(), strict=True)):
+            if declared.in_place is not None:
+                if outs and outs[number] is not arguments[declared.in_place]:
+                    raise Error(f"result {number} of @{self.name} is written into argument {declared.in_place}")
+                results.append(arguments[declared.in_place])
+                views.append(views[declared.in_place])
+            else:
+                results.append(outs[number] if outs else _arrays.allocate(declared.element, shape, like, gpu))
+                views.append(self._take_result(number, results[-1], shape, gpu))
+
+        addresses = [view.address for view in views]
+        if gpu:
+            gpu.stream.run(call, addresses, 0)
+        else:
+            self._devices.run_on_host(call, addresses)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _check_count(self, what: str, declared: Sequence[object], given: Sequence[object]) -> None:
+        if len(given) != len(declared):
+            raise Error(f"the number of {what} of @{self.name} is {len(declared)}, but the call has {len(given)}")
+
+    def _find_gpu(self, arrays: Sequence[Any], tensor: Any, handle: int | None) -> _arrays.Gpu | None:
+        places = {_arrays.gpu_of(array) for array in arrays}
+        if len(places) > 1:
+            names = sorted("the host" if place is None else f"cuda:{place}" for place in places)
+            raise Error(f"the arrays of a call must be on one device, but are on {' and '.join(names)}")
+        ordinal = next(iter(places), None)
+        if ordinal is None:
+            return None
+        if handle is None:
+            handle = 0 if tensor is None else sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
+        return _arrays.Gpu(ordinal, handle, self._devices.gpu(ordinal), self._devices.stream(ordinal, handle))
+
+    def _take_argument(self, number: int, array: Any, gpu: _arrays.Gpu | None) -> _arrays.View:
+        declared, view = self.arguments[number], _arrays.view_of(array, gpu)
+        what = f"argument {number} of @{self.name}"
+        if (view.element, len(view.shape)) != (declared.element, len(declared.shape)):
+            raise Error(f"{what} must be {_spell(declared.element, declared.shape)}, but is {_spell_view(view)}")
+        if number in self._written:
+            _check_writable(what, array)
+        wanted = declared.strides or _arrays.dense_strides(view.shape)
+        if view.has_strides(wanted):
+            return view
+        # A GPU's arrays are never copied behind the caller's back.
+        copy = None if gpu or number in self._written else _arrays.dense_copy(array)
+        if copy is not None and (dense := _arrays.view_of(copy, gpu)).has_strides(wanted):
+            return dense
+        raise Error(f"{what} must have the strides {wanted}, but has {list(view.strides)}")
+
+    def _take_result(self, number: int, array: Any, shape: list[int], gpu: _arrays.Gpu | None) -> _arrays.View:
+        element, view = self.results[number].element, _arrays.view_of(array, gpu)
+        what = f"result {number} of @{self.name}"
+        if (view.element, list(view.shape)) != (element, shape):
+            raise Error(f"{what} must be {_spell(element, shape)}, but is {_spell_view(view)}")
+        if not view.has_strides(_arrays.dense_strides(shape)):
+            raise Error(f"{what} must be dense, but has the strides {list(view.strides)}")
+        _check_writable(what, array)
+        return view
+
+
+def _check_writable(what: str, array: object) -> None:
+    if isinstance(array, np.generic) or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        raise Error(f"{what} is written, but the array is read-only")
+
+
+def _spell(element: str, shape: Sequence[int]) -> str:
+    return f"tensor<{'x'.join([*('?' if size < 0 else str(size) for size in shape), element])}>"
+
+
+def _spell_view(view: _arrays.View) -> str:
+    return _spell(view.element, view.shape)
+
+
+class Program:
+    """Kernels, weights, and a launch plan for each function. Threads may share it.
+
+    A program of one function stands for that function; `program[name]` gives any.
+    """
+
+    def __init__(self, artifact: _native.Artifact, device: DeviceChoice = "auto") -> None:
+        self._artifact = artifact
+        self._devices = Devices(artifact, device)
+        self.target = artifact.target
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [Kernel(*fields) for fields in self._artifact.kernels()]
+
+    @cached_property
+    def functions(self) -> dict[str, Function]:
+        return {
+            name: Function(self, number, name, [TensorType(*t) for t in arguments], [TensorType(*t) for t in results])
+            for number, (name, arguments, results) in enumerate(self._artifact.functions())
+        }
+
+    def __getitem__(self, name: str) -> Function:
+        return choose_function(self.functions, name)
+
+    def __call__(self, *arguments: Any, out: Any = None, stream: int | None = None) -> Any:
+        return choose_function(self.functions, None)(*arguments, out=out, stream=stream)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return choose_function(self.functions, None).launches
+
+    def launches_for(self, *shapes: Sequence[int]) -> list[Launch]:
+        return choose_function(self.functions, None).launches_for(*shapes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the artifact. The file appears whole or not at all."""
+        self._artifact.save(os.path.abspath(path))
+
+    def __repr__(self) -> str:
+        return f"Program({', '.join(f'@{name}' for name in self.functions)} for {self.target})"

@@ -1,0 +1,27 @@
+"""Raddle for PyTorch: the `torch.compile` back end, export, and converters for linear layers."""
+
+from raddle.torch._backend import backend
+from raddle.torch._convert import (
+    BlockSparseLinear,
+    Fp8Linear,
+    Report,
+    convert_to_block_sparse,
+    convert_to_fp8,
+)
+from raddle.torch._errors import FallbackWarning, UnsupportedError
+from raddle.torch._export import Trace, export, export_functions, to_mlir
+
+__all__ = [
+    "BlockSparseLinear",
+    "FallbackWarning",
+    "Fp8Linear",
+    "Report",
+    "Trace",
+    "UnsupportedError",
+    "backend",
+    "convert_to_block_sparse",
+    "convert_to_fp8",
+    "export",
+    "export_functions",
+    "to_mlir",
+]

@@ -1,0 +1,403 @@
+"""Writes one function of Raddle's graph dialect, as text."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import sympy
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from raddle._arrays import DTYPE_NAMES
+from raddle.torch._errors import Declined
+from raddle.torch._nodes import Place
+from raddle.torch._sizes import Arithmetic, Shape, Size, formula, is_one, is_static, same
+
+#: MLIR's integers have no sign, so the ops on a uint8 are chosen by its dtype.
+ELEMENTS = {getattr(torch, name): element for element, name in DTYPE_NAMES.items()} | {torch.uint8: "i8"}
+UNSIGNED = (torch.bool, torch.uint8)
+
+#: A `Value`, or a number that may be symbolic.
+Operand: TypeAlias = Any
+
+# For floats, for signed integers and for unsigned ones.
+_ARITHMETIC = {
+    "add": ("addf", "addi", "addi"),
+    "sub": ("subf", "subi", "subi"),
+    "mul": ("mulf", "muli", "muli"),
+    "div": ("divf", "divsi", "divui"),
+    "rem": ("remf", "remsi", "remui"),
+    "max": ("maximumf", "maxsi", "maxui"),
+    "min": ("minimumf", "minsi", "minui"),
+}
+
+
+def quote(text: str) -> str:
+    return '"' + "".join(chr(c) if 32 <= c < 127 and c not in b'"\\%' else f"\\{c:02X}" for c in text.encode()) + '"'
+
+
+def bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:
+    with unset_fake_temporarily():
+        flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
+        flat.view(tensor.shape).copy_(tensor.detach())
+        return flat.view(torch.uint8).numpy()
+
+
+def _literal(number: Any, dtype: torch.dtype) -> str:
+    if dtype == torch.bool:
+        return "true" if number else "false"
+    if not dtype.is_floating_point:
+        half = 1 << (8 * dtype.itemsize - 1)
+        return str((int(number) + half) % (2 * half) - half)
+    if dtype == torch.float8_e4m3fn:
+        number = np.clip(number, -448, 448)
+    with unset_fake_temporarily():
+        rounded = torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype)
+        if math.isfinite(exact := rounded.item()):
+            return np.format_float_scientific(np.float32(exact), min_digits=1)
+    return f"0x{bytes_of(rounded)[::-1].tobytes().hex().upper()}"
+
+
+def _attributes(values: dict[str, Any]) -> str:
+    """False and None leave an attribute out, and a string is its text."""
+
+    def spell(value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        if isinstance(value, float):
+            return f"0x{np.float64(value).view(np.uint64):016X} : f64" if not np.isfinite(value) else f"{value:.17e}"
+        if isinstance(value, int):
+            return f"{value} : i64"
+        return f"array<i64: {', '.join(str(int(item)) for item in value)}>" if value else "array<i64>"
+
+    given = {name: value for name, value in values.items() if value is not None and value is not False}
+    items = [name if value is True else f"{name} = {spell(value)}" for name, value in given.items()]
+    return f" {{{', '.join(items)}}}" if items else ""
+
+
+def spell_type(dtype: torch.dtype, shape: Shape) -> str:
+    if dtype not in ELEMENTS:
+        raise Declined(f"kernels have no {dtype}")
+    sizes = (str(formula(size)) if is_static(size) else "?" for size in shape)
+    return f"tensor<{'x'.join([*sizes, ELEMENTS[dtype]])}>"
+
+
+def broadcast_shapes(*shapes: Shape) -> list[Size]:
+    result: list[Size] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            if is_one(result[dim]) or (not is_one(size) and guard_or_false(result[dim] == 1)):
+                result[dim] = size
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor of the function. Its operators broadcast, and convert a number to its dtype."""
+
+    builder: "Builder"
+    name: str
+    dtype: torch.dtype
+    shape: tuple[Size, ...]
+    #: The number that every element is known to be.
+    uniform: Any = None
+    #: What this is a reshape of.
+    origin: "Value | None" = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> str:
+        return spell_type(self.dtype, self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def __add__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("add", self, other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("sub", self, other)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("div", self, other)
+
+    def __rsub__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("sub", other, self)
+
+    def __rtruediv__(self, other: Operand) -> "Value":
+        return self.builder.arithmetic("div", other, self)
+
+    def __neg__(self) -> "Value":
+        return self.builder.map("arith.negf", self) if self.is_float else 0 - self
+
+    def __and__(self, other: "Value") -> "Value":
+        for flag, rest in ((self, other), (other, self)):
+            if flag.dtype == torch.bool and flag.uniform:
+                return rest.broadcast(broadcast_shapes(flag.shape, rest.shape))
+        return self.builder.map("arith.andi", self, other)
+
+    def __invert__(self) -> "Value":
+        return self.builder.map("arith.xori", self, -1)
+
+    def to(self, dtype: torch.dtype) -> "Value":
+        if dtype == self.dtype:
+            return self
+        if dtype == torch.bool:
+            return self.builder.compare("ne", self, 0)
+        widens = dtype.itemsize > self.dtype.itemsize or self.dtype == torch.bool
+        if self.is_float and dtype.is_floating_point:
+            if torch.float32 not in (dtype, self.dtype):
+                return self.to(torch.float32).to(dtype)
+            op = "extf" if widens else "truncf"
+        elif self.is_float:
+            # As in PyTorch, a float that a narrow integer cannot hold wraps.
+            if dtype.itemsize < 4:
+                return self.to(torch.int32).to(dtype)
+            op = "fptosi"
+        elif dtype.is_floating_point:
+            op = "uitofp" if self.dtype in UNSIGNED else "sitofp"
+        elif ELEMENTS.get(dtype) == ELEMENTS[self.dtype]:
+            return replace(self, dtype=dtype, uniform=None, origin=None)
+        else:
+            op = "trunci" if not widens else "extui" if self.dtype in UNSIGNED else "extsi"
+        text = f"arith.{op} {self.name} : {self.type} to {spell_type(dtype, self.shape)}"
+        return self.builder.value(text, dtype, self.shape)
+
+    def widened(self) -> "Value":
+        """In the type that PyTorch computes in."""
+        return self.to(torch.float32) if self.is_float else self
+
+    def _view(self, op: str, shape: Shape, offsets: str = "", **attributes: Any) -> "Value":
+        b = self.builder
+        text = f"raddle.{op} {self.name}{offsets}{b.sizes(shape)}{_attributes(attributes)}"
+        return b.value(f"{text} : ({self.type}) -> {spell_type(self.dtype, shape)}", self.dtype, shape)
+
+    def reshape(self, shape: Shape) -> "Value":
+        if same(self.shape, shape):
+            return self
+        if self.uniform is not None:
+            return self._again(shape)
+        return self.origin.reshape(shape) if self.origin else replace(self._view("reshape", shape), origin=self)
+
+    def _again(self, shape: Shape) -> "Value":
+        return self.builder.full(shape, self.uniform, self.dtype)
+
+    def with_rank(self, rank: int) -> "Value":
+        return self.reshape([1] * (rank - self.rank) + [*self.shape])
+
+    def fit(self, shape: Shape) -> "Value":
+        """Spells each size as 1 or as in `shape`. Guards may have made sizes equal that look different."""
+        return self.reshape(
+            [
+                wanted if same([size], [wanted]) or not guard_or_false(size == 1) else 1
+                for size, wanted in zip(self.shape, shape[len(shape) - self.rank :], strict=True)
+            ]
+        )
+
+    def broadcast(self, shape: Shape) -> "Value":
+        if self.uniform is not None:
+            return self._again(shape)
+        fitted = self.fit(shape)
+        return fitted if same(fitted.shape, shape) else fitted._view("broadcast", shape)
+
+    def transpose(self, order: Sequence[int]) -> "Value":
+        if list(order) == sorted(order):
+            return self
+        shape = [self.shape[dim] for dim in order]
+        return self.builder.op("transpose", [self], self.dtype, shape, permutation=order)
+
+    def untranspose(self, order: Sequence[int]) -> "Value":
+        return self.transpose([order.index(dim) for dim in range(self.rank)])
+
+    def slice(self, dim: int, start: Size, size: Size, step: int = 1) -> "Value":
+        if same([start, size], [0, self.shape[dim]]) and step == 1:
+            return self
+        offset = str(formula(start)) if is_static(start) else self.builder.index(start)
+        offsets = ", ".join(put(["0"] * self.rank, dim, offset))
+        steps = put([1] * self.rank, dim, step) if step != 1 else None
+        return self._view("slice", put(self.shape, dim, size), f"[{offsets}]", steps=steps)
+
+    def pad(self, low: Sequence[int], shape: Shape, fill: Any) -> "Value":
+        if same(self.shape, shape):
+            return self
+        number = _literal(fill, self.dtype) + ("" if self.dtype == torch.bool else f" : {ELEMENTS[self.dtype]}")
+        return self._view("pad", shape, low=low if any(low) else None, fill=number)
+
+
+def put(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]
+
+
+class Builder:
+    """Equal ops are written once, and those that no result needs are left out."""
+
+    def __init__(self, shape_env: Any, fetch: Callable[[sympy.Symbol], str], may_guard: bool) -> None:
+        """`fetch` gives the value of a symbol that is no size of an argument."""
+        self.numbers = Arithmetic(self.emit, shape_env, fetch)
+        self.may_guard = may_guard
+        #: Of the ops that are written next.
+        self.place = Place()
+        self._arguments: list[tuple[str, dict[str, Any]]] = []
+        self._names: dict[str, str] = {}
+        self._lines: list[tuple[str, str, Place]] = []
+
+    def emit(self, text: str, results: int = 1) -> str:
+        if text not in self._names:
+            name = self._names[text] = f"%{len(self._lines)}" if results else ""
+            self._lines.append((name, f"{name}:{results} = {text}" if results > 1 else f"{name} = {text}", self.place))
+        return self._names[text]
+
+    def value(self, text: str, dtype: torch.dtype, shape: Shape) -> Value:
+        return Value(self, self.emit(text), dtype, tuple(shape))
+
+    def op(self, name: str, operands: Sequence[Value], dtype: torch.dtype, shape: Shape, /, **attributes: Any) -> Value:
+        """An op of the `raddle` dialect. Each `{}` in `name` stands for an operand; the rest of them follow it."""
+        names = [operand.name for operand in operands]
+        head = f"{name.format(*names)} {', '.join(names[name.count('{}') :])}".rstrip()
+        types = f"({', '.join(operand.type for operand in operands)}) -> {spell_type(dtype, shape)}"
+        return self.value(f"raddle.{head}{_attributes(attributes)} : {types}", dtype, shape)
+
+    def specialize(self, *sizes: Size) -> None:
+        """Asks for a recompilation when one of these changes, because a kernel gains much from knowing it."""
+        for size in sizes:
+            if self.may_guard and not is_static(size) and size.node.has_hint():
+                int(size)
+
+    # Sizes
+
+    def index(self, size: Size) -> str:
+        return self.numbers.index(formula(size))
+
+    def dim(self, tensor: str, spelled_type: str, dim: int) -> str:
+        return self.emit(f"tensor.dim {tensor}, {self.index(dim)} : {spelled_type}")
+
+    def _dynamic(self, shape: Shape) -> str:
+        return ", ".join(self.index(size) for size in shape if not is_static(size))
+
+    def sizes(self, shape: Shape) -> str:
+        dynamic = self._dynamic(shape)
+        return dynamic and f" sizes({dynamic})"
+
+    def assume(self, index: str, least: int | None, most: int | None) -> None:
+        self.emit(f"raddle.assume {index}{_attributes({'min': least, 'max': most})}", results=0)
+
+    # Tensors from numbers
+
+    def splat(self, scalar: str, dtype: torch.dtype, shape: Shape) -> Value:
+        dynamic = self._dynamic(shape)
+        sizes = dynamic and f"[{dynamic}]"
+        return self.value(f"tensor.splat {scalar}{sizes} : {spell_type(dtype, shape)}", dtype, shape)
+
+    def full(self, shape: Shape, number: Any, dtype: torch.dtype) -> Value:
+        known, spelled = formula(number), spell_type(dtype, shape)
+        if isinstance(known, complex):
+            raise Declined("kernels have no complex numbers")
+        if isinstance(known, sympy.Basic):
+            if isinstance(number, torch.SymFloat):
+                scalar = self.emit(f"arith.truncf {self.numbers.real(known)} : f64 to f32")
+                return self.splat(scalar, torch.float32, shape).to(dtype)
+            return self.splat(self.numbers.integer(known), torch.int64, shape).to(dtype)
+        literal = _literal(known, dtype)
+        if all(map(is_static, shape)):
+            result = self.value(f"arith.constant dense<{literal}> : {spelled}", dtype, shape)
+        else:
+            suffix = "" if dtype == torch.bool else f" : {ELEMENTS[dtype]}"
+            result = self.splat(self.emit(f"arith.constant {literal}{suffix}"), dtype, shape)
+        return replace(result, uniform=known)
+
+    def iota(self, shape: Shape, dim: int) -> Value:
+        text = f"raddle.iota{self.sizes(shape)}{_attributes({'dim': dim})} : {spell_type(torch.int64, shape)}"
+        return self.value(text, torch.int64, shape)
+
+    def constant(self, data: torch.Tensor, resource: str | None = None) -> Value:
+        """The data is written out, unless it is that of a resource."""
+        spelled = spell_type(data.dtype, data.shape)
+        if data.numel() == 0:
+            return self.full(data.shape, 0, data.dtype)
+        if resource:
+            content = f"dense_resource<{resource}>"
+        elif data.dtype == torch.bool:
+            content = f"dense<{bytes_of(data).astype(bool).reshape(data.shape).tolist()}>".lower()
+        else:
+            content = f'dense<"0x{bytes_of(data).tobytes().hex()}">'
+        return self.value(f"arith.constant {content} : {spelled}", data.dtype, data.shape)
+
+    # Pointwise ops
+
+    def align(self, *operands: Operand, shape: Shape = ()) -> list[Value]:
+        """Gives all one shape. Numbers get the dtype of the first value."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        shape = broadcast_shapes(shape, *(value.shape for value in values))
+        return [x.broadcast(shape) if isinstance(x, Value) else self.full(shape, x, values[0].dtype) for x in operands]
+
+    def map(self, op: str, *operands: Operand, dtype: torch.dtype | None = None) -> Value:
+        values = self.align(*operands)
+        names = ", ".join(value.name for value in values)
+        return self.value(f"{op} {names} : {values[0].type}", dtype or values[0].dtype, values[0].shape)
+
+    def arithmetic(self, name: str, left: Operand, right: Operand) -> Value:
+        x, y = self.align(left, right)
+        # Adding 0.0 is no identity: it turns -0.0 into 0.0.
+        neutral = {"mul": 1, "div": 1} if x.is_float else {"mul": 1, "div": 1, "add": 0}
+        if name in neutral and y.uniform == neutral[name]:
+            return x
+        if x.dtype == torch.bool and name == "add":
+            name = "max"
+        return self.map(f"arith.{_ARITHMETIC[name][0 if x.is_float else 1 + (x.dtype in UNSIGNED)]}", x, y)
+
+    def compare(self, relation: str, left: Operand, right: Operand) -> Value:
+        """`relation` is eq, ne, lt, le, gt or ge."""
+        left, right = self.align(left, right)
+        if left.is_float:
+            op = f"cmpf {'u' if relation == 'ne' else 'o'}{relation}"
+        else:
+            op = f"cmpi {'' if relation in ('eq', 'ne') else 'u' if left.dtype in UNSIGNED else 's'}{relation}"
+        return self.map(f"arith.{op},", left, right, dtype=torch.bool)
+
+    def where(self, condition: Value, yes: Operand, no: Operand) -> Value:
+        options = yes, no = self.align(yes, no, shape=condition.shape)
+        if condition.uniform is not None:
+            return options[not condition.uniform]
+        condition = condition.broadcast(yes.shape)
+        text = f"arith.select {condition.name}, {yes.name}, {no.name} : {condition.type}, {yes.type}"
+        return self.value(text, yes.dtype, yes.shape)
+
+    # The function
+
+    def argument(self, spelled_type: str, **attributes: Any) -> str:
+        name = f"%arg{len(self._arguments)}"
+        self._arguments.append((f"{name}: {spelled_type}", attributes))
+        return name
+
+    def finish(self, name: str, results: Sequence[tuple[Value, dict[str, Any]]], promises: bool = True) -> str:
+        """Each result comes with its attributes. Without `promises`, no argument is said to be aligned."""
+        dropped = {} if promises else {"align": None}
+        arguments = ", ".join(text + _raddle_attributes(attributes | dropped) for text, attributes in self._arguments)
+        needed = {"", *(value.name.partition("#")[0] for value, _ in results)}
+        body = []
+        for result, text, place in reversed(self._lines):
+            if result in needed:
+                needed.update(re.findall(r"%\d+", text))
+                location = f" loc({quote(place.file)}:{place.line}:1)" if place.line else ""
+                body.append(f"  {text.removeprefix(' = ')}{location}\n")
+        declared = ", ".join(value.type + _raddle_attributes(attributes) for value, attributes in results)
+        names, types = (", ".join(getattr(value, field) for value, _ in results) for field in ("name", "type"))
+        symbol = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else quote(name)
+        head = f"func.func @{symbol}({arguments}) -> ({declared}) {{\n"
+        return f"{head}{''.join(reversed(body))}  return{names and f' {names} : {types}'}\n}}\n"
+
+
+def _raddle_attributes(attributes: dict[str, Any]) -> str:
+    return _attributes({f"raddle.{name}": value for name, value in attributes.items()})

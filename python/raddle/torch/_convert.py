@@ -1,0 +1,246 @@
+"""Converters that replace a model's `nn.Linear` layers by fp8 or block-sparse ones."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raddle import ops
+
+PROBE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a converter did. Printing it gives a table."""
+
+    #: What the figures are.
+    measure: str
+    #: The figure of each converted layer.
+    layers: dict[str, float]
+    #: Why each other linear layer was left alone.
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        rows = {"layer": self.measure} | {name: f"{figure:.2%}" for name, figure in self.layers.items()}
+        rows |= {name: f"skipped: {reason}" for name, reason in self.skipped.items()}
+        width = max(map(len, rows))
+        return "\n".join(f"{name:{width}}  {text}" for name, text in rows.items())
+
+
+class Fp8Linear(nn.Module):
+    """Quantises each row of its input, and multiplies by an fp8 weight of [out_features, in_features].
+
+    The weight is `quantized * scale[:, None]`, and is kept bit for bit. `scale_ub` caps the magnitude that sets the
+    scale of an input row.
+    """
+
+    quantized: Tensor
+    scale: Tensor
+    scale_ub: Tensor | None
+    bias: Tensor | None
+    _like: Tensor
+
+    def __init__(
+        self,
+        quantized: Tensor,
+        scale: Tensor,
+        bias: Tensor | None = None,
+        *,
+        scale_ub: float | None = None,
+        dtype: torch.dtype = torch.bfloat16,
+    ) -> None:
+        """`dtype` is that of `weight`, from which some models take the type of their activations."""
+        super().__init__()
+        if quantized.ndim != 2 or quantized.dtype not in ops._FP8 or scale.numel() != len(quantized):
+            found = f"{quantized.dtype}{list(quantized.shape)} and {list(scale.shape)}"
+            raise ValueError(f"expected an fp8 matrix and one scale for each of its rows, but got {found}")
+        self.out_features, self.in_features = quantized.shape
+        self.register_buffer("quantized", quantized.detach().contiguous())
+        self.register_buffer("scale", scale.detach().float().flatten())
+        self.register_buffer("scale_ub", None if scale_ub is None else self.scale.new_tensor([scale_ub]))
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        self.register_buffer("_like", scale.new_empty(0, dtype=dtype), persistent=False)
+
+    @property
+    def weight(self) -> Tensor:
+        """For code that reads a linear layer's weight."""
+        return (self.quantized.float() * self.scale[:, None]).to(self._like.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        xq, x_scale = ops.quantize_fp8_rowwise(x, self.scale_ub)
+        return ops.fp8_rowwise_mm(xq, self.quantized, x_scale, self.scale, self.bias, out_dtype=x.dtype)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`model.half()` and its kin leave the weight and the scales as they are."""
+        exact = (self.quantized, self.scale, self.scale_ub)
+
+        def keeping_types(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            is_exact = any(tensor is kept for kept in exact)
+            return tensor.to(changed.device) if is_exact and changed.dtype != tensor.dtype else changed
+
+        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+
+class BlockSparseLinear(nn.Module):
+    """Multiplies by a `sparse_bsr` weight of [out_features, in_features]."""
+
+    crow: Tensor
+    col: Tensor
+    values: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
+        if weight.layout != torch.sparse_bsr or weight.ndim != 2:
+            raise ValueError(f"expected a sparse_bsr matrix, but got a {weight.layout} tensor of {list(weight.shape)}")
+        self.out_features, self.in_features = weight.shape
+        weight = weight.detach()
+        # Copies, since Dynamo refuses a view of a sparse tensor.
+        self.register_buffer("crow", weight.crow_indices().to(torch.int32, copy=True))
+        self.register_buffer("col", weight.col_indices().to(torch.int32, copy=True))
+        self.register_buffer("values", weight.values().clone(memory_format=torch.contiguous_format))
+        self.register_buffer("bias", None if bias is None else bias.detach())
+
+    @property
+    def weight(self) -> Tensor:
+        """For code that reads a linear layer's weight."""
+        identity = torch.eye(self.in_features, dtype=self.values.dtype, device=self.values.device)
+        return ops.linear_bsr(identity, self.crow, self.col, self.values).T
+
+    @property
+    def sparsity(self) -> float:
+        return 1 - self.values.numel() / max(self.in_features * self.out_features, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != self.in_features:
+            raise ValueError(f"expected {self.in_features} features, but got {x.shape[-1]}")
+        return ops.linear_bsr(x, self.crow, self.col, self.values, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, block={tuple(self.values.shape[1:])}, sparsity={self.sparsity:.2f}"
+
+
+def _choose(model: nn.Module, skip: Collection[str]) -> tuple[dict[str, nn.Linear], dict[str, str]]:
+    if isinstance(model, nn.Linear):
+        raise ValueError("a layer cannot be replaced in place; put it into an nn.Sequential")
+    layers = {name: m for name, m in model.named_modules(remove_duplicate=False) if isinstance(m, nn.Linear)}
+    skipped = {name: "a subclass of nn.Linear" for name, layer in layers.items() if type(layer) is not nn.Linear}
+    for pattern in [skip] if isinstance(skip, str) else skip:
+        forms = (pattern, f"*.{pattern}", f"{pattern}.*", f"*.{pattern}.*")
+        matches = [name for name in layers if any(fnmatchcase(name, form) for form in forms)]
+        if not matches:
+            raise ValueError(f"skip has {pattern!r}, which matches no linear layer")
+        skipped |= dict.fromkeys(matches, "as asked")
+    return {name: layer for name, layer in layers.items() if name not in skipped}, skipped
+
+
+def _replace(model: nn.Module, layers: dict[str, nn.Linear], new: dict[nn.Linear, Any]) -> None:
+    for name, layer in layers.items():
+        if layer in new:
+            model.set_submodule(name, new[layer].train(layer.training))
+
+
+def _error_against_bf16(old: nn.Linear, new: Fp8Linear, x: Tensor) -> float:
+    x = x.bfloat16()
+    right = F.linear(x, old.weight.bfloat16(), None if old.bias is None else old.bias.bfloat16()).float()
+    return float((new(x).float() - right).norm() / right.norm().clamp(min=torch.finfo(torch.float32).tiny))
+
+
+@torch.no_grad()
+def convert_to_fp8(
+    model: nn.Module, *, skip: Collection[str] = (), example: Sequence[Any] | None = None, scale_ub: float | None = None
+) -> Report:
+    """Replaces linear layers by `Fp8Linear`, in place, and reports each one's relative error against bf16.
+
+    `skip` holds names or shell patterns of layers or of their parents, such as "lm_head" or "layers.0". The errors are
+    those on the activations that `model(*example)` gives each layer, or else on normal random numbers.
+    """
+    layers, skipped = _choose(model, skip)
+    new = {}
+    for name, layer in layers.items():
+        if layer.weight.layout != torch.strided or layer.weight.dtype in ops._FP8:
+            skipped[name] = "its weight is sparse or quantised already"
+        elif layer not in new:
+            quantized, scale = ops.quantize_fp8_rowwise(layer.weight)
+            new[layer] = Fp8Linear(quantized, scale, layer.bias, scale_ub=scale_ub, dtype=layer.weight.dtype)
+
+    errors: dict[nn.Module, float] = {}
+
+    def measure(layer: Any, inputs: Sequence[Tensor]) -> None:
+        errors[layer] = max(errors.get(layer, 0), _error_against_bf16(layer, new[layer], inputs[0]))
+
+    if example is not None:
+        hooks = [layer.register_forward_pre_hook(measure) for layer in new]
+        try:
+            model(*example)
+        finally:
+            for hook in hooks:
+                hook.remove()
+    for layer in new.keys() - errors.keys():
+        probe = torch.randn(PROBE_ROWS, layer.in_features, generator=torch.Generator().manual_seed(0), device="cpu")
+        measure(layer, [probe.to(layer.weight.device)])
+    _replace(model, layers, new)
+    return Report(
+        "error against bf16", {name: errors[layer] for name, layer in layers.items() if layer in new}, skipped
+    )
+
+
+def _sparse_weight(weight: Tensor, block: tuple[int, int], prune: float) -> Tensor:
+    (rows, columns), (height, width) = weight.shape, block
+    blocks = weight.reshape(rows // height, height, columns // width, width).transpose(1, 2)
+    kept = (blocks != 0).any(3).any(2)
+    weakest = blocks.float().square().sum((2, 3)).flatten().argsort(stable=True)[: round(prune * kept.numel())]
+    kept = kept.flatten().index_fill(0, weakest, False).view(kept.shape)
+    crow = F.pad(kept.sum(1).cumsum(0), (1, 0))
+    return torch.sparse_bsr_tensor(
+        crow, kept.nonzero()[:, 1].contiguous(), blocks[kept], weight.shape, check_invariants=False
+    )
+
+
+@torch.no_grad()
+def convert_to_block_sparse(
+    model: nn.Module,
+    *,
+    block: tuple[int, int] = (32, 32),
+    min_sparsity: float = 0.5,
+    prune: float = 0.0,
+    skip: Collection[str] = (),
+) -> Report:
+    """Replaces linear layers by `BlockSparseLinear`, in place, and reports each one's share of absent blocks.
+
+    It takes each `sparse_bsr` weight with the blocks that it has, and each other weight in which at least
+    `min_sparsity` of the blocks are zero. No value changes unless `prune` is set: that share of each dense weight's
+    blocks, those with the least norm, is then dropped. `skip` is as for `convert_to_fp8`.
+    """
+    if len(block) != 2 or min(block) < 1:
+        raise ValueError(f"block must be a positive height and width, but is {block}")
+    if not (0 <= prune <= 1 and 0 <= min_sparsity <= 1):
+        raise ValueError(f"prune and min_sparsity must be from 0 to 1, but are {prune} and {min_sparsity}")
+    layers, skipped = _choose(model, skip)
+    new = {}
+    for name, layer in layers.items():
+        if layer.weight.layout == torch.sparse_bsr:
+            new[layer] = BlockSparseLinear(layer.weight, layer.bias)
+        elif layer.out_features % block[0] or layer.in_features % block[1]:
+            skipped[name] = f"blocks of {list(block)} do not divide {list(layer.weight.shape)}"
+        else:
+            sparse = BlockSparseLinear(_sparse_weight(layer.weight.to_dense(), block, prune), layer.bias)
+            if prune or sparse.sparsity >= min_sparsity:
+                new[layer] = sparse
+            else:
+                skipped[name] = f"only {sparse.sparsity:.0%} of its blocks are zero"
+    _replace(model, layers, new)
+    return Report(
+        "absent blocks", {name: new[layer].sparsity for name, layer in layers.items() if layer in new}, skipped
+    )

@@ -1,0 +1,151 @@
+"""Calls a compiled part on PyTorch's tensors."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from raddle import _native
+from raddle._arrays import dense_strides
+from raddle._devices import Devices
+
+ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Argument:
+    element: str
+    #: None if its sizes or strides may change between calls.
+    shape: Sequence[int] | None
+    #: Empty if it is dense.
+    strides: Sequence[int]
+    is_aligned: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    dtype: torch.dtype
+    #: The tensor's dimensions in the order that the function has them.
+    order: Sequence[int]
+    #: The argument that it is written into.
+    in_place: int | None = None
+
+
+# A function takes only tensors, but its kernels get sizes by value. So a number travels as the sizes of a tensor
+# without elements, and costs no copy to the device.
+NUMBER_TYPE = "tensor<?x?x0xi8>"
+
+
+def _sizes_of(number: float) -> tuple[int, int, int]:
+    """An integer is the first size minus the second. The bits of an f32 are the first times 2^16 plus the second."""
+    if isinstance(number, int):
+        return max(number, 0), max(-number, 0), 0
+    high, low = divmod(ctypes.c_uint32.from_buffer(ctypes.c_float(number)).value, 1 << 16)
+    return high, low, 0
+
+
+class _Binding(NamedTuple):
+    """What follows from the sizes of a call."""
+
+    call: _native.Call
+    devices: Devices
+    #: The shape, the strides and the dtype of each new result.
+    allocations: list[tuple[list[int], list[int], torch.dtype]]
+    workspace_bytes: int
+
+
+class Runner:
+    """Takes the tensors, then the numbers. Returns the results that are not written in place."""
+
+    def __init__(
+        self,
+        build: Callable[[bool], _native.Artifact],
+        arguments: Sequence[Argument],
+        results: Sequence[Result],
+        device: torch.device,
+    ) -> None:
+        """`build(promises)` compiles the function, with or without the promises of aligned arguments."""
+        self._build = build
+        self._arguments = arguments
+        self._results = results
+        self._device = device
+        self._changing = [number for number, argument in enumerate(arguments) if argument.shape is None]
+        self._promised = [number for number, argument in enumerate(arguments) if argument.is_aligned]
+        self._written = [result.in_place for result in results if result.in_place is not None]
+        self._programs: dict[bool, tuple[_native.Artifact, Devices]] = {}
+        self._program(promises=True)
+        self._bind = lru_cache(maxsize=256)(self._check_sizes)
+
+    def _program(self, promises: bool) -> tuple[_native.Artifact, Devices]:
+        if promises not in self._programs:
+            artifact = self._build(promises)
+            self._programs[promises] = artifact, Devices(artifact, "sim")
+        return self._programs[promises]
+
+    def _check_sizes(self, promises: bool, layouts: Sequence[Any], numbers: Sequence[Any]) -> _Binding:
+        given = dict(zip(self._changing, layouts, strict=True))
+        described: list[Any] = []
+        for number, argument in enumerate(self._arguments):
+            shape, strides = given.get(number) or (argument.shape, argument.strides)
+            described.append((argument.element, shape, strides if argument.strides else ()))
+        artifact, devices = self._program(promises)
+        call = _native.Call(artifact, 0, described + [("i8", sizes, ()) for sizes in numbers])
+        allocations = []
+        for result, shape in zip(self._results, call.result_shapes(), strict=True):
+            if result.in_place is None:
+                strides = dense_strides([max(size, 1) for size in shape])
+                places = [result.order.index(dim) for dim in range(len(shape))]
+                allocations.append(([shape[i] for i in places], [strides[i] for i in places], result.dtype))
+        return _Binding(call, devices, allocations, call.workspace_bytes())
+
+    def __call__(self, *values: Any) -> list[Tensor]:
+        tensors, numbers = values[: len(self._arguments)], values[len(self._arguments) :]
+        addresses = list(map(Tensor.data_ptr, tensors))
+        # Dynamo guards sizes and strides, but not where a tensor starts.
+        promises = reduce(or_, map(addresses.__getitem__, self._promised), 0) % ALIGNMENT == 0
+        layouts = tuple([(tensors[number].shape, tensors[number].stride()) for number in self._changing])
+        call, devices, allocations, workspace_bytes = self._bind(promises, layouts, tuple(map(_sizes_of, numbers)))
+
+        device = self._device
+        results = [torch.empty_strided(*layout, dtype=dtype, device=device) for *layout, dtype in allocations]
+        addresses += [0] * len(numbers)
+        addresses += map(Tensor.data_ptr, results)
+        addresses += map(addresses.__getitem__, self._written)
+        try:
+            if device.type == "cpu":
+                devices.run_on_host(call, addresses)
+            else:
+                # From PyTorch's allocator, so that all parts and PyTorch's own ops reuse the memory.
+                workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
+                stream = devices.stream(device.index, torch._C._cuda_getCurrentRawStream(device.index))
+                stream.run(call, addresses, workspace.data_ptr())
+        except _native.Error:
+            # The runtime refuses, before any launch, to write an argument that lies among another's elements.
+            if shared := [number for number in self._written if _shares_memory(tensors, number)]:
+                return self._call_on_copies(list(values), shared)
+            raise
+        return results
+
+    def _call_on_copies(self, values: list[Any], shared: Sequence[int]) -> list[Tensor]:
+        originals = {number: values[number] for number in shared}
+        for number, tensor in originals.items():
+            values[number] = tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+        results = self(*values)
+        for number, tensor in originals.items():
+            tensor.copy_(values[number])
+        return results
+
+
+def _shares_memory(tensors: Sequence[Tensor], number: int) -> bool:
+    def span(tensor: Tensor) -> range:
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1 if tensor.numel() else 0) * tensor.itemsize)
+
+    own = span(tensors[number])
+    others = (span(tensor) for other, tensor in enumerate(tensors) if other != number)
+    return any(max(own.start, other.start) < min(own.stop, other.stop) for other in others)

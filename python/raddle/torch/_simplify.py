@@ -1,0 +1,107 @@
+"""Rewrites of an ATen graph before it is imported."""
+
+import operator
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from raddle.torch import lowering
+from raddle.torch._nodes import example, is_view, source_of
+from raddle.torch._sizes import is_one, is_static, same
+
+aten = torch.ops.aten
+
+MAX_FOLDED_ELEMENTS = 1 << 22
+
+
+def simplify(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if node.target is aten._assert_tensor_metadata.default:
+            graph.erase_node(node)
+        elif node.target in (aten._assert_async.default, aten._assert_async.msg):
+            # PyTorch runs it, and there it divides no part.
+            graph.output_node().prepend(node)
+        elif node.target is aten.as_strided.default and _changes_nothing(node):
+            node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+    _fold_counting(graph)
+    for node in reversed(graph.nodes):
+        is_pure = lowering.find(node.target) or node.target is operator.getitem
+        if is_pure and not node.users:
+            graph.erase_node(node)
+    _hoist_writes(graph)
+
+
+def _changes_nothing(node: Node) -> bool:
+    """True for the `as_strided` that only gives dimensions of size 1 other strides."""
+    old, new = example(source_of(node)), example(node)
+    return (
+        len(node.args) == 3
+        and same(old.shape, new.shape)
+        and all(
+            is_one(size) or same([a], [b]) for size, a, b in zip(old.shape, old.stride(), new.stride(), strict=True)
+        )
+    )
+
+
+def _fold_counting(graph: Graph) -> None:
+    """Replaces each integer tensor that depends on no input by `full` or `arange`, if it turns out to be one.
+
+    Transformers derives its masks through running sums and look-ups, which would hide that they are causal.
+    """
+    known: dict[Node, Any] = {}
+    for node in list(graph.nodes):
+        fake = example(node)
+        if not (
+            lowering.find(node.target)
+            and "empty" not in str(node.target)
+            and isinstance(fake, torch.Tensor)
+            and not fake.is_floating_point()
+            and all(map(is_static, fake.shape))
+            and 0 < fake.numel() <= MAX_FOLDED_ELEMENTS
+            and all(operand in known for operand in node.all_input_nodes)
+        ):
+            continue
+        args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+        with unset_fake_temporarily():
+            try:
+                data = known[node] = node.target(
+                    *args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs)
+                )
+            except (IndexError, RuntimeError):
+                continue  # The call reports it.
+            if not is_view(node) and fake.is_contiguous():
+                _replace_by_formula(node, data)
+
+
+def _replace_by_formula(node: Node, data: torch.Tensor) -> None:
+    flat, fake = data.flatten(), example(node)
+    first, options = flat[0].item(), {"dtype": fake.dtype, "device": fake.device}
+    if flat.min() == flat.max():
+        node.target, node.args, node.kwargs = aten.full.default, (list(data.shape), first), options
+    elif data.dtype == torch.int64 and max(data.shape) == len(flat) and flat.diff().eq(1).all():
+        with node.graph.inserting_before(node):
+            line = node.graph.call_function(aten.arange.start_step, (first, first + len(flat)), options)
+        line.meta = node.meta | {"val": fake.flatten()}
+        node.target, node.args, node.kwargs = aten.view.default, (line, list(data.shape)), {}
+
+
+def is_write(node: Node) -> bool:
+    return node.target is aten.copy_.default and source_of(node).op == "placeholder"
+
+
+def _hoist_writes(graph: Graph) -> None:
+    """Moves each write of an input up to the last read of its old value, so that it joins the ops that compute it."""
+    for write in [node for node in graph.nodes if is_write(node)]:
+        awaited = set(write.all_input_nodes)
+        aliases = [source_of(write)]
+        while aliases:
+            readers = [user for user in aliases.pop().users if user is not write]
+            awaited.update(readers)
+            aliases += filter(is_view, readers)
+        last = write.prev
+        while last not in awaited and last.op != "placeholder":
+            last = last.prev
+        last.append(write)

@@ -1,0 +1,200 @@
+"""Ops that read or write at positions which they compute or are given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, broadcast_shapes, put
+from raddle.torch._errors import Declined
+from raddle.torch._sizes import Shape, Size, count, formula, is_one, same
+from raddle.torch.lowering.pointwise import convert
+from raddle.torch.lowering.table import lowers
+from raddle.torch.lowering.views import from_start, progression, slice_start
+
+#: An index tensor for some dimensions of a tensor. Each has that tensor's rank.
+Indices = dict[int, Value]
+
+
+def _picked_shape(x: Value, indices: Indices) -> list[Size]:
+    common = broadcast_shapes(*(index.shape for index in indices.values()))
+    return [common[dim] if dim in indices else size for dim, size in enumerate(x.shape)]
+
+
+def _subscripts(indices: Indices, shape: Shape) -> tuple[str, list[Value]]:
+    dtypes = {index.dtype for index in indices.values()}
+    dtype = torch.int32 if dtypes == {torch.int32} else torch.int64
+    return f"[{', '.join(['{}'] * len(indices))}]", [index.to(dtype).fit(shape) for index in indices.values()]
+
+
+def gather(b: Builder, x: Value, indices: Indices, wrap: bool = False) -> Value:
+    shape = _picked_shape(x, indices)
+    slots, operands = _subscripts(indices, shape)
+    return b.op("gather {}" + slots, [x, *operands], x.dtype, shape, dims=list(indices), wrap=wrap)
+
+
+def scatter(b: Builder, x: Value, indices: Indices, updates: Value, **flags: bool) -> Value:
+    if flags.get("accumulate") and x.dtype == torch.bool:
+        raise Declined("it accumulates bools")
+    shape = _picked_shape(x, indices)
+    slots, operands = _subscripts(indices, shape)
+    operands = [updates.to(x.dtype).broadcast(shape), x, *operands]
+    return b.op("scatter {} into {}" + slots, operands, x.dtype, x.shape, dims=list(indices), **flags)
+
+
+def _along(x: Value, dim: int, size: Size) -> list[Size]:
+    return put([1] * x.rank, dim, size)
+
+
+@lowers("index_select")
+def index_select(b: Builder, out: Tensor, x: Value, dim: int, index: Value) -> Value:
+    x = x.with_rank(max(x.rank, 1))
+    return gather(b, x, {dim % x.rank: index.reshape(_along(x, dim % x.rank, count(index.shape)))})
+
+
+@lowers("embedding")
+def embedding(b: Builder, out: Tensor, table: Value, ids: Value, *for_training: Any) -> Value:
+    return index_select(b, out, table, 0, ids)
+
+
+@lowers("gather.default")
+def take_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
+    if 0 in map(formula, out.shape):
+        return b.full(out.shape, 0, out.dtype)
+    x, index = x.with_rank(max(x.rank, 1)), index.with_rank(max(x.rank, 1))
+    for other in set(range(x.rank)) - {dim % x.rank}:
+        x = x.slice(other, 0, index.shape[other])
+    return gather(b, x, {dim % x.rank: index})
+
+
+@lowers("flip", "prims::rev")
+def flip(b: Builder, out: Tensor, x: Value, dims: Sequence[int]) -> Value:
+    if not dims or not x.rank:
+        return x
+    dims = sorted(dim % x.rank for dim in dims)
+    return gather(b, x, {dim: (x.shape[dim] - 1) - b.iota(_along(x, dim, x.shape[dim]), dim) for dim in dims})
+
+
+@lowers("roll")
+def roll(b: Builder, out: Tensor, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Value:
+    if 0 in map(formula, x.shape):
+        return x
+    if not dims:
+        x, dims = x.reshape([count(x.shape)]), [0]
+    for shift, dim in zip(shifts, (dim % x.rank for dim in dims), strict=True):
+        moved = shift % x.shape[dim]
+        kept = x.shape[dim] - moved
+        x = b.op("concat", [x.slice(dim, kept, moved), x.slice(dim, 0, kept)], x.dtype, x.shape, dim=dim)
+    return x
+
+
+@lowers("diagonal.default")
+def diagonal(b: Builder, out: Tensor, x: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
+    pair = [first % x.rank, second % x.rank]
+    x = x.transpose([dim for dim in range(x.rank) if dim not in pair] + pair)
+    last = x.rank - 1
+    shape = _along(x, last, out.shape[-1])
+    starts = {last - 1: max(-offset, 0), last: max(offset, 0)}
+    return gather(b, x, {dim: progression(b, shape, last, start, 1) for dim, start in starts.items()})
+
+
+@dataclass
+class _Subscripts:
+    """`x[indices]` as a gather, whose result has the rank of `x`."""
+
+    indices: Indices
+    #: The gather's result, transposed by this, has the elements in PyTorch's order.
+    order: list[int]
+    #: PyTorch's result.
+    shape: list[Size]
+
+
+def _place(x: Value, given: Sequence[Value | None]) -> _Subscripts:
+    present = {dim: index for dim, index in enumerate(given) if index is not None}
+    if any(index.dtype in UNSIGNED for index in present.values()):
+        raise Declined("a mask makes its sizes depend on the data")
+    dims = list(present)
+    common = broadcast_shapes(*(index.shape for index in present.values()))
+    # The indices' dimensions take the places of the indexed ones; the first place takes any that are too many.
+    merged = max(len(common) - len(dims), 0) + 1
+    placed = {}
+    for dim, index in present.items():
+        index = index.fit(common).with_rank(merged + len(dims) - 1)
+        if merged > 1 and not all(map(is_one, index.shape[:merged])):
+            index = index.broadcast([*common[:merged], *index.shape[merged:]])
+        sizes = dict(zip(dims, [count(index.shape[:merged]), *index.shape[merged:]], strict=True))
+        placed[dim] = index.reshape([sizes.get(other, 1) for other in range(x.rank)])
+    others = [dim for dim in range(x.rank) if dim not in dims]
+    first = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+    kept = [x.shape[dim] for dim in others]
+    return _Subscripts(placed, others[:first] + dims + others[first:], kept[:first] + common + kept[first:])
+
+
+@lowers("index.Tensor")
+def index(b: Builder, out: Tensor, x: Value, indices: Sequence[Value | None]) -> Value:
+    place = _place(x, indices)
+    return gather(b, x, place.indices, wrap=True).transpose(place.order)
+
+
+@lowers("index_put.default")
+def index_put(
+    b: Builder, out: Tensor, x: Value, indices: Sequence[Value | None], updates: Value, accumulate: bool = False
+) -> Value:
+    *skipped, mask = indices
+    if mask and mask.dtype == torch.bool and not any(skipped) and is_one(count(updates.shape)):
+        mask = mask.reshape([*mask.shape, *[1] * (x.rank - len(skipped) - mask.rank)])
+        update = updates.reshape([]).to(x.dtype)
+        return b.where(mask, x + update if accumulate else update, x)
+    place = _place(x, indices)
+    picked = _picked_shape(x, place.indices)
+    updates = updates.reshape(updates.shape[max(updates.rank - len(place.shape), 0) :]).broadcast(place.shape)
+    updates = updates.reshape([picked[dim] for dim in place.order]).untranspose(place.order)
+    return scatter(b, x, place.indices, updates, wrap=True, accumulate=accumulate)
+
+
+def _put_along(b: Builder, x: Value, dim: int, index: Value, updates: Operand, accumulate: bool) -> Value:
+    if 0 in map(formula, index.shape):
+        return x
+    rank = max(x.rank, 1)
+    x, index, source = (value.with_rank(rank) for value in (x, index, convert(b, updates, x.dtype)))
+    indices = {}
+    for other, size in enumerate(index.shape):
+        if isinstance(updates, Value):
+            source = source.slice(other, 0, size)
+        if other == dim % rank:
+            indices[other] = index
+        elif not same([size], [x.shape[other]]):
+            indices[other] = b.iota(_along(x, other, size), other)
+    return scatter(b, x, indices, source, accumulate=accumulate)
+
+
+@lowers("scatter.src", "scatter.value")
+def put_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Operand) -> Value:
+    return _put_along(b, x, dim, index, updates, accumulate=False)
+
+
+@lowers("scatter_add.default")
+def add_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Value) -> Value:
+    return _put_along(b, x, dim, index, updates, accumulate=True)
+
+
+def _put_slice(b: Builder, x: Value, updates: Value, dim: int, start: Size, step: Size) -> Value:
+    if same(updates.shape, x.shape):
+        return updates
+    positions = progression(b, _along(x, dim, updates.shape[dim]), dim, start, step)
+    return scatter(b, x, {dim: positions}, updates, unique=True)
+
+
+@lowers("slice_scatter")
+def slice_scatter(
+    b: Builder, out: Tensor, x: Value, updates: Value, dim: int = 0, start: Any = None, end: Any = None, step: Size = 1
+) -> Value:
+    return _put_slice(b, x, updates, dim % x.rank, slice_start(start, x.shape[dim]), step)
+
+
+@lowers("select_scatter")
+def select_scatter(b: Builder, out: Tensor, x: Value, updates: Value, dim: int, position: Size) -> Value:
+    dim %= x.rank
+    return _put_slice(b, x, updates.reshape(put(x.shape, dim, 1)), dim, from_start(position, x.shape[dim]), 1)

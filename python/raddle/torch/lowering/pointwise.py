@@ -1,0 +1,261 @@
+"""Casts, arithmetic, comparisons and activations."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, spell_type
+from raddle.torch._errors import Declined
+from raddle.torch._sizes import formula
+from raddle.torch.lowering.table import lowers
+
+
+def convert(b: Builder, operand: Operand, dtype: torch.dtype) -> Value:
+    return operand.to(dtype) if isinstance(operand, Value) else b.full([], operand, dtype)
+
+
+def promote(b: Builder, dtype: torch.dtype, *operands: Operand) -> list[Value]:
+    """The operands of an op that gives `dtype`. As in PyTorch, a number is not rounded to a half type first."""
+    if not dtype.is_floating_point or all(isinstance(x, Value) and x.dtype == dtype for x in operands):
+        return [convert(b, x, dtype) for x in operands]
+    return [convert(b, x.to(dtype) if isinstance(x, Value) and x.rank else x, torch.float32) for x in operands]
+
+
+def _is(number: Operand, wanted: float) -> bool:
+    return not isinstance(number, Value) and bool(formula(number) == wanted)
+
+
+def scaled(x: Value, factor: Any) -> Value:
+    return x if _is(factor, 1) else x.widened() * factor
+
+
+@lowers("_to_copy", "prims::convert_element_type")
+def cast(b: Builder, out: Tensor, x: Value, *dtype: Any, **options: Any) -> Value:
+    return x
+
+
+@lowers("view.dtype")
+def bitcast(b: Builder, out: Tensor, x: Value, dtype: torch.dtype) -> Value:
+    if dtype.itemsize != x.dtype.itemsize or torch.bool in (dtype, x.dtype):
+        raise Declined("it changes the width of the elements")
+    spelled = spell_type(dtype, x.shape)
+    if spelled == x.type:
+        return replace(x, dtype=dtype, uniform=None, origin=None)
+    return b.value(f"arith.bitcast {x.name} : {x.type} to {spelled}", dtype, x.shape)
+
+
+# Arithmetic
+
+
+def _sum(name: str, b: Builder, out: Tensor, x: Operand, y: Operand, alpha: Any = 1) -> Value:
+    x, y = promote(b, out.dtype, x, y)
+    return b.arithmetic(name, x, y) if _is(alpha, 1) else b.arithmetic(name, x.widened(), scaled(y, alpha))
+
+
+def _binary(name: str, b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    return b.arithmetic(name, *promote(b, out.dtype, x, y))
+
+
+def _upstream(op: str, b: Builder, out: Tensor, *operands: Operand) -> Value:
+    return b.map(op, *promote(b, out.dtype, *operands))
+
+
+def _rounding(op: str, b: Builder, out: Tensor, x: Value) -> Value:
+    return b.map(op, x) if x.is_float else x
+
+
+def _has_other_sign(b: Builder, rest: Value, divisor: Value) -> Value:
+    differ = b.compare("ne", b.compare("lt", rest, 0), b.compare("lt", divisor, 0))
+    return b.compare("ne", rest, 0) & differ
+
+
+@lowers("div", "true_divide")
+def divide(b: Builder, out: Tensor, top: Operand, bottom: Operand, *, rounding_mode: str | None = None) -> Value:
+    x, y = promote(b, out.dtype, top, bottom)
+    if rounding_mode is None:
+        return x / y
+    if not x.is_float:
+        return b.map("arith.floordivsi", x, y) if rounding_mode == "floor" and x.dtype not in UNSIGNED else x / y
+    if rounding_mode == "trunc":
+        return b.map("math.trunc", (x / y).to(out.dtype))
+    # Flooring the rounded quotient would be wrong just below a whole number.
+    x, y = x.widened(), y.widened()
+    rest = b.arithmetic("rem", x, y)
+    whole = b.map("math.roundeven", (x - rest) / y)
+    floor = b.map("math.copysign", b.where(_has_other_sign(b, rest, y), whole - 1, whole), x / y)
+    return b.where(b.compare("eq", y, 0), x / y, floor)
+
+
+@lowers("floor_divide")
+def floor_divide(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    return divide(b, out, x, y, rounding_mode="floor")
+
+
+@lowers("fmod")
+def fmod(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    return b.arithmetic("rem", convert(b, x, out.dtype), convert(b, y, out.dtype))
+
+
+@lowers("remainder")
+def remainder(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    rest, y = fmod(b, out, x, y), convert(b, y, out.dtype)
+    return b.where(_has_other_sign(b, rest, y), rest + y, rest)
+
+
+@lowers("pow")
+def power(b: Builder, out: Tensor, base: Operand, exponent: Operand) -> Value:
+    x, y = promote(b, out.dtype, base, exponent)
+    known = None if isinstance(exponent, Value) else y.uniform
+    if known in (1, 2, 3):
+        return reduce(Value.__mul__, [x] * int(known))
+    if not x.is_float:
+        return b.map("math.ipowi", x.to(torch.int64), y.to(torch.int64))
+    if known in (0.5, -0.5):
+        return b.map("math.sqrt" if known > 0 else "math.rsqrt", x)
+    return 1 / x if known == -1 else b.map("math.powf", x, y)
+
+
+@lowers("neg")
+def negate(b: Builder, out: Tensor, x: Value) -> Value:
+    return -x
+
+
+@lowers("abs")
+def absolute(b: Builder, out: Tensor, x: Value) -> Value:
+    return x if x.dtype in UNSIGNED else b.map("math.absf" if x.is_float else "math.absi", x)
+
+
+@lowers("sign")
+def sign(b: Builder, out: Tensor, x: Value) -> Value:
+    return b.compare("gt", x, 0).to(x.dtype) - b.compare("lt", x, 0).to(x.dtype)
+
+
+@lowers("reciprocal")
+def reciprocal(b: Builder, out: Tensor, x: Value) -> Value:
+    return 1 / x.to(out.dtype)
+
+
+@lowers("clamp")
+def clamp(b: Builder, out: Tensor, x: Value, least: Operand = None, most: Operand = None) -> Value:
+    x = x.to(out.dtype)
+    for name, bound in (("max", least), ("min", most)):
+        if bound is not None:
+            x = b.arithmetic(name, x, convert(b, bound, out.dtype))
+    return x
+
+
+@lowers("hardtanh")
+def hardtanh(b: Builder, out: Tensor, x: Value, least: Any = -1, most: Any = 1) -> Value:
+    return clamp(b, out, x, least, most)
+
+
+@lowers("where.self")
+def where(b: Builder, out: Tensor, condition: Value, yes: Operand, no: Operand) -> Value:
+    return b.where(condition.to(torch.bool), convert(b, yes, out.dtype), convert(b, no, out.dtype))
+
+
+def _ignoring_nan(name: str, b: Builder, out: Tensor, x: Value, y: Value) -> Value:
+    x, y = promote(b, out.dtype, x, y)
+    return b.map(f"arith.{name}numf", x, y) if x.is_float else b.arithmetic(name, x, y)
+
+
+# Comparisons and bits
+
+
+def _comparison(relation: str, b: Builder, out: Tensor, x: Value, y: Operand) -> Value:
+    def stand_in(operand: Operand) -> Any:
+        if isinstance(operand, Value):
+            return torch.empty([1] * operand.rank, dtype=operand.dtype, device="meta")
+        return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(operand), operand)
+
+    dtype = torch.result_type(stand_in(x), stand_in(y))
+    return b.compare(relation, x.to(dtype), convert(b, y, dtype))
+
+
+def _bitwise(name: str, b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    """Serves the logical ops too, whose result is bool."""
+    x, y = promote(b, out.dtype, x, y)
+    return x & y if name == "and" else b.map(f"arith.{name}i", x, y)
+
+
+@lowers("bitwise_not", "logical_not")
+def invert(b: Builder, out: Tensor, x: Value) -> Value:
+    return ~x.to(out.dtype)
+
+
+def _shift(left: bool, b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
+    x, y = promote(b, out.dtype, x, y)
+    bits = 8 * x.dtype.itemsize
+    fits = b.map("arith.cmpi ult,", y, bits, dtype=torch.bool)
+    if left or x.dtype in UNSIGNED:
+        return b.where(fits, b.map("arith.shli" if left else "arith.shrui", x, y), 0)
+    return b.map("arith.shrsi", x, b.where(fits, y, bits - 1))
+
+
+@lowers("isnan")
+def is_nan(b: Builder, out: Tensor, x: Value) -> Value:
+    return b.compare("ne", x, x)
+
+
+@lowers("isinf")
+def is_infinite(b: Builder, out: Tensor, x: Value) -> Value:
+    if not x.is_float:
+        return b.full(x.shape, False, torch.bool)
+    return b.compare("eq", b.map("math.absf", x.widened()), math.inf)
+
+
+# Activations
+
+
+@lowers("relu")
+def relu(b: Builder, out: Tensor, x: Value) -> Value:
+    return b.arithmetic("max", x, 0)
+
+
+@lowers("sigmoid")
+def sigmoid(b: Builder, out: Tensor, x: Value) -> Value:
+    return 1 / (b.map("math.exp", -x.to(torch.float32)) + 1)
+
+
+@lowers("silu")
+def silu(b: Builder, out: Tensor, x: Value) -> Value:
+    x = x.widened()
+    return x / (b.map("math.exp", -x) + 1)
+
+
+@lowers("gelu")
+def gelu(b: Builder, out: Tensor, x: Value, *, approximate: str = "none") -> Value:
+    x = x.widened()
+    if approximate == "tanh":
+        return x * 0.5 * (b.map("math.tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * (b.map("math.erf", x * math.sqrt(0.5)) + 1)
+
+
+@lowers("elu")
+def elu(b: Builder, out: Tensor, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    x = x.widened()
+    below = scaled(b.map("math.expm1", scaled(x, input_scale)), alpha * scale)
+    return b.where(b.compare("gt", x, 0), scaled(x, scale), below)
+
+
+def _family(lowering: Callable[..., Value], members: dict[str, Any]) -> None:
+    for name, parameter in members.items():
+        lowers(name)(partial(lowering, parameter))
+
+
+_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp exp2 expm1 log log10 log1p log2
+                rsqrt sin sinh sqrt tan tanh"""
+
+_family(_sum, {"add": "add", "sub": "sub"})
+_family(_binary, {"mul": "mul", "maximum": "max", "minimum": "min"})
+_family(_upstream, {name: f"math.{name}" for name in _FUNCTIONS.split()})
+_family(_rounding, {name: f"math.{name}" for name in ("ceil", "floor", "trunc")} | {"round.default": "math.roundeven"})
+_family(_ignoring_nan, {"fmax": "max", "fmin": "min"})
+_family(_comparison, {name: name for name in ("eq", "ne", "lt", "le", "gt", "ge")})
+_family(_bitwise, {f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor")})
+_family(_shift, {"bitwise_left_shift": True, "__lshift__": True, "bitwise_right_shift": False, "__rshift__": False})

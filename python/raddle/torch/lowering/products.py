@@ -1,0 +1,218 @@
+"""Dense, fp8 and block-sparse products, and attention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raddle.torch._builder import Builder, Value, spell_type
+from raddle.torch._errors import Declined
+from raddle.torch._sizes import count, formula, is_one, same
+from raddle.torch.lowering.pointwise import scaled
+from raddle.torch.lowering.table import lowers
+
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+def uses_tf32(operand: Value) -> bool:
+    return operand.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def float_operands(*operands: Value) -> list[Value]:
+    if not all(operand.is_float for operand in operands):
+        raise Declined(f"it has no kernel for {operands[0].dtype}")
+    return list(operands)
+
+
+def _product(b: Builder, left: Value, right: Value, dtype: torch.dtype) -> Value:
+    left, right = float_operands(left, right)
+    if is_one(left.shape[-1]):
+        return (left.widened() * right.widened()).to(dtype)
+    right = right.reshape([*left.shape[:-2], left.shape[-1], right.shape[-1]])
+    shape = [*left.shape[:-1], right.shape[-1]]
+    return b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))
+
+
+@lowers("mm", "bmm")
+def product(b: Builder, out: Tensor, left: Value, right: Value, out_dtype: Any = None) -> Value:
+    return _product(b, left, right, out.dtype)
+
+
+@lowers("addmm.default", "baddbmm.default")
+def product_and_sum(
+    b: Builder, out: Tensor, bias: Value, left: Value, right: Value, *, beta: Any = 1, alpha: Any = 1
+) -> Value:
+    result = scaled(_product(b, left, right, torch.float32), alpha)
+    return result if beta == 0 else result + scaled(bias.widened(), beta)
+
+
+@lowers("mv", "dot")
+def product_with_vector(b: Builder, out: Tensor, left: Value, right: Value) -> Value:
+    return _product(b, left.with_rank(2), right.reshape([*right.shape, 1]), out.dtype)
+
+
+# fp8
+
+
+@lowers("raddle::quantize_fp8_rowwise")
+def quantize(b: Builder, out: Sequence[Tensor], x: Value, bound: Value | None, dtype: torch.dtype) -> list[Value]:
+    operands = [x] if bound is None else [x, bound.to(torch.float32)]
+    results = [(dtype, x.shape), (torch.float32, x.shape[:-1])]
+    names, types = ", ".join(value.name for value in operands), ", ".join(value.type for value in operands)
+    spelled = ", ".join(spell_type(*result) for result in results)
+    name = b.emit(f"raddle.quantize_fp8_rowwise {names} : ({types}) -> ({spelled})", results=2)
+    return [Value(b, f"{name}#{number}", *result) for number, result in enumerate(results)]
+
+
+@lowers("raddle::fp8_rowwise_mm", "fbgemm::f8f8bf16_rowwise.default", "mslk::f8f8bf16_rowwise.default")
+def fp8_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, bias: Value | None = None, *_: Any
+) -> Value:
+    if x.dtype not in FP8 or weight.dtype not in FP8 or weight.rank != 2:
+        raise Declined("its operands are not fp8, with one weight matrix")
+
+    def spread(values: Value, shape: Sequence[Any]) -> Value:
+        return values.reshape([]).broadcast(shape) if is_one(count(values.shape)) else values.reshape(shape)
+
+    x, columns = x.with_rank(max(x.rank, 2)), weight.shape[:1]
+    operands = [x, weight.reshape([*columns, x.shape[-1]])]
+    operands += [spread(x_scale.widened(), x.shape[:-1]), spread(scale.widened(), columns)]
+    operands += [] if bias is None else [spread(bias, columns)]
+    return b.op("fp8_rowwise_mm", operands, torch.float32 if out.dtype in FP8 else out.dtype, [*x.shape[:-1], *columns])
+
+
+@lowers("_scaled_mm.default")
+def scaled_product(
+    b: Builder,
+    out: Tensor,
+    x: Value,
+    weight: Value,
+    x_scale: Value,
+    scale: Value,
+    bias: Value | None = None,
+    result_scale: Value | None = None,
+    *_: Any,
+) -> Value:
+    for values, dim, size in ((x_scale, 0, x.shape[0]), (scale, 1, weight.shape[1])):
+        per_line = values.rank == 2 and is_one(values.shape[1 - dim]) and values.shape[dim] == size
+        if not per_line and not is_one(count(values.shape)):
+            raise Declined("its scales are neither one for each row and column nor one for each tensor")
+    if result_scale is not None and out.dtype in FP8:
+        raise Declined("it scales its result")
+    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scale, scale, bias)
+
+
+@lowers("_scaled_mm_v2.default")
+def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *rest: Any) -> Value:
+    x_scales, x_recipes, _, scales, recipes, _, bias, _ = rest[:8]
+    contracted = rest[8] if rest[8:] else ()
+    kinds = torch.nn.functional.ScalingType
+    if len(x_scales + scales) != 2 or not {*x_recipes, *recipes} <= {kinds.TensorWise.value, kinds.RowWise.value}:
+        raise Declined("its scales are neither one for each row and column nor one for each tensor")
+    if [dim % 2 for dim in contracted] not in ([], [1, 0]):
+        raise Declined("it contracts other dimensions than a matrix product")
+    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scales[0], scales[0], bias)
+
+
+# Block-sparse
+
+
+@lowers("raddle::addmm_bsr")
+def sparse_product(
+    b: Builder,
+    out: Tensor,
+    bias: Value,
+    crow: Value,
+    col: Value,
+    values: Value,
+    dense: Value,
+    alpha: float,
+    beta: float,
+) -> Value:
+    b.specialize(*values.shape[1:])
+    shape = [(crow.shape[0] - 1) * values.shape[1], dense.shape[1]]
+    operands = [bias.fit(shape), crow, col, *float_operands(values, dense)]
+    return b.op("addmm_bsr", operands, out.dtype, shape, alpha=float(alpha), beta=float(beta), tf32=uses_tf32(dense))
+
+
+@lowers("raddle::linear_bsr")
+def sparse_linear(
+    b: Builder, out: Tensor, x: Value, crow: Value, col: Value, values: Value, bias: Value | None
+) -> Value:
+    tokens = x.reshape([count(x.shape[:-1]), x.shape[-1]]).transpose([1, 0])
+    column = b.full([1, 1], 0, x.dtype) if bias is None else bias.reshape([*bias.shape, 1])
+    return sparse_product(b, out, column, crow, col, values, tokens, 1, bias is not None).transpose([1, 0])
+
+
+# Attention
+
+
+@lowers("raddle::attention")
+def attention(
+    b: Builder, out: Tensor, q: Value, k: Value, v: Value, mask: Value | None, causal: bool, scale: Any, *gqa: bool
+) -> Value:
+    b.specialize(q.shape[-1], v.shape[-1])
+    rank = max(out.ndim, 3)
+    *lead, heads, queries, _ = [1] * (rank - out.ndim) + [*out.shape]
+    q, k, v = (operand.with_rank(rank) for operand in float_operands(q, k, v))
+    if not same([heads, heads], [k.shape[-3], v.shape[-3]]):
+        b.specialize(heads, k.shape[-3], v.shape[-3])
+    keys = k.shape[-2]
+    operands = [
+        q.broadcast([*lead, heads, queries, q.shape[-1]]),
+        k.fit([*lead, *k.shape[-3:]]),
+        v.fit([*lead, *v.shape[-3:]]),
+    ]
+    if mask is not None and not (mask.dtype == torch.bool and mask.uniform):
+        operands.append(mask.fit([*lead, heads, queries, keys]))
+    scale = None if scale is None else float(formula(scale))
+    shape = [*lead, heads, queries, v.shape[-1]]
+    return b.op("sdpa", operands, out.dtype, shape, causal=causal, scale=scale, tf32=uses_tf32(q))
+
+
+# PyTorch picks one of these for attention inside its own functions. Their other results serve the backward pass.
+
+
+def _variant(b: Builder, out: Sequence[Tensor], dropout: float, *arguments: Any) -> list[Value | None]:
+    if dropout:
+        raise Declined("it has dropout")
+    return [attention(b, out[0], *arguments), *[None] * (len(out) - 1)]
+
+
+@lowers("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention.default")
+def flash_attention(
+    b: Builder,
+    out: Sequence[Tensor],
+    q: Value,
+    k: Value,
+    v: Value,
+    dropout: float = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    attn_mask: Value | None = None,
+    scale: float | None = None,
+) -> list[Value | None]:
+    # CUDA's kernel, which has more results, puts the diagonal at the last key.
+    if causal and len(out) > 2 and q.shape[-2] != k.shape[-2]:
+        raise Declined("it is causal with unequal lengths")
+    return _variant(b, out, dropout, q, k, v, attn_mask, causal, scale)
+
+
+@lowers("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
+def biased_attention(
+    b: Builder,
+    out: Sequence[Tensor],
+    q: Value,
+    k: Value,
+    v: Value,
+    bias: Value | None,
+    keeps_sums: bool,
+    dropout: float = 0,
+    causal: bool = False,
+    debug: bool = False,
+    *,
+    scale: float | None = None,
+) -> list[Value | None]:
+    return _variant(b, out, dropout, q, k, v, bias, causal, scale)

@@ -1,0 +1,233 @@
+"""What `torch.compile` promises beyond the values of single ops."""
+
+import inspect
+import warnings
+
+import pytest
+import raddle
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from eager import assert_same, check, compiled, randn
+from raddle import _compiler
+from raddle.torch import FallbackWarning
+from torch import nn
+from torch._dynamo.exc import BackendCompilerFailed
+
+
+def line_of(function, offset):
+    return inspect.getsourcelines(function)[1] + offset
+
+
+@pytest.fixture
+def texts(monkeypatch):
+    """The functions that the compiler is given."""
+    given, build = [], _compiler.build
+    monkeypatch.setattr(
+        _compiler, "build", lambda text, *args, **kwargs: given.append(text) or build(text, *args, **kwargs)
+    )
+    return given
+
+
+def test_dynamic_sizes_compile_once(texts):
+    layer = nn.Sequential(nn.LayerNorm(32), nn.Linear(32, 96))
+
+    def function(x):
+        q, k, v = layer(x).unflatten(2, (3, 2, 16)).permute(2, 0, 3, 1, 4)
+        y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return y[:, :, 1:] / x.shape[1] ** 0.5, y[:, :, ::2].shape[2]
+
+    check(function, *((randn(*sizes, 32),) for sizes in [(4, 7), (5, 40), (2, 19)]), dynamic=True, rtol=1e-4, atol=1e-5)
+    assert len(texts) == 1
+
+
+def test_numbers_are_passed_by_value(texts):
+    def function(x, shift, factor):
+        return x * factor + shift // 3, torch.arange(4) + shift
+
+    calls = [(randn(4), *numbers) for numbers in [(5, 0.1), (-7, -3.5e20), (2**40, 1e-30), (-(2**35), 7.25)]]
+    check(function, *calls, dynamic=True)
+    assert len(texts) == 1
+
+
+def test_strided_inputs_are_read_where_they_lie(launches):
+    x = randn(12, 20)
+    for view in (x.T, x[1::2, 3:15], x[0].expand(5, 20), x[:, ::3].T):
+        check(lambda y: y * 2, (view,))
+        assert len(launches()) == 1
+    check(lambda y: y.sum(1), (x[:, :8],), (x[:7, :3],), (randn(9, 33)[:, 2:7],), dynamic=True)
+
+
+def test_results_alias_as_in_eager():
+    def function(x):
+        y = x.T + 1
+        return y, y[1:], y.T.reshape(-1), x[:, 2], x * 1, x.clone(), x.clone()
+
+    def sharing(tensors):
+        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+        return [
+            (storages.index(storage), t.storage_offset(), t.stride())
+            for storage, t in zip(storages, tensors, strict=True)
+        ]
+
+    x = randn(4, 6)
+    assert_same(compiled(function)(x), function(x))
+    assert sharing([x, *compiled(function)(x)]) == sharing([x, *function(x)])
+
+
+def test_a_value_that_is_copied_into_an_input_stays_apart():
+    def function(x, y):
+        doubled = y * 2
+        x.copy_(doubled)
+        return doubled
+
+    x = torch.zeros(8)
+    doubled = compiled(function)(x, torch.ones(8))
+    x += 1
+    assert (doubled.tolist(), x.tolist()) == ([2] * 8, [3] * 8)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.filterwarnings("ignore::raddle.torch.FallbackWarning")
+def test_a_cache_is_written_where_it_lies(launches, strict):
+    def function(first, second, position, new):
+        first.index_copy_(1, position, new)
+        second[:, 5:6] = new
+        position += 1
+        result = first[:, :8].sum(1) + second[:, :8].sum(1)
+        return result if strict else result.sort().values + 1
+
+    caches = randn(2, 4096, 16), randn(2, 4096, 16, seed=1)
+    check(function, (*caches, torch.tensor([3]), randn(2, 1, 16)), options={"strict": strict})
+    assert sum(launch["unique_global_bytes"] for launch in launches()) < caches[0].nbytes / 20
+
+
+def test_updates_through_views_and_of_strided_inputs():
+    def function(x, y):
+        x.T[1:].mul_(2)
+        y.add_(x[:, :3])
+        x.copy_(x.flip(1))
+        return x[0]
+
+    check(function, (randn(6, 5).T, randn(5, 9)[:, ::3]))
+
+
+def test_updates_of_inputs_that_share_memory():
+    def function(a, b):
+        a.add_(b)
+        b.mul_(3)
+
+    ours, theirs = randn(5, 2, 4), randn(5, 2, 4)
+    compiled(function)(*ours.unbind(1))
+    function(*theirs.unbind(1))
+    assert_same(ours, theirs)
+
+
+def test_a_bad_index_names_the_line():
+    def function(table, ids):
+        return F.embedding(ids, table)
+
+    look_up, table = compiled(function), randn(5, 8)
+    with pytest.raises(raddle.Error, match=f"test_torch_backend.py:{line_of(function, 1)}:.*range"):
+        look_up(table, torch.tensor([1, 5]))
+    assert_same(look_up(table, torch.tensor([1, 4])), table[[1, 4]])
+
+
+def sorting(x):
+    for _ in range(2):
+        x = (x.T * 2).sort().values + 1
+    return x
+
+
+def test_a_missing_op_runs_in_pytorch_with_one_warning(launches):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", FallbackWarning)
+        check(sorting, (randn(4, 6),), (randn(5, 7),), options={"strict": False})
+    [warning] = [warning for warning in caught if warning.category is FallbackWarning]
+    assert (warning.filename, warning.lineno) == (__file__, line_of(sorting, 2))
+    assert "aten.sort runs in PyTorch" in str(warning.message)
+    assert len(launches()) == 2 * 3
+
+
+def test_strict_makes_that_an_error():
+    with pytest.raises(
+        BackendCompilerFailed, match=f"backend.py:{line_of(sorting, 2)}: Raddle cannot compile aten.sort"
+    ):
+        compiled(sorting)(randn(4, 6))
+
+
+def test_sizes_from_the_data_and_other_types_fall_back():
+    def function(x):
+        chosen = x[x > 0] * 2
+        return chosen + chosen.shape[0], (x.double() + 1e-12).float() * x, x * x.argmax().item()
+
+    with pytest.warns(FallbackWarning) as caught:
+        check(function, (randn(20),), (randn(20, seed=1),), options={"strict": False})
+    assert any("kernels have no torch.float64" in str(warning.message) for warning in caught)
+
+
+def test_what_the_compiler_refuses_falls_back_too():
+    def function(x, scale):
+        return raddle.ops.fp8_rowwise_mm(x, x, scale, scale)
+
+    arguments = randn(16, 32, dtype=torch.float8_e4m3fn), randn(16)
+    with pytest.warns(FallbackWarning, match="needs fp8 tensor cores"):
+        check(function, arguments, options={"strict": False, "target": "sm_80"})
+    with pytest.raises(BackendCompilerFailed, match=f"backend.py:{line_of(function, 1)}:.*needs fp8 tensor cores"):
+        check(function, arguments, options={"target": "sm_80"})
+
+
+def test_gradients_fall_back():
+    def function(x):
+        return (x * x).sum()
+
+    x = randn(5).requires_grad_()
+    torch.compiler.reset()
+    with pytest.warns(FallbackWarning, match=f"backend.py:{line_of(function, 1)}: .*it needs gradients"):
+        torch.compile(function, backend="raddle")(x).backward()
+    assert_same(x.grad, 2 * x)
+    torch.compiler.reset()
+    with pytest.raises(BackendCompilerFailed, match="it needs gradients"):
+        torch.compile(function, backend="raddle", options={"strict": True})(x)
+
+
+def test_inference_mode_and_autocast():
+    layer = nn.Linear(16, 16)
+
+    def function(x):
+        return F.scaled_dot_product_attention(layer(x), x, x).softmax(-1)
+
+    with torch.inference_mode(), torch.autocast("cpu"):
+        check(function, (randn(1, 2, 5, 16),), rtol=2e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"fast": True}, "no option 'fast'"), ({"target": "sm_70"}, "unknown target 'sm_70'")]
+)
+def test_bad_options(options, message):
+    with pytest.raises(BackendCompilerFailed, match=message):
+        compiled(torch.sin, **options)(randn(3))
+
+
+def block(x, qkv, projection, up, down, reduce):
+    q, k, v = torch.einsum("td,hnwd->nhtw", F.rms_norm(x, [32]), qkv)[:, None]
+    x = x + reduce(F.scaled_dot_product_attention(q, k, v, is_causal=True)[0].transpose(0, 1).flatten(1) @ projection)
+    return x + reduce(F.gelu(F.linear(F.rms_norm(x, [32]), up)) @ down)
+
+
+def run_rank(rank, folder):
+    def all_reduce(x):
+        dist.all_reduce(x)
+        return x
+
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    x, weights = randn(7, 32), [randn(4, 3, 8, 32) / 4, randn(32, 32) / 4, randn(64, 32) / 4, randn(64, 32, seed=1) / 4]
+    got = compiled(block)(x, *(weight.chunk(2)[rank] for weight in weights), all_reduce)
+    assert_same(got, block(x, *weights, lambda whole: whole), rtol=1e-4, atol=1e-4)
+    dist.destroy_process_group()
+
+
+def test_a_tensor_parallel_block(launches, monkeypatch, tmp_path):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(run_rank, (tmp_path,), nprocs=2)
+    assert sum(launch["kernel"].startswith("attention") for launch in launches()) == 2

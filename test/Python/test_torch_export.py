@@ -1,0 +1,121 @@
+import subprocess
+
+import numpy as np
+import pytest
+import raddle
+import torch
+import torch.nn.functional as F
+from eager import assert_same, randn
+from harness import run
+from models import MODELS
+from raddle.torch import Trace, UnsupportedError, export, export_functions, to_mlir
+from torch import nn
+from torch.export import Dim
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.qkv, self.head = nn.Embedding(500, 32), nn.Linear(32, 96), nn.Linear(32, 500, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("keys", torch.zeros(2, 64, 16))
+        self.register_buffer("values", torch.zeros(2, 64, 16))
+
+    def forward(self, ids, positions):
+        q, k, v = self.qkv(self.embedding(ids)).unflatten(1, (3, 2, 16)).permute(1, 2, 0, 3)
+        self.keys[:, positions], self.values[:, positions] = k, v
+        y = F.scaled_dot_product_attention(q, self.keys, self.values, torch.arange(64) <= positions[:, None])
+        return self.head(y.transpose(0, 1).flatten(1)[-1])
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def test_an_exported_file_runs_without_python(tmp_path):
+    model, path = nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24)).eval(), tmp_path / "model.rdl"
+    export(model, (randn(4, 16),), ({0: Dim("batch", max=100)},), target="sm_80").save(path)
+    np.save(tmp_path / "x.npy", randn(37, 16))
+    command = ["raddle-run", path, "--check", "--device=sim"]
+    subprocess.run([*command, f"--input={tmp_path}/x.npy", f"--output={tmp_path}/y.npy"], check=True)
+    assert_same(torch.from_numpy(np.load(tmp_path / "y.npy")), model(randn(37, 16)), **CLOSE)
+
+    program = raddle.load(path, device="sim")
+    assert_same(program(randn(1, 16)), model(randn(1, 16)), **CLOSE)
+    with pytest.raises(raddle.Error, match="at most 100, but it is 101"):
+        program(randn(101, 16))
+
+
+def test_relations_between_sizes_are_checked():
+    def function(x, y):
+        return x.view(-1, 2).sum(1), y[1:] * y.shape[0]
+
+    n = Dim("n")
+    program = export(function, (randn(8), randn(5)), ({0: 2 * n}, {0: n + 1}))
+    assert_same(program(randn(14), randn(8)), function(randn(14), randn(8)))
+    for sizes in ((14, 9), (15, 8)):
+        with pytest.raises(raddle.Error, match=r"test_torch_export\.py:.*(needs a size|counts must agree)"):
+            program(*map(randn, sizes))
+
+
+def test_prefill_and_decode_share_weights_and_a_cache(tmp_path):
+    model, tokens = Decoder(), Dim("tokens", max=64)
+    prompt, first = (torch.tensor([7, 99, 3, 250, 11]), torch.arange(5)), (torch.tensor([1]), torch.tensor([0]))
+    traces = {
+        "prefill": Trace(model, (torch.arange(3), torch.arange(3)), ({0: tokens}, {0: tokens})),
+        "decode": Trace(model, first),
+    }
+    export_functions(traces, target="sm_90a").save(tmp_path / "decoder.rdl")
+    assert not model.keys.any()
+    assert (tmp_path / "decoder.rdl").read_bytes().count(model.head.weight.numpy().tobytes()) == 1
+
+    program, cache = raddle.load(tmp_path / "decoder.rdl", device="sim"), torch.zeros(2, 2, 64, 16).unbind()
+    name, step = "prefill", prompt
+    for position in range(5, 8):
+        logits, *written = program[name](*step, *cache)
+        assert all(a is b for a, b in zip(written, cache, strict=True))
+        assert_same((logits, cache), (model(*step), (model.keys, model.values)), **CLOSE)
+        name, step = "decode", (logits.argmax()[None], torch.tensor([position]))
+
+
+def test_a_cache_that_a_function_closes_over_is_the_callers():
+    from transformers import StaticCache
+
+    model, _ = MODELS["llama"].make()
+    cache = StaticCache(config=model.config, max_cache_len=16)
+    cache.early_initialization(1, 2, 16, torch.float32, torch.device("cpu"))
+
+    def step(ids):
+        return model(input_ids=ids, past_key_values=cache).logits
+
+    program = export(step, (torch.tensor([[5]]),))
+    types = {"f32": torch.float32, "i64": torch.int64}
+    state = [torch.zeros(argument.shape, dtype=types[argument.element]) for argument in program["main"].arguments[1:]]
+    for token in (5, 17, 90):
+        assert_same(program(torch.tensor([[token]]), *state)[0], step(torch.tensor([[token]])), **CLOSE)
+
+
+def test_mlir_holds_the_weights_and_the_flops():
+    model, x = nn.Sequential(nn.Conv2d(4, 8, 3, groups=2), nn.ReLU(), nn.Linear(5, 3)), randn(2, 4, 7, 7)
+    text = to_mlir(model, (x,))
+    assert_same(torch.from_numpy(run(text, x.numpy())[0]), model(x), **CLOSE)
+    with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+        model(x)
+    assert raddle.count_flops(text).total == counter.get_total_flops()
+    bare = to_mlir(model.to("meta"), (x.to("meta"),), weights=False)
+    assert "dense_resource" not in bare and raddle.count_flops(bare).total == counter.get_total_flops()
+
+
+def test_a_missing_op_is_an_error_at_the_users_line():
+    class Sorter(nn.Module):
+        def forward(self, x):
+            return x.sort().values
+
+    line = Sorter.forward.__code__.co_firstlineno + 1
+    with pytest.raises(UnsupportedError, match=f"export.py:{line}: Raddle cannot compile aten.sort"):
+        export(Sorter(), (randn(5),))
