@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from graphs import ALL_TARGETS, Graph
+from graphs import ALL_TARGETS, Graph, array
 from harness import DTYPES, check
 
 SIZES = [1, 1, 2, 3, 4, 5, 8, 8, 12, 16, 16, 17, 24, 32, 33, 40, 64, 72, 130]
@@ -22,13 +22,15 @@ class RandomGraph(Graph):
         super().__init__(self.random.sample(sizes, self.random.choice([0, 0, 2, 6])))
         self.element = self.random.choice(["f16", "bf16", "f32"])
         self.values = [self.fresh(self.shape(self.random.randint(1, 4)))]
-        steps = [self.view] * 4 + [self.combine] * 3 + [self.reduction] * 2 + [self.product] * 2 + [self.centre]
         for _ in range(self.random.randint(2, 10)):
             x = self.random.choice(self.values[-3:])
-            self.values.append(self.random.choice(steps)(x))
+            self.values.append(self.random.choice(self.steps())(x))
         self.results = [self.values[-1], *self.random.sample(self.values, self.random.randint(0, 2))]
         if self.results[0].shape and self.random.random() < 0.4:
             self.results[0] = self.inexact(self.results[0])
+
+    def steps(self):
+        return [self.view] * 4 + [self.combine] * 3 + [self.reduction] * 2 + [self.product] * 2 + [self.centre]
 
     def shape(self, rank, most=MOST_ELEMENTS):
         while math.prod(shape := self.random.choices(SIZES, k=rank)) > most:
@@ -121,11 +123,132 @@ class RandomGraph(Graph):
         return self.reduce(self.random.choice(["mean", "var"]), x, self.dims(x), self.random.random() < 0.5)
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("RADDLE_RANDOM_GRAPHS", "0:80").split(":"))))
+class RandomIndexingGraph(RandomGraph):
+    """Also joins, gathers, scatters, scans and convolves, on arguments with strides."""
+
+    def steps(self):
+        moves = [self.join, self.surround, self.pick, self.put, self.put, self.running, self.convolve, self.pool]
+        return super().steps() + moves * 2
+
+    def fresh(self, shape):
+        if not shape or self.random.random() < 0.6:
+            return super().fresh(shape)
+        strides = ["?"] * len(shape)
+        strides[self.random.choice([-1, -1, 0])] = self.random.choice([1, 1, "?"])
+        return self.argument(shape, self.element, strides)
+
+    def resized(self, x, dims):
+        shape = list(x.shape)
+        for dim in dims:
+            shape[dim] = self.shape(1, max(1, min(40, MOST_ELEMENTS // math.prod(shape))))[0]
+        return shape
+
+    def indices(self, table, entries, dims):
+        """Arguments of any value, brought into range, or iotas."""
+        found = {}
+        for dim in dims:
+            shape = [size if d in dims or self.random.random() < 0.3 else 1 for d, size in enumerate(entries)]
+            if entries[dim] <= table.shape[dim] and self.random.random() < 0.3:
+                found[dim] = self.iota(shape, dim)
+                continue
+            limit = self.line(f"arith.constant dense<{table.shape[dim]}> : RESULT", [], "i64")
+            found[dim] = self.map("arith.remsi", self.argument(shape, "i64"), self.broadcast(limit, shape))
+        return found
+
+    def join(self, x):
+        if not x.shape or math.prod(x.shape) > MOST_ELEMENTS / 3:
+            return x
+        dim = self.random.randrange(len(x.shape))
+        parts = [x, self.fresh(self.resized(x, [dim])), self.combine(x)]
+        return self.concat(self.random.sample(parts, self.random.randint(2, 3)), dim)
+
+    def surround(self, x):
+        if not x.shape or math.prod(x.shape) > MOST_ELEMENTS / 20:
+            return x
+        widths = [self.random.choice([(0, 0), (0, 0), (1, 2), (size, 0)]) for size in x.shape]
+        return self.pad(x, widths, self.random.choice([0.0, 2.0]))
+
+    def pick(self, x):
+        dims = self.dims(x)[:2]
+        return self.gather(x, self.indices(x, self.resized(x, dims), dims), "wrap")
+
+    def put(self, x):
+        dims = self.dims(x)[: self.random.choice([1, 1, 2])]
+        if math.prod(x.shape) > 5000:
+            return x
+        updates, dest = x, self.fresh(self.resized(x, dims))
+        if self.random.random() < 0.5:
+            updates, dest = self.random.choice([dest, x]), x
+        if math.prod(updates.shape) * math.prod(updates.shape[dim] for dim in dims) > 10 * MOST_ELEMENTS:
+            return x
+        indices = self.indices(dest, updates.shape, dims)
+        if self.random.random() < 0.3:
+            return self.clamp(self.scatter(updates, dest, indices, "wrap", "accumulate"))
+        return self.scatter(updates, dest, indices, "wrap")
+
+    def running(self, x):
+        if not x.shape:
+            return x
+        return self.clamp(self.scan(self.random.choice(["sum", "max"]), x, self.random.randrange(len(x.shape))))
+
+    def sliding(self, sizes, padding):
+        """Taps and steps that fit, and the number of positions."""
+        taps = [self.random.randint(1, min(3, size + 2 * padding)) for size in sizes]
+        steps = [self.random.randint(1, 2) for _ in sizes]
+        counts = [(size + 2 * padding - tap) // step + 1 for size, tap, step in zip(sizes, taps, steps, strict=True)]
+        return taps, f"steps = {array(steps)}", counts
+
+    def convolve(self, x):
+        if len(x.shape) not in (3, 4) or x.shape[1] in self.hidden or math.prod(x.shape) > 8000 * min(x.shape[1], 3):
+            return x
+        groups = self.random.choice([count for count in (1, 1, 2, x.shape[1]) if x.shape[1] % count == 0])
+        padding, channels = self.random.randint(0, 1), groups * self.random.choice([1, 2, 8][: 3 - (groups > 2)])
+        taps, steps, counts = self.sliding(x.shape[2:], padding)
+        shape = [channels, x.shape[1] // groups, *taps]
+        if set(shape) & set(self.hidden):
+            return x
+        attributes = f"{steps}, padding = {array([padding] * len(taps))}, groups = {groups}"
+        return self.clamp(self.op("conv", [x, self.fresh(shape)], [x.shape[0], channels, *counts], None, attributes))
+
+    def pool(self, x):
+        rank = len(x.shape)
+        if rank < 3:
+            return x
+        taps, steps, counts = self.sliding(x.shape[2:], 0)
+        windows = self.op("window", [x], [*x.shape[:2], *counts, *taps], None, f"shape = {array(taps)}, {steps}")
+        return self.reduce("max", windows, list(range(rank, len(windows.shape))))
+
+    def homes(self):
+        """Distinct arguments for some of the results to be written into."""
+        homes = []
+        for x in self.results:
+            free = [y for y in self.arguments if (y.shape, y.element) == (x.shape, x.element) and y not in homes]
+            homes.append(self.random.choice([*free, *free, None]))
+        return homes
+
+
+SEEDS = range(*map(int, os.environ.get("RADDLE_RANDOM_GRAPHS", "0:80").split(":")))
+
+
+def check_random(g, seed, text):
+    generator = np.random.default_rng(seed)
+    limits = [99 if x.element == "i64" else 2 for x in g.arguments]
+    arrays = [
+        generator.integers(-n, n + 1, x.shape).astype(DTYPES[x.element])
+        for x, n in zip(g.arguments, limits, strict=True)
+    ]
+    flags = g.random.choice([[], [], ["--misalign"]]) + g.random.choice([[], [], ["--attention=decomposed"]])
+    print(text, flags)
+    check(text, *arrays, target=g.random.choice(ALL_TARGETS), flags=flags)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph(seed):
     g = RandomGraph(seed)
-    generator = np.random.default_rng(seed)
-    arrays = [generator.integers(-2, 3, x.shape).astype(DTYPES[x.element]) for x in g.arguments]
-    flags = g.random.choice([[], [], ["--misalign"]]) + g.random.choice([[], [], ["--attention=decomposed"]])
-    print(text := g.text(*g.results), flags)
-    check(text, *arrays, target=g.random.choice(ALL_TARGETS), flags=flags)
+    check_random(g, seed, g.text(*g.results))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_random_indexing_graph(seed):
+    g = RandomIndexingGraph(seed)
+    check_random(g, seed, g.text(*g.results, in_place=g.homes()))
