@@ -74,7 +74,7 @@ def test_layer_norm(element, cols, flags):
 @pytest.mark.parametrize("cols", [2, 255, 256, 520, 1000, 1024, 1032, 5000])
 @pytest.mark.parametrize("make", [softmax, layer_norm])
 def test_pinned_clusters_from_idle_blocks_to_many_steps(make, cols):
-    check(make([5, cols], "f32", pin([1, 256, 4], [2])), target="sm_90a")
+    check(make([5, cols], "f32", pin([1, 256], [2], cluster=4)), target="sm_90a")
 
 
 @pytest.mark.parametrize("rows", ["?", 1])
@@ -107,12 +107,12 @@ def test_every_kind_meets_in_a_cluster(element, cols):
     g = Graph()
     x = g.argument([3, cols], element)
     kinds = ["sum", "max", "min", "argmax", "argmin", *["mean", "var"] * (element == "f32")]
-    results = [g.reduce(kind, x, [1], keepdim=True, attributes=pin([1, 128, 8], [1])) for kind in kinds]
+    results = [g.reduce(kind, x, [1], keepdim=True, attributes=pin([1, 128], [1], cluster=8)) for kind in kinds]
     values = np.random.default_rng(cols).integers(-40, 40, (3, cols)).astype(random([], element).dtype)
     check(g.text(*results), values, target="sm_90a")
 
 
-@pytest.mark.parametrize("schedule", [pin([1, 512, 8], [2]), pin([1, 256, 2], [1]), pin([2, 512], [2])])
+@pytest.mark.parametrize("schedule", [pin([1, 512], [2], cluster=8), pin([1, 256], [1], cluster=2), pin([2, 512], [2])])
 @pytest.mark.parametrize("zero_masked_rows", [False, True])
 def test_infinities_and_nans(schedule, zero_masked_rows):
     x = random((8, 3000))
@@ -170,4 +170,4 @@ def test_rows_beyond_a_cluster_loop_in_one():
     ],
 )
 def test_bad_clusters(tile, target, message):
-    assert message in error_of(softmax([4, 512], attributes=pin(tile, [1])), target=target)
+    assert message in error_of(softmax([4, 512], attributes=pin(tile[:2], [1], cluster=tile[2])), target=target)

@@ -43,8 +43,10 @@ class Graph:
             f"raddle.{name} {names} {{{', '.join(filter(None, attributes))}}} : ({types}) ->", shape, element
         )
 
-    def map(self, name: str, *operands: Value) -> Value:
-        return self._add(f"{name} {', '.join(v.name for v in operands)} :", operands[0].shape, operands[0].element)
+    def map(self, name: str, *operands: Value, flags: str = "") -> Value:
+        return self._add(
+            f"{name} {', '.join(v.name for v in operands)} {flags} :", operands[0].shape, operands[0].element
+        )
 
     def cast(self, value: Value, element: str) -> Value:
         name = "arith.extf" if element == "f32" else "arith.truncf"
@@ -98,7 +100,7 @@ class Product:
             return y
         y = g.map("arith.addf", y, g.cast(g.broadcast(g.argument([self.n], self.element), y), "f32"))
         denominator = g.map("arith.addf", g.map("math.exp", g.map("arith.negf", y)), g.constant(1, y))
-        return g.cast(g.map("arith.divf", y, denominator), self.element)
+        return g.cast(g.map("arith.divf", y, denominator, flags="fastmath<afn>"), self.element)
 
 
 @dataclass(frozen=True)

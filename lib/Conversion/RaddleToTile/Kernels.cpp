@@ -59,10 +59,11 @@ FailureOr<ScheduleAttr> raddle::scheduleOf(Problem &problem) {
   ArrayRef<int64_t> warps = pinned.getWarps();
   std::string fault;
   if (pinned.getTma() &&
-      (!problem.space || problem.space->family == Family::Reduction))
+      (!problem.space || streamedOperands(problem.root()).empty()))
     fault = "only products and attention take tma";
-  else if (!pinned.getTma() && pinned.getCluster() > 1)
-    fault = "a cluster needs tma";
+  else if (!pinned.getTma() && pinned.getCluster() > 1 &&
+           problem.op.getFamily() != Family::Reduction)
+    fault = "a cluster needs tma, or a reduction";
   else if (!pinned.getTma() &&
            (warps.size() > 2 || !llvm::isPowerOf2_64(computeProduct(warps)) ||
             computeProduct(warps) > 32))

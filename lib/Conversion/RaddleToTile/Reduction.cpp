@@ -69,7 +69,7 @@ static Vals forEach(const Round &round, ArrayRef<Val> states,
 Reduction::Reduction(KernelBuilder &k)
     : k(k), space(*k.problem.space),
       tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
-      cluster(clusterOf(k.schedule)), orientation(k.problem),
+      cluster(k.schedule.getCluster()), orientation(k.problem),
       rowTiles(ceilDiv(space.row.extent, tile[kRows])) {
   auto blocked = [&](int64_t cols) {
     return tile::blockedLayout(k.getContext(), {tile[kRows], cols},

@@ -46,10 +46,6 @@ Orientation::Orientation(Problem &problem) {
     run = std::min(run, kMostRowsPerThread);
 }
 
-int64_t raddle::clusterOf(ScheduleAttr schedule) {
-  return schedule.getTile().size() == 3 ? schedule.getTile()[2] : 1;
-}
-
 namespace {
 
 class Chooser {
@@ -75,9 +71,10 @@ public:
   }
 
 private:
-  ScheduleAttr schedule(ArrayRef<int64_t> tile, int64_t threads) const {
+  ScheduleAttr schedule(ArrayRef<int64_t> tile, int64_t threads,
+                        int64_t cluster = 1) const {
     return ScheduleAttr::get(problem.op.getContext(), tile, threads / kWarpSize,
-                             1);
+                             /*stages=*/1, /*tma=*/false, cluster);
   }
 
   /// The elements of a thread in one step of a loop: 64 bytes, unless the row
@@ -155,11 +152,11 @@ private:
     int64_t blocks = std::min(blocksFor(kThreads * mostHeld), kPortableCluster);
     int64_t needed = blocksFor(2 * kThreads * mostHeld);
     if (!problem.isTuned() || needed > problem.chip.clusterBlocks)
-      return schedule({1, kThreads * perStep(), blocks}, kThreads);
+      return schedule({1, kThreads * perStep()}, kThreads, blocks);
     blocks = std::max(blocks, needed);
     int64_t share =
         roundUp(llvm::divideCeilSigned(cols, blocks), kThreads * width);
-    return schedule({1, share, blocks}, kThreads);
+    return schedule({1, share}, kThreads, blocks);
   }
 
   Problem &problem;
@@ -179,11 +176,10 @@ ScheduleAttr raddle::chooseReductionSchedule(Problem &problem) {
 std::string raddle::checkReductionSchedule(Problem &problem,
                                            ScheduleAttr schedule) {
   ArrayRef<int64_t> tile = schedule.getTile();
-  if (tile.size() < 2 || tile.size() > 3 || schedule.getWarps().size() != 1 ||
+  if (tile.size() != 2 || schedule.getWarps().size() != 1 ||
       schedule.getStages() != 1)
-    return "it takes two tile sizes and perhaps a cluster's, one number of "
-           "warps and no stages";
-  int64_t cluster = clusterOf(schedule);
+    return "it takes two tile sizes, one number of warps and no stages";
+  int64_t cluster = schedule.getCluster();
   if (cluster > 1 && tile[kRows] != 1)
     return "a block of a cluster takes one row";
   if (!llvm::isPowerOf2_64(cluster) || cluster > problem.chip.clusterBlocks)

@@ -15,9 +15,6 @@ struct Orientation {
   int64_t bytes = 1;
 };
 
-/// The blocks of a cluster, which share a row: the third size of the tile.
-int64_t clusterOf(ScheduleAttr schedule);
-
 ScheduleAttr chooseReductionSchedule(Problem &problem);
 std::string checkReductionSchedule(Problem &problem, ScheduleAttr schedule);
 

@@ -112,6 +112,12 @@ private:
         !checkTiling(problem, schedule).empty())
       return;
     TmaTiling tiling(problem, schedule);
+    // With more sums than this an epilogue would spill. Warps lie along N only
+    // to make the tile lower than wgmma could otherwise.
+    int64_t mostSums = slabs <= 2 ? 128 : promotesSums(problem) ? 0 : 64;
+    if (slabs * std::ssize(space.roots()) * across / 2 > mostSums ||
+        (axis == kCols && across > 96))
+      return;
     // One consumer alone would leave the tensor cores idle during its epilogue.
     int64_t resident = consumers == 1 && tiling.roles().fit(2) ? 2 : 1;
     int64_t room = chip.sharedBytesPerMultiprocessor / resident -

@@ -7,13 +7,16 @@ using namespace raddle;
 
 TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
                          int64_t slabs, int64_t consumers)
-    : k(k), slab(slab), axis(axis) {
+    : k(k), slab(slab), part(slab), axis(axis) {
+  // The loads of a part are under way together, as far as registers allow.
+  if (int64_t width = slab[1 - axis]; width > 128 && width % 64 == 0)
+    part[1 - axis] = std::gcd(width, 128);
   Problem &problem = k.problem;
   const KernelSpace &space = *problem.space;
   for (auto [number, result] : llvm::enumerate(problem.results())) {
     int64_t bytes = elementBytes(result);
     Point piece = slab;
-    piece[1 - axis] = std::gcd(slab[1 - axis], tile::kWgmmaPanelBytes / bytes);
+    piece[1 - axis] = std::gcd(part[1 - axis], tile::kWgmmaPanelBytes / bytes);
     std::optional<TmaView> view;
     if (!scatterInto(problem.op.getResult(number)))
       view = TmaView::of(problem,
@@ -35,7 +38,7 @@ void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
                        Val buffers) {
   tile::LayoutAttr layout =
       tile::wgmmaLayout(k.getContext(), result.piece, axis);
-  for (Point corner = {}; corner[1 - axis] < slab[1 - axis];
+  for (Point corner = {}; corner[1 - axis] < part[1 - axis];
        corner[1 - axis] += result.piece[1 - axis]) {
     // After an odd number of pieces, the last tile's last one is in this
     // buffer.
@@ -54,30 +57,39 @@ void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
   }
 }
 
+void TmaEpilogue::storePart(TileOrigin origin, Point granule, const Vals &sums,
+                            Val buffers, FinishRoot finish) {
+  const KernelSpace &space = *k.problem.space;
+  Frame frame(k, tile::layoutOf(sums.front().value.getType()),
+              {space.row, origin.row, granule[kRows]},
+              {space.col, origin.col, granule[kCols]}, kEpilogueAssumes);
+  defineRoots(frame, sums, finish);
+  // No load would move above a store, so all values come first.
+  Vals values;
+  for (Value result : k.problem.results())
+    values.push_back(k.broadcast(
+        frame.evaluate(result, space.find(result)->index), frame.layout));
+  for (size_t number : direct)
+    frame.storeResult(number);
+  for (const Staged &result : staged)
+    send(result, values[result.number], origin, buffers);
+}
+
 void TmaEpilogue::store(Val group, TileOrigin origin, Point granule,
                         ArrayRef<Vals> accumulators, FinishRoot finish) {
-  const KernelSpace &space = *k.problem.space;
-  tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), slab, axis);
-  // All loads come before the first barrier, so that they are under way at
-  // once.
-  SmallVector<std::tuple<const Staged *, Val, TileOrigin>> ready;
+  tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), part, axis);
+  Val buffers = group * consumerBytes + first;
   for (const Vals &sums : accumulators) {
-    Frame frame(k, layout, {space.row, origin.row, granule[kRows]},
-                {space.col, origin.col, granule[kCols]}, kEpilogueAssumes);
-    defineRoots(frame, sums, finish);
-    for (size_t number : direct)
-      frame.storeResult(number);
-    for (const Staged &result : staged) {
-      Value tensor = k.problem.results()[result.number];
-      Val value = frame.evaluate(tensor, space.find(tensor)->index);
-      ready.emplace_back(&result, k.broadcast(value, layout), origin);
+    for (Point corner = {}; corner[1 - axis] < slab[1 - axis];
+         corner[1 - axis] += part[1 - axis]) {
+      Vals own(llvm::map_range(
+          sums, [&](Val all) { return k.slice(all, corner, layout); }));
+      storePart({origin.row + corner[kRows], origin.col + corner[kCols]},
+                granule, own, buffers, finish);
     }
     Val &next = axis == kRows ? origin.row : origin.col;
     next = next + slab[axis];
   }
-  Val buffers = group * consumerBytes + first;
-  for (auto [result, value, corner] : ready)
-    send(*result, value, corner, buffers);
 }
 
 void TmaEpilogue::drain() {

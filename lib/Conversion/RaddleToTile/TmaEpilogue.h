@@ -35,10 +35,13 @@ private:
     TmaTile tile;
   };
 
+  void storePart(TileOrigin origin, Point granule, const Vals &sums,
+                 Val buffers, FinishRoot finish);
   void send(const Staged &result, Val value, TileOrigin origin, Val buffers);
 
   KernelBuilder &k;
-  Point slab;
+  /// A slab is computed in parts, and those are sent in pieces.
+  Point slab, part;
   int64_t axis;
   llvm::SmallVector<Staged, 1> staged;
   llvm::SmallVector<size_t> direct;
