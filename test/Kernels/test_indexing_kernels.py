@@ -1,5 +1,7 @@
 """Concat, padding, gather and scatter."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from graphs import Graph, in_tiles, kernels
@@ -180,3 +182,12 @@ def test_random_indices_are_valid_after_they_are_picked_and_joined():
     second = g.argument([6, 1], "i64")
     ids = g.concat([first, g.map("arith.addi", second, g.constant(2, second))], 0)
     assert "check: passed" in check(g.text(g.gather(g.argument([4, 3]), {0: ids}))).log
+
+
+def test_many_indices_that_may_repeat_get_a_remark():
+    for flags in ([], ["unique"]):
+        g = Graph()
+        result = g.scatter(g.argument([9000]), g.argument([9000]), {0: g.argument([9000], "i32")}, *flags)
+        fused = subprocess.run(["raddle-opt", "--raddle-fuse"], input=g.text(result), capture_output=True, text=True)
+        assert ("compares each pair of its 9000 indices" in fused.stderr) == (not flags)
+        assert ("raddle.reduce" in fused.stdout) == (not flags)

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from graphs import Graph, kernels
+from graphs import Graph, Value, kernels
 from harness import check, optimize
 
 
@@ -63,3 +63,19 @@ def test_more_layers_add_launches_but_no_kernels():
     few, many = (set(re.findall(r"gpu\.module @(\w+)", plan)) for plan in plans)
     assert len(few) == len(many)
     assert plans[1].count("plan.launch") > 2 * plans[0].count("plan.launch")
+
+
+@pytest.mark.usefixtures("each_target")
+def test_a_norm_takes_the_residual_before_it_and_the_quantiser_after_it():
+    g = Graph()
+    shape = [2, 5, 64]
+    x = g.map("arith.addf", g.argument(shape), g.argument(shape))
+    squares = g.reduce("mean", g.map("arith.mulf", x, x), [2], keepdim=True)
+    normed = g.map("arith.mulf", x, g.broadcast(g.map("math.rsqrt", squares), shape))
+    q, scale = Value("%q", shape, "f8E4M3FN"), Value("%s", shape[:2], "f32")
+    g.lines.append(f"%q, %s = raddle.quantize_fp8_rowwise {normed.name} : ({normed.type}) -> ({q.type}, {scale.type})")
+    gate, up = (
+        g.op("fp8_rowwise_mm", [q, g.argument([32, 64], q.element), scale, g.argument([32])], [2, 5, 32], "bf16")
+        for _ in range(2)
+    )
+    assert kernels(check(g.text(x, g.map("arith.mulf", gate, up)))) == ["reduction", "matmul"]

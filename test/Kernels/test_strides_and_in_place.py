@@ -104,3 +104,10 @@ def test_an_in_place_result_must_fit_its_argument():
     g = Graph()
     x = g.argument([4, 8], strides=[0, 1])
     assert "whose elements overlap" in error_of(g.text(g.map("arith.negf", x), in_place=[x]))
+
+
+def test_the_positions_of_all_layers_advance_in_one_launch():
+    g = Graph()
+    positions = [g.argument([1] * (layer % 2), "i64") for layer in range(40)]
+    advanced = [g.map("arith.addi", x, g.constant(layer, x)) for layer, x in enumerate(positions)]
+    assert kernels(check(g.text(*advanced, in_place=positions))) == ["pointwise"]

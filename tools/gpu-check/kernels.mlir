@@ -216,3 +216,28 @@ func.func @tma_attention(%q: !q, %k: !k, %v: !k) -> !q {
       tile = [64, 16], warps = [4], stages = 2, tma = true>} : (!q, !k, !k) -> !q
   return %o : !q
 }
+
+// -----
+func.func @convolutions(%x: tensor<2x3x37x40xf16>, %stem: tensor<64x3x7x7xf16>, %w: tensor<72x64x3x3xf16>)
+    -> tensor<2x72x9x9xf16> {
+  %y = raddle.conv %x, %stem {steps = array<i64: 2, 2>, padding = array<i64: 3, 3>}
+      : (tensor<2x3x37x40xf16>, tensor<64x3x7x7xf16>) -> tensor<2x64x19x20xf16>
+  %windows = raddle.window %y {shape = array<i64: 3, 3>, steps = array<i64: 2, 2>}
+      : (tensor<2x64x19x20xf16>) -> tensor<2x64x9x9x3x3xf16>
+  %pooled = raddle.reduce max %windows {dims = array<i64: 4, 5>} : (tensor<2x64x9x9x3x3xf16>) -> tensor<2x64x9x9xf16>
+  %z = raddle.conv %pooled, %w {padding = array<i64: 1, 1>}
+      : (tensor<2x64x9x9xf16>, tensor<72x64x3x3xf16>) -> tensor<2x72x9x9xf16>
+  return %z : tensor<2x72x9x9xf16>
+}
+
+// -----
+!ids = tensor<150x1xi64>
+!cache = tensor<90x72xf32>
+func.func @indexing(%table: tensor<40x64xf32> {raddle.strides = strided<[80, 1]>}, %more: tensor<150x8xf32>,
+                    %ids: !ids, %places: !ids, %cache: !cache) -> (!cache {raddle.in_place = 4}) {
+  %rows = raddle.gather %table[%ids] {dims = array<i64: 0>, wrap} : (tensor<40x64xf32>, !ids) -> tensor<150x64xf32>
+  %joined = raddle.concat %rows, %more {dim = 1} : (tensor<150x64xf32>, tensor<150x8xf32>) -> tensor<150x72xf32>
+  %sums = raddle.scan sum %joined {dim = 1} : (tensor<150x72xf32>) -> tensor<150x72xf32>
+  %next = raddle.scatter %sums into %cache[%places] {dims = array<i64: 0>} : (tensor<150x72xf32>, !cache, !ids) -> !cache
+  return %next : !cache
+}

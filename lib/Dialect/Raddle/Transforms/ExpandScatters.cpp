@@ -157,13 +157,26 @@ static void expand(ScatterOp op) {
   op.setUnique(true);
 }
 
+static void remarkOnCost(SizeAnalysis &sizes, ScatterOp op) {
+  constexpr int64_t kManyRivals = 1 << 13;
+  Expr rivals = sizes.context().constant(1);
+  for (int64_t dim : op.getDims())
+    rivals = rivals * sizes.sizeOf(op.getUpdates(), dim);
+  if (!op.getUnique() && rivals.range().lower > kManyRivals)
+    emitRemark(op.getLoc())
+        << "'raddle.scatter' compares each pair of its " << rivals.str()
+        << " indices, because they may repeat";
+}
+
 void raddle::expandScatters(FunctionOpInterface function) {
   auto scatters = llvm::to_vector(function.front().getOps<ScatterOp>());
   if (scatters.empty())
     return;
   SizeAnalysis sizes(function);
-  for (ScatterOp op : scatters)
+  for (ScatterOp op : scatters) {
     op.setUnique(op.getUnique() || hasUniqueIndices(sizes, op));
+    remarkOnCost(sizes, op);
+  }
   for (ScatterOp op : scatters)
     expand(op);
   // The caches of all layers have the same indices.

@@ -14,6 +14,8 @@ using namespace raddle;
 static constexpr int64_t kMaxLooseCost = 192;
 static constexpr int64_t kMaxGroupSize = 192;
 static constexpr size_t kMaxPointwiseResults = 4;
+/// A model may advance a position for each of its layers.
+static constexpr size_t kMaxScalarResults = 128;
 static constexpr size_t kMaxReductions = 6;
 
 static bool isTensor(Value value) { return isa<TensorType>(value.getType()); }
@@ -113,7 +115,8 @@ bool FusionGroups::join(int number, Operation *op) {
   // A third product narrows the tiles, which only a small one gains from.
   constexpr int64_t kFewRows = 256;
   if (familyOfRoot(op) == Family::Matmul && space.roots().size() == 2 &&
-      (estimate(space.row.extent) > kFewRows || op->hasAttr(RaddleDialect::kScheduleAttr)))
+      (estimate(space.row.extent) > kFewRows ||
+       op->hasAttr(RaddleDialect::kScheduleAttr)))
     return false;
   if (size > kMaxGroupSize || !space.place(op))
     return false;
@@ -134,7 +137,8 @@ void FusionGroups::add(Operation *op) {
     return;
   int64_t cost = isView(op) ? 0 : 1;
   using namespace math;
-  bool isDear = isa<SinOp, CosOp, TanOp, ExpOp, LogOp, PowFOp, TanhOp, ErfOp>(op);
+  bool isDear =
+      isa<SinOp, CosOp, TanOp, ExpOp, LogOp, PowFOp, TanhOp, ErfOp>(op);
   for (Value operand : op->getOperands()) {
     cost += facts.lookup(operand).cost;
     isDear |= facts.lookup(operand).isDear;
@@ -229,13 +233,14 @@ void FusionGroups::offerPrologue(int number, Value value) {
 
 /// Whether computing `operand` inside `product`, which cannot overlap that with
 /// its other work, costs less than a launch and a trip through memory.
-static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip, Operation *product,
-                            Value operand) {
+static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
+                            Operation *product, Value operand) {
   if (auto sdpa = dyn_cast<SdpaOp>(product);
       sdpa && operand != sdpa.getKey() && operand != sdpa.getValue()) {
     // Queries are computed once, but wgmma's attention needs them in memory.
     constexpr int64_t kManyQueries = 256;
-    return chip.wgmmaFlopsPerClock == 0 || !tensorType(operand).getElementType().isFloat(16) ||
+    return chip.wgmmaFlopsPerClock == 0 ||
+           !tensorType(operand).getElementType().isFloat(16) ||
            estimate(sizes.sizesOf(operand).end()[-2]) < kManyQueries;
   }
   KernelSpace space(sizes, product);
@@ -288,6 +293,21 @@ static Value writtenFor(Value value) {
   return scatter ? scatter.getUpdates() : value;
 }
 
+/// Whether `group` is a pointwise one that can write `value` as well.
+static bool hasRoom(SizeAnalysis &sizes, const FusionGroups::Group &group,
+                    Value value, bool besideAny) {
+  if (group.space)
+    return false;
+  auto isScalar = [&](Value each) {
+    return sizes.elementsOf(writtenFor(each)) == 1;
+  };
+  if (isScalar(value) && llvm::all_of(group.stored, isScalar))
+    return group.stored.size() < kMaxScalarResults;
+  return group.stored.size() < kMaxPointwiseResults &&
+         (besideAny || sizes.sizesOf(writtenFor(group.stored.front())) ==
+                           sizes.sizesOf(writtenFor(value)));
+}
+
 void FusionGroups::store(Value value, bool besideAny) {
   if (isInMemory(value))
     return;
@@ -295,11 +315,8 @@ void FusionGroups::store(Value value, bool besideAny) {
   if (!known.inGroup && offers.contains(value))
     known = {offers.at(value), /*inGroup=*/true};
   if (!known.inGroup) {
-    bool sharesLast = known.after + 1 < std::ssize(all) && !all.back().space &&
-                      all.back().stored.size() < kMaxPointwiseResults &&
-                      (besideAny || sizes.sizesOf(writtenFor(all.back().stored.front())) ==
-                          sizes.sizesOf(writtenFor(value)));
-    if (!sharesLast)
+    if (known.after + 1 >= std::ssize(all) ||
+        !hasRoom(sizes, all.back(), value, besideAny))
       all.emplace_back();
     known = {static_cast<int>(all.size()) - 1, /*inGroup=*/true};
   }
