@@ -104,10 +104,10 @@ def test_siblings_with_results_of_every_width_and_order(tile, warps, n):
 
 
 def test_tf32_is_rounded_on_its_way_in():
-    a = np.full((72, 8), 1 + 0.75 * 2**-10, np.float32)
+    a = np.tile(1 + np.float32([0.25, 0.5, 0.75, 1.5] * 2) * 2**-10, (72, 1))
     graph = product(72, 8, 8, "f32", "tf32", b_transposed=True)
     assert "tile.tma_load" in in_tiles(graph)
-    assert (run(graph, a, np.eye(8, dtype=np.float32), **HOPPER)[0] == 1 + 2**-10).all()
+    assert (run(graph, a, np.eye(8, dtype=np.float32), **HOPPER)[0] == 1 + np.float32([0, 0, 1, 2] * 2) * 2**-10).all()
 
 
 def test_fp8_sums_are_promoted_unless_fast_ones_are_asked_for():

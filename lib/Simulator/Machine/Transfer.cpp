@@ -4,14 +4,14 @@
 
 namespace raddle::sim {
 
-/// To nearest, ties to even.
+/// To nearest, ties to even; NaNs stay as they are.
 static void roundToTf32(std::byte *piece) {
   std::array<uint32_t, pieceBytes / 4> words;
   std::memcpy(words.data(), piece, pieceBytes);
-  for (uint32_t &word : words) {
-    bool isNan = (word & 0x7fffffff) > 0x7f800000;
-    word = (isNan ? 0x7fffffff : word + 0xfff + (word >> 13 & 1)) & ~0x1fffU;
-  }
+  constexpr uint32_t exponent = 0x7f800000;
+  for (uint32_t &word : words)
+    if ((word & exponent) != exponent)
+      word = (word + 0xfff + (word >> 13 & 1)) & ~0x1fffU;
   std::memcpy(piece, words.data(), pieceBytes);
 }
 
