@@ -14,10 +14,12 @@ from torch import Tensor
 
 WORKLOADS = ["gpt2", "llama-prefill", "llama-decode"]
 RUNNERS = ["eager", "raddle", "inductor"]
+# Each call of the decoding workload takes one place.
+ROOM_IN_CACHE = 256
 
 
 def workload(name: str, device: str, small: bool = False) -> tuple[Callable[[Tensor], Any], Tensor]:
-    """GPT-2 on 1024 tokens, or two layers of Llama 3 8B on 2048 tokens or on one with a cache for 2048, in bf16."""
+    """GPT-2 on 1024 tokens, or two layers of Llama 3 8B on 2048 tokens or on one with a nearly full cache, in bf16."""
     torch.manual_seed(0)
     kinds: Any = transformers
     if name == "gpt2":
@@ -36,6 +38,8 @@ def workload(name: str, device: str, small: bool = False) -> tuple[Callable[[Ten
     if name == "llama-decode":
         cache = kinds.StaticCache(config=config, max_cache_len=tokens)
         cache.early_initialization(1, config.num_key_value_heads, 128, torch.bfloat16, torch.device(device))
+        for layer in cache.layers:
+            layer.cumulative_length += max(tokens - ROOM_IN_CACHE, 0)
         tokens = 1
 
     def forward(ids: Tensor) -> Any:
@@ -84,10 +88,13 @@ def prepare(name: str, runner: str, device: str, small: bool) -> tuple[Callable[
 
 @torch.no_grad()
 def measure(call: Callable[[], Any], device: str) -> str:
-    """All calls together stay below the room in the cache."""
     if device == "cpu":
         return f"{microseconds(call, 1, 1):.0f} us a call on the host"
-    return f"{microseconds(call, 20, 5):.0f} us a call, {microseconds(replayed(call), 20, 5):.0f} us as a CUDA graph"
+    plain = f"{microseconds(call, 20, 5):.0f} us a call"
+    try:
+        return f"{plain}, {microseconds(replayed(call), 20, 5):.0f} us as a CUDA graph"
+    except RuntimeError as error:
+        return f"{plain}, but no CUDA graph: {str(error).splitlines()[0]}"
 
 
 def kernel_table(call: Callable[[], Any]) -> str:

@@ -19,6 +19,9 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+# Else asking whether there is a GPU starts the driver, which then fails in every forked child.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
 import models
 import peers
 import raddle.ops
@@ -87,7 +90,7 @@ def work(job: Job, parent: Connection) -> None:
 
 class Pool:
     def __init__(self, jobs: list[tuple[str, Job]], size: int, seconds: float) -> None:
-        self.queued, self.size, self.seconds = jobs, size, seconds
+        self.queued, self.size, self.seconds = list(jobs), size, seconds
         self.start = time.monotonic()
         self.running: dict[Any, str] = {}
         self.compiled: dict[Any, str] = {}
