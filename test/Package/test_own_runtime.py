@@ -29,7 +29,7 @@ MULTIPROCESSORS = 2
 
 
 def encode(text, address, offset, *numbers):
-    box, swizzle, element = re.search(r"box \[(.*)\] swizzle (\d+) : (\w+)", text).groups()
+    box, swizzle, element = re.search(r"box \[(.*)\] swizzle (\d+).* : (\w+)", text).groups()
     box, width = list(map(int, box.split(","))), np.dtype(DTYPES[element]).itemsize
     sizes, strides = numbers[: len(box)], numbers[len(box) :]
     room = (ctypes.c_char * 192)()
@@ -37,7 +37,8 @@ def encode(text, address, offset, *numbers):
     if all(sizes):
         strides = [16 if size == 1 else stride * width for size, stride in zip(sizes[1:], strides, strict=True)]
         wide, narrow = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5
-        tensor = {1: 0, 2: 1, 4: 2, 8: 4}[width], len(box), ctypes.c_uint64(address + offset * width)
+        kind = 11 if "tf32" in text else {1: 0, 2: 1, 4: 2, 8: 4}[width]
+        tensor = kind, len(box), ctypes.c_uint64(address + offset * width)
         shape = wide(*sizes), wide(*strides), narrow(*box), narrow(1, 1, 1, 1, 1)
         driver.call("cuTensorMapEncodeTiled", encoded, *tensor, *shape, 0, [0, 32, 64, 128].index(int(swizzle)), 2, 0)
     return encoded
@@ -156,6 +157,19 @@ def test_guards_sizes_and_the_workspace(target):
     assert "workspace" in host.used
     with pytest.raises(ValueError, match="must agree, but are 5 and 64"):
         host.call(random((3, 5), "f16"), w)
+
+
+def test_a_map_may_round_to_tf32():
+    graph = """
+    !t = tensor<72x72xf32>
+    func.func @f(%x: !t, %w: !t) -> !t {
+      %wt = raddle.transpose %w {permutation = array<i64: 1, 0>} : (!t) -> !t
+      %y = raddle.matmul %x, %wt {tf32} : (!t, !t) -> !t
+      return %y : !t
+    }"""
+    host = Host(graph, "sm_90a")
+    [y] = host.call(np.full((72, 72), 1 + 0.75 * 2**-10, np.float32), np.eye(72, dtype=np.float32))
+    assert (y == 1 + 2**-10).all() and {"tensor_map", "resident"} <= host.used
 
 
 def test_counters_serve_the_next_call():
