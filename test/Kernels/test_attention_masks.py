@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import Graph, kernels, pin, shapes
-from harness import check, error_of, random, run
+from harness import check, error_of, optimize, random, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 
@@ -325,6 +325,34 @@ def test_decoding_reads_only_the_valid_cache_and_that_once(group, queries, windo
     # A key and its value are four sectors. A window starts within a tile.
     unseen = (launch["global_sectors"] - empty["global_sectors"]) / 4 - visible.any((1, 2)).sum()
     assert 0 <= unseen <= (63 if window else 0)
+
+
+@pytest.mark.parametrize(
+    ("group", "queries", "cluster", "transposed"), [(4, 5, 16, False), (3, 9, 4, True), (1, 70, 2, False)]
+)
+def test_a_cluster_shares_the_keys_and_then_the_rows(group, queries, cluster, transposed):
+    g = Graph()
+    lengths = np.array([700, 100])
+    arrays, values = operands(g, (2, group, queries, 32), (2, 1, 700, 32))
+    spoil(arrays, lengths)
+    attributes, visible = band(queries, 700, lengths, from_end=True)
+    attributes += ", " + pin([32, 32], [2], 3, cluster=cluster)
+    out = g.sdpa(*values, lengths=g.argument([2], "i64"), attributes=attributes)
+    graph = g.text(g.transpose(out) if transposed else out)
+    outputs = run(graph, *arrays, lengths, target="sm_90a")
+    assert_attends(outputs[0].swapaxes(2, 2 + transposed), *arrays, visible)
+    assert outputs.launches[0]["grid"][0] == 2 * -(-group * queries // 32) * cluster
+    assert "its cluster must be a power of two, up to 1 on sm_89" in error_of(graph, *arrays, lengths, target="sm_89")
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "cluster"), [(1, 16, ["16"]), (2, 4, ["8"]), (1, 1, []), (8, 16, []), ("?", 16, [])]
+)
+def test_few_tiles_of_many_rows_choose_a_cluster(batch, queries, cluster):
+    g = Graph()
+    q, k = g.argument([batch, 32, queries, 128], "bf16"), g.argument([batch, 8, 4096, 128], "bf16")
+    chosen = optimize(g.text(g.sdpa(q, k, k)), "--raddle-fuse", "--raddle-choose-schedules=target=sm_90a")
+    assert re.findall(r"cluster = (\d+)", chosen) == cluster
 
 
 def test_a_plain_score_takes_one_fma_and_one_exponential():

@@ -13,6 +13,7 @@ using namespace raddle;
 static constexpr int64_t kLeastStages = 2;
 static constexpr int64_t kMostStages = 8;
 static constexpr int64_t kMaxHeadSize = 256;
+static constexpr int64_t kTypicalCache = 8192;
 
 /// The warps along the queries and along the keys.
 static Point warpsOf(ScheduleAttr schedule) {
@@ -70,6 +71,54 @@ struct Geometry {
   int64_t keySize, valueSize;
 };
 
+} // namespace
+
+static Expr countQueryTiles(const KernelSpace &space, int64_t rows) {
+  return space.batch.extent * ceilDiv(space.row.extent, rows);
+}
+
+/// How many blocks to plan for on a multiprocessor. Its registers hold two of
+/// four warps.
+static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
+  Point warps = warpsOf(schedule);
+  Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
+  int64_t bytes = Geometry(cast<SdpaOp>(problem.root()), problem.sizes, warps)
+                      .sharedBytes(tile, schedule.getStages());
+  bool fitsTwo = warps[kRows] * warps[kCols] <= 4 &&
+                 2 * bytes <= problem.chip.sharedBytesPerMultiprocessor;
+  return fitsTwo ? 2 : 1;
+}
+
+/// A few queries cannot fill the chip, so blocks share their keys.
+static Expr countKeyParts(Problem &problem, ScheduleAttr schedule) {
+  if (!isDecoding(problem) || schedule.getCluster() > 1)
+    return problem.exprs().constant(schedule.getCluster());
+  auto sdpa = cast<SdpaOp>(problem.root());
+  Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
+  Expr visited = mostVisitedKeys(problem);
+  Expr tiles = countQueryTiles(*problem.space, tile[kRows]);
+  Expr steps = ceilDiv(visited, tile[kCols]);
+  int64_t wave =
+      residentBlocks(problem, schedule) * problem.chip.multiprocessors;
+  Expr parts = countParts(tiles, wave, steps, /*leastSteps=*/2);
+  // In several waves of shorter blocks, a long sequence does not end up alone.
+  if (Value lengths = sdpa.getLengths();
+      lengths && problem.sizes.elementsOf(lengths) != 1)
+    parts = max(parts, countParts(tiles, 4 * wave, steps, /*leastSteps=*/16));
+  // Past this many, the last block would read more partial results than keys.
+  Geometry geometry(sdpa, problem.sizes, warpsOf(schedule));
+  double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
+                      static_cast<double>(geometry.stageBytes({1, 1}));
+  auto partialBytes = static_cast<double>(
+      std::min(estimate(problem.space->row.extent), tile[kRows]) *
+      geometry.valueSize * sizeof(float));
+  auto most =
+      static_cast<int64_t>(std::ceil(std::sqrt(cacheBytes / partialBytes)));
+  return min(parts, problem.exprs().constant(most));
+}
+
+namespace {
+
 class Attention {
 public:
   explicit Attention(KernelBuilder &k)
@@ -80,15 +129,14 @@ public:
         queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
         keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
         values(k, operands.all[2], {tile[kCols], geometry.valueSize}),
-        split(k, space.batch.extent * queryTiles(), countKeyParts()),
+        split(k, countQueryTiles(space, tile[kRows]),
+              countKeyParts(k.problem, k.schedule)),
         firstRow(assignTile()), visibility(k, operands, tile, firstRow),
         softmax(k, geometry.scores.layouts(tile).accumulator) {}
 
   void emit();
 
 private:
-  Expr queryTiles() const { return ceilDiv(space.row.extent, tile[kRows]); }
-  Expr countKeyParts();
   Val assignTile();
   Vals tilesAt(Val stage);
   void startTile(Val firstKey, Val stage);
@@ -113,39 +161,9 @@ private:
 
 } // namespace
 
-/// A few queries cannot fill the chip, so blocks share their keys.
-Expr Attention::countKeyParts() {
-  const Chip &chip = k.problem.chip;
-  if (!isDecoding(k.problem))
-    return k.problem.exprs().constant(1);
-  int64_t resident = std::clamp<int64_t>(chip.sharedBytesPerMultiprocessor /
-                                             geometry.sharedBytes(tile, stages),
-                                         1, 2);
-  Expr visited = mostVisitedKeys(k.problem);
-  Expr tiles = space.batch.extent * queryTiles();
-  Expr steps = ceilDiv(visited, tile[kCols]);
-  int64_t wave = resident * chip.multiprocessors;
-  Expr parts = countParts(tiles, wave, steps, /*leastSteps=*/2);
-  // In several waves of shorter blocks, a long sequence does not end up alone.
-  if (Value lengths = sdpa.getLengths();
-      lengths && k.problem.sizes.elementsOf(lengths) != 1)
-    parts = max(parts, countParts(tiles, 4 * wave, steps, /*leastSteps=*/16));
-  // Past this many, the last block would read more partial results than keys.
-  constexpr int64_t kTypicalCache = 8192;
-  double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
-                      static_cast<double>(geometry.stageBytes(tile)) /
-                      static_cast<double>(tile[kCols]);
-  auto partialBytes =
-      static_cast<double>(std::min(estimate(space.row.extent), tile[kRows]) *
-                          geometry.valueSize * sizeof(float));
-  auto most =
-      static_cast<int64_t>(std::ceil(std::sqrt(cacheBytes / partialBytes)));
-  return min(parts, k.problem.exprs().constant(most));
-}
-
 /// Binds the block's batch, and gives its first row.
 Val Attention::assignTile() {
-  Val tiles = k.size(queryTiles());
+  Val tiles = k.size(ceilDiv(space.row.extent, tile[kRows]));
   k.bind(space.batch.variable, split.tile / tiles);
   // Under a causal mask the last queries take longest, so they go first.
   Val fromLast = split.tile % tiles;
@@ -281,6 +299,34 @@ std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
   return "";
 }
 
+/// With many rows, one block takes about as long to combine the partial results
+/// as the others took to make them. A cluster divides that work, so it serves
+/// wherever it gives enough blocks.
+static ScheduleAttr withCluster(Problem &problem, ScheduleAttr schedule) {
+  constexpr int64_t kManyRows = 16;
+  constexpr int64_t kLeastCluster = 8;
+  ArrayRef<int64_t> tile = schedule.getTile();
+  int64_t tiles = countQueryTiles(*problem.space, tile[0]).range().upper;
+  int64_t steps = estimate(mostVisitedKeys(problem), kTypicalCache) / tile[1];
+  // Clusters do not pack a full wave, and only one that fits 8 multiprocessors
+  // is sure to launch.
+  int64_t room =
+      residentBlocks(problem, schedule) *
+      std::min<int64_t>(
+          problem.chip.multiprocessors / 2 / std::max<int64_t>(tiles, 1), 8);
+  int64_t cluster = roundDownToPowerOfTwo(
+      std::min({problem.chip.clusterBlocks, room, steps / 2}));
+  if (estimate(problem.space->row.extent) < kManyRows ||
+      cluster < kLeastCluster)
+    return schedule;
+  bool fillsChip = 10 * tiles * cluster >= 9 * problem.chip.multiprocessors;
+  if (!fillsChip &&
+      cluster < estimate(countKeyParts(problem, schedule), kTypicalCache))
+    return schedule;
+  return ScheduleAttr::get(schedule.getContext(), tile, schedule.getWarps(),
+                           schedule.getStages(), /*tma=*/false, cluster);
+}
+
 /// Decoding is bound by memory, so its tile holds all the rows that share the
 /// keys, as far as registers allow, and is deeply pipelined. Null if that does
 /// not fit.
@@ -323,7 +369,7 @@ static ScheduleAttr chooseAttention(Problem &problem) {
   int64_t headSize = std::max(geometry.keySize, geometry.valueSize);
   if (isFast && isHalf && isDecoding(problem))
     if (ScheduleAttr schedule = chooseDecoding(problem, headSize))
-      return schedule;
+      return withCluster(problem, schedule);
 
   Point tile = {geometry.scores.usesTensorCores ? 64 : 32, 32};
   if (isFast && isHalf && headSize <= 128) {
@@ -356,6 +402,12 @@ static std::string checkAttention(Problem &problem, ScheduleAttr schedule) {
                          kLeastStages, kMostStages);
   if (schedule.getTma())
     return checkTmaAttention(problem, schedule);
+  if (int64_t cluster = schedule.getCluster();
+      cluster > problem.chip.clusterBlocks || !llvm::isPowerOf2_64(cluster) ||
+      tile[0] % cluster != 0)
+    return llvm::formatv("its cluster must be a power of two, up to {0} on "
+                         "{1}, that divides its queries",
+                         problem.chip.clusterBlocks, problem.chip.name);
   Point grid = warpsOf(schedule);
   int64_t warps = grid[kRows] * grid[kCols];
   Geometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, grid);

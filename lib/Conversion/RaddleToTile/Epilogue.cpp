@@ -33,6 +33,9 @@ public:
         part[axis],
         problem.runFor(store, (axis == kRows ? space.row : space.col).variable,
                        kEpilogueAssumes));
+    // Threads that a small part leaves over would repeat the others' loads.
+    while (run > 1 && run * k.threads > part[kRows] * part[kCols])
+      run /= 2;
     int64_t leastLines = k.threads / std::gcd(k.threads, part[axis] / run);
     int64_t wanted =
         roundDownToPowerOfTwo(k.threads * elementsPerThread / part[axis]);
@@ -129,14 +132,25 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
                     std::min(shape[kRows], space.row.extent.range().upper));
   Frame whole(k, tile::layoutOf(states.front().value.getType()),
               {space.row, origin.row, shape[kRows]}, {space.col, origin.col});
-  Val isLast = partials.publish(states, whole.inBounds(kRows));
+  int64_t cluster = k.schedule.getTma() ? 1 : k.schedule.getCluster();
+  Point own = {shape[kRows] / cluster, shape[kCols]};
+  Val top = k.index(0);
+  Val isLast;
+  if (cluster == 1) {
+    isLast = partials.publish(states, whole.inBounds(kRows));
+  } else {
+    partials.write(states, whole.inBounds(kRows));
+    k.cluster(cluster);
+    tile::ClusterBarrierOp::create(k);
+    top = split.part * own[kRows];
+  }
 
   // Each iteration waits for memory once, so it takes several parts.
   constexpr int64_t kLeastElements = 4;
   int64_t partsAtOnce = std::min(merge.elementsInFlight / kLeastElements,
                                  split.parts.range().upper);
   auto gather = [&](Frame &frame, Val firstRow, Val firstCol) {
-    Val row = firstRow + k.iota(frame.layout, kRows);
+    Val row = top + firstRow + k.iota(frame.layout, kRows);
     Val col = firstCol + k.iota(frame.layout, kCols);
     Val isRow = frame.inBounds(kRows);
     auto addParts = [&](Val first, Vals total) {
@@ -160,9 +174,10 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
     total = k.loop(zero, split.count, k.index(partsAtOnce), total, addParts);
     return merge.accumulatorsOf ? merge.accumulatorsOf(total) : total;
   };
-  k.when(isLast, [&] {
-    Sweep(k, shape, shape, merge.elementsInFlight / partsAtOnce)
-        .run(origin, gather, finish);
+  auto finishRows = [&] {
+    Sweep(k, shape, own, merge.elementsInFlight / partsAtOnce)
+        .run({origin.row + top, origin.col}, gather, finish);
     return Vals();
-  });
+  };
+  isLast ? k.when(isLast, finishRows) : finishRows();
 }

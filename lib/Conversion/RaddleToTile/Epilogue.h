@@ -31,7 +31,9 @@ struct Merge {
   int64_t elementsInFlight = 16;
 };
 
-/// The same for a split tile, of which this block has the partial `states`.
+/// The same for a split tile, of which this block has the partial `states`. If
+/// the schedule has a cluster without TMA, that shares the tile, and each of
+/// its blocks finishes some of the rows.
 void emitSplitEpilogue(KernelBuilder &k, const Split &split, TileOrigin origin,
                        const Vals &states, const Merge &merge,
                        FinishRoot finish = nullptr);

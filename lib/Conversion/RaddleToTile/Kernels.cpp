@@ -62,8 +62,9 @@ FailureOr<ScheduleAttr> raddle::scheduleOf(Problem &problem) {
       (!problem.space || streamedOperands(problem.root()).empty()))
     fault = "only products and attention take tma";
   else if (!pinned.getTma() && pinned.getCluster() > 1 &&
-           problem.op.getFamily() != Family::Reduction)
-    fault = "a cluster needs tma, or a reduction";
+           problem.op.getFamily() != Family::Reduction &&
+           problem.op.getFamily() != Family::Attention)
+    fault = "a cluster needs tma, a reduction or attention";
   else if (!pinned.getTma() &&
            (warps.size() > 2 || !llvm::isPowerOf2_64(computeProduct(warps)) ||
             computeProduct(warps) > 32))

@@ -32,7 +32,7 @@ std::tuple<Value, Value, int64_t> Partials::locate(const Table &table,
           width};
 }
 
-Val Partials::publish(const Vals &states, Val mask) {
+void Partials::write(const Vals &states, Val mask) {
   for (Val state : states) {
     int64_t cols = state.shape()[kCols];
     tables.push_back(
@@ -45,6 +45,10 @@ Val Partials::publish(const Vals &states, Val mask) {
     tile::StoreOp::create(k, state.value, tables.back().buffer, offsets, exists,
                           kCols, width);
   }
+}
+
+Val Partials::publish(const Vals &states, Val mask) {
+  write(states, mask);
   return k.wrap(tile::ArriveOp::create(k, k.counters(tiles), split.tile.value,
                                        split.count.value,
                                        k.allocateShared(sizeof(int32_t))));

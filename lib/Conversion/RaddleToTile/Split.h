@@ -33,8 +33,9 @@ public:
   Partials(KernelBuilder &k, const Split &split, Expr tiles, int64_t rows)
       : k(k), split(split), tiles(tiles), rows(rows) {}
 
-  /// Writes this block's states, in the rows where `mask` holds. Gives whether
-  /// it is the last of its tile to do so.
+  /// Writes this block's states, in the rows where `mask` holds.
+  void write(const Vals &states, Val mask = {});
+  /// The same, and gives whether this block is the last of its tile to do so.
   Val publish(const Vals &states, Val mask = {});
   /// The published states of `part`, at the coordinates `row` and `col` in
   /// `layout`. Where `mask` is false they are `nothing`.
