@@ -152,6 +152,16 @@ def test_index_masks_cost_no_memory_and_skip_tiles(name, element):
     assert 0 <= tiles_of(launch) - sum(map(visible_tiles, mask.array)) <= (6 if name == "choice" else 0)
 
 
+@pytest.mark.parametrize("name", ["window per head", "chunks", "sinks", "nothing"])
+def test_index_masks_and_score_functions_with_tma(name):
+    g = Graph()
+    arrays, values = operands(g, (1, 2, 170, 64), (1, 2, 250, 64))
+    mask = INDEX_MASKS[name](*indices(g, [2, 170, 250], "i32"))
+    schedule = pin([128, 32], [8], 2, tma=True)
+    out = g.sdpa(*values, mask.value, score=["%r = math.tanh %s : f32"], attributes=schedule)
+    assert_attends(run(g.text(out), *arrays, target="sm_90a")[0], *arrays, mask.array, np.tanh)
+
+
 def random_flag(generator, leaves, depth):
     def pick(*choices):
         return choices[generator.integers(len(choices))]

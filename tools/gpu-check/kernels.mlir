@@ -140,6 +140,23 @@ func.func @cluster_rows(%x: !bounded, %odd: !odd, %long: !long) -> (!bounded, !o
 }
 
 // -----
+// Decoding with lengths and a mask that has a gap. On Hopper a cluster combines it.
+!query = tensor<2x4x5x64xf16>
+!cache = tensor<2x1x2100x64xf16>
+!index = tensor<5x2100xi32>
+func.func @attention_lengths(%q: !query, %k: !cache, %v: !cache, %n: tensor<2xi32>) -> !query {
+  %j = raddle.iota {dim = 1} : !index
+  %few = arith.constant dense<4> : !index
+  %many = arith.constant dense<300> : !index
+  %early = arith.cmpi slt, %j, %few : !index
+  %late = arith.cmpi sgt, %j, %many : !index
+  %mask = arith.ori %early, %late : tensor<5x2100xi1>
+  %o = raddle.sdpa %q, %k, %v, %mask lengths(%n) {causal, from_end}
+      : (!query, !cache, !cache, tensor<5x2100xi1>, tensor<2xi32>) -> !query
+  return %o : !query
+}
+
+// -----
 // compile: --attention=decomposed
 func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x64xf16>, %v: tensor<1x2x100x64xf16>)
     -> tensor<1x4x100x64xf16> {
