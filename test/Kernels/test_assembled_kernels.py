@@ -38,6 +38,12 @@ def assemble(graph, target, patterns, folder):
     assert len(frames) >= text.count(".entry") and set(frames) == {("0", "0")}, report
     # ptxas only informs that it has serialised wgmma.
     assert "C75" not in report
+    # A consumer would wait for ever for registers that its block did not start with.
+    for kernel in text.split(".entry ")[1:]:
+        if counts := dict(re.findall(r"setmaxnreg\.(\w+)\S*\s+(\d+)", kernel)):
+            groups = int(re.search(r"\.reqntid (\d+)", kernel)[1]) // 128
+            used = re.search(rf"properties for {kernel.split('(')[0]}\n.*\n.*Used (\d+)", report)[1]
+            assert int(counts["dec"]) + (groups - 1) * int(counts["inc"]) <= groups * int(used)
 
 
 @pytest.mark.parametrize(("name", "target"), [(n, t) for n in WORKLOADS for t in TARGETS if runs_on(n, t)])

@@ -103,6 +103,11 @@ def test_siblings_with_results_of_every_width_and_order(tile, warps, n):
     assert kernels(check(g.text(*results), *(a.astype(np.float32) for a in arguments), **HOPPER)) == ["matmul"]
 
 
+@pytest.mark.parametrize("n", [67, 70])
+def test_a_single_row_is_not_written_past_its_end(n):
+    run_exactly(1, n, 64, "f16", b_transposed=True, **HOPPER)
+
+
 def test_tf32_is_rounded_on_its_way_in():
     a = np.tile(1 + np.float32([0.25, 0.5, 0.75, 1.5] * 2) * 2**-10, (72, 1))
     graph = product(72, 8, 8, "f32", "tf32", b_transposed=True)

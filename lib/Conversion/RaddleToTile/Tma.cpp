@@ -1,5 +1,5 @@
 #include "Tma.h"
-#include "Product.h"
+#include "Epilogue.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -84,6 +84,24 @@ std::optional<TmaView> TmaView::of(Problem &problem, const Operand &operand) {
   return view;
 }
 
+std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
+  if (scatterInto(problem.op.getResult(number)))
+    return std::nullopt;
+  const KernelSpace &space = *problem.space;
+  Value result = problem.results()[number];
+  std::optional<TmaView> view =
+      of(problem, problem.storeOf(number, space.find(result)->index),
+         {space.row, space.col}, kEpilogueAssumes);
+  if (!view)
+    return std::nullopt;
+  // A store would fill the last 16 bytes of a line, even past its end.
+  auto [variable, extent] = view->dimensions[view->axis];
+  if (!problem.runsOf(variable, kVectorBytes / elementBytes(result))
+           .isUniform(variable, extent))
+    return std::nullopt;
+  return view;
+}
+
 bool raddle::allowsTma(Problem &problem) {
   Problem trial = problem;
   return problem.chip.wgmmaFlopsPerClock != 0 && problem.isTuned() &&
@@ -133,7 +151,8 @@ TmaTile::TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
   if (view.outer != 0) {
     Expr any = min(k.problem.sizes.elementsOf(view.tensor),
                    k.problem.exprs().constant(1));
-    layout.sizes.push_back(any * Guard::kSmall);
+    layout.sizes.push_back(
+        any * ceilDiv(k.problem.spanOf(view.tensor), kVectorBytes / bytes));
     layout.strides.push_back(k.problem.exprs().constant(kVectorBytes / bytes));
     layout.box.push_back(1);
   }

@@ -14,6 +14,7 @@ struct TmaView {
                                    Problem::Assume assume);
   /// The same for an operand, which wgmma must be able to read as it arrives.
   static std::optional<TmaView> of(Problem &problem, const Operand &operand);
+  static std::optional<TmaView> ofResult(Problem &problem, size_t number);
 
   mlir::Value tensor;
   std::array<Dimension, 2> dimensions;

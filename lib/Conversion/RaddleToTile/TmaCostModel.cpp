@@ -76,6 +76,13 @@ public:
         depth(Operands(problem).depth.extent), granule(findGranule(problem)) {}
 
   ScheduleAttr choose() {
+    // Few rows are bound by the weights, so they take the narrowest tile, whose
+    // depth blocks can share.
+    if (hasFewRows(problem) && !isSparse) {
+      consider(kCols, roundUp(estimateRows(problem), granule[kRows]), 1, 1, 1);
+      if (best)
+        return best;
+    }
     for (int64_t axis : {kRows, kCols})
       for (int64_t across : {256, 192, 128, 96, 64, 48, 32, 16, 8})
         for (auto [consumers, slabs] :
@@ -106,9 +113,7 @@ private:
                                warps, stages, /*tma=*/true, cluster);
     };
     ScheduleAttr schedule = withStages(2);
-    // Few rows are bound by the weights, of which a cluster would share none.
     if (across % granule[1 - axis] != 0 ||
-        (cluster > 1 && hasFewRows(problem)) ||
         !checkTiling(problem, schedule).empty())
       return;
     TmaTiling tiling(problem, schedule);
@@ -126,14 +131,15 @@ private:
     int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
     if (stages < 3)
       return;
-    double clocks = estimateClocks(schedule, tiling);
+    double clocks = estimateClocks(schedule, tiling, resident);
     if (best && clocks >= bestClocks)
       return;
     bestClocks = clocks;
     best = withStages(stages);
   }
 
-  double estimateClocks(ScheduleAttr schedule, const TmaTiling &tiling) const {
+  double estimateClocks(ScheduleAttr schedule, const TmaTiling &tiling,
+                        int64_t resident) const {
     auto tilesOf = [](Expr extent, int64_t size) {
       return std::ceil(static_cast<double>(estimate(extent)) /
                        static_cast<double>(size));
@@ -158,9 +164,13 @@ private:
     double l2 = (own + common / cluster) * lineBytes /
                 static_cast<double>(chip.l2BytesPerClock);
     double shared = (own + own / tile::kWgmmaRows * common) * lineBytes / 128;
-    double step = std::max({compute, l2, shared}) + 0.1 * (l2 + shared);
-    double epilogue = own * common / (tiling.consumers == 1 ? 64 : 16);
-    return (cluster > 1 ? 500 : 0) +
+    double step = std::max({compute, l2, shared}) + 0.15 * (l2 + shared);
+    // Another resident block hides most of an epilogue.
+    double epilogue =
+        own * common /
+        (resident > 1 ? 64 : 8.0 * static_cast<double>(tiling.consumers));
+    constexpr double kClusterStart = 500;
+    return (cluster > 1 ? kClusterStart : 0) +
            std::ceil(blocks / static_cast<double>(chip.multiprocessors)) *
                (steps * step + epilogue);
   }

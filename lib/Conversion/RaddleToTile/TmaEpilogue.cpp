@@ -12,16 +12,11 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
   if (int64_t width = slab[1 - axis]; width > 128 && width % 64 == 0)
     part[1 - axis] = std::gcd(width, 128);
   Problem &problem = k.problem;
-  const KernelSpace &space = *problem.space;
   for (auto [number, result] : llvm::enumerate(problem.results())) {
     int64_t bytes = elementBytes(result);
     Point piece = slab;
     piece[1 - axis] = std::gcd(part[1 - axis], tile::kWgmmaPanelBytes / bytes);
-    std::optional<TmaView> view;
-    if (!scatterInto(problem.op.getResult(number)))
-      view = TmaView::of(problem,
-                         problem.storeOf(number, space.find(result)->index),
-                         {space.row, space.col}, kEpilogueAssumes);
+    std::optional<TmaView> view = TmaView::ofResult(problem, number);
     if (!view || piece[view->axis] * bytes < kVectorBytes) {
       direct.push_back(number);
       continue;

@@ -216,7 +216,11 @@ private:
                    " bytes into a row, which is not a multiple of 16"),
             Status::MisalignedAddress);
     int64_t begin = std::max<int64_t>(left, 0);
-    int64_t end = std::min(left + rowBytes, int64_t(map.sizes[0]) * element);
+    int64_t extent = int64_t(map.sizes[0]) * element;
+    // Hardware clips a store only to whole pieces.
+    if (farFlags == Event::Write)
+      extent += -extent & (pieceBytes - 1);
+    int64_t end = std::min(left + rowBytes, extent);
     uint32_t address = locateNear(
         wavefrontBytes, std::min<uint64_t>(rows * rowBytes, UINT32_MAX));
 
