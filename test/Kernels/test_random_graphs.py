@@ -127,7 +127,16 @@ class RandomIndexingGraph(RandomGraph):
     """Also joins, gathers, scatters, scans and convolves, on arguments with strides."""
 
     def steps(self):
-        moves = [self.join, self.surround, self.pick, self.put, self.put, self.running, self.convolve, self.pool]
+        moves = [
+            self.join,
+            self.surround,
+            self.pick,
+            self.put,
+            self.put_in_view,
+            self.running,
+            self.convolve,
+            self.pool,
+        ]
         return super().steps() + moves * 2
 
     def fresh(self, shape):
@@ -185,6 +194,34 @@ class RandomIndexingGraph(RandomGraph):
         if self.random.random() < 0.3:
             return self.clamp(self.scatter(updates, dest, indices, "wrap", "accumulate"))
         return self.scatter(updates, dest, indices, "wrap")
+
+    def put_in_view(self, x):
+        """Scatters into a view of `x`, and puts that back."""
+        if not x.shape or math.prod(x.shape) > 5000:
+            return x
+        view, undo = x, []
+        for _ in range(self.random.randint(1, 3)):
+            before, rank = view, len(view.shape)
+            dim, order = self.random.randrange(rank), self.random.sample(range(rank), rank)
+            shape = [-(-size // 2) if d == dim else size for d, size in enumerate(view.shape)]
+            match self.random.choice(["slice", "transpose", "reshape"]):
+                case "slice":
+                    view = self.slice(view, [0] * rank, shape)
+                    index = {dim: self.iota([size if d == dim else 1 for d, size in enumerate(shape)], dim)}
+                    undo.append(lambda y, before=before, index=index: self.scatter(y, before, index))
+                case "transpose":
+                    view = self.transpose(view, *order)
+                    undo.append(lambda y, order=order: self.transpose(y, *map(order.index, range(len(order)))))
+                case "reshape":
+                    view = self.reshape(view, [math.prod(view.shape[:dim]), math.prod(view.shape[dim:])])
+                    undo.append(lambda y, before=before: self.reshape(y, before.shape))
+        dims = self.dims(view)[:1]
+        updates = self.fresh(self.resized(view, dims))
+        y = self.scatter(updates, view, self.indices(view, updates.shape, dims), "wrap")
+        self.values.append(y)
+        for step in reversed(undo):
+            y = step(y)
+        return y
 
     def running(self, x):
         if not x.shape:

@@ -111,3 +111,67 @@ def test_the_positions_of_all_layers_advance_in_one_launch():
     positions = [g.argument([1] * (layer % 2), "i64") for layer in range(40)]
     advanced = [g.map("arith.addi", x, g.constant(layer, x)) for layer, x in enumerate(positions)]
     assert kernels(check(g.text(*advanced, in_place=positions))) == ["pointwise"]
+
+
+def along(g, rank, dim, start, count=1, step=1):
+    """The index of a slice."""
+    shape = [count if d == dim else 1 for d in range(rank)]
+    step, start = (g.broadcast(g.line(f"arith.constant dense<{n}> : RESULT", [], "i64"), shape) for n in (step, start))
+    return {dim: g.map("arith.addi", g.map("arith.muli", g.iota(shape, dim), step), start)}
+
+
+def layer_of(g, cache, layer):
+    """A view of one layer, and the function that puts such a view back."""
+    piece = [1, *cache.shape[1:]]
+    view = g.reshape(g.slice(cache, [layer, 0, 0, 0], piece), piece[1:])
+    return view, lambda x: g.scatter(g.reshape(x, piece), cache, along(g, 4, 0, layer))
+
+
+def stacked(g, cache):
+    return *layer_of(g, cache, 1), lambda array: array[1]
+
+
+def flat(g, cache):
+    view = g.reshape(cache, [1, 3 * 2 * 200, 16])
+    return view, lambda x: g.reshape(x, cache.shape), lambda array: array.reshape(view.shape)
+
+
+def transposed(g, cache):
+    view = g.transpose(cache, 1, 2, 0, 3)
+    return view, lambda x: g.transpose(x, 2, 0, 1, 3), lambda array: array.transpose(1, 2, 0, 3)
+
+
+def nested(g, cache):
+    layer, put_back = layer_of(g, cache, 2)
+    view = g.slice(layer, [0, 5, 0], [2, 40, 16], steps=[1, 3, 1])
+    return view, lambda x: put_back(g.scatter(x, layer, along(g, 3, 1, 5, 40, 3))), lambda array: array[2, :, 5:125:3]
+
+
+@pytest.mark.parametrize("hidden", [[], [200, 4]])
+@pytest.mark.parametrize("make_view", [stacked, flat, transposed, nested])
+def test_writes_through_views_touch_only_the_updates(make_view, hidden):
+    g = Graph(hidden)
+    cache = g.argument([3, 2, 200, 16])
+    g.lines += ["raddle.assume %n200 {min = 200}"] if hidden else []
+    view, put_back, view_of = make_view(g, cache)
+    updates = g.argument([view.shape[0], 4, *view.shape[2:]])
+    places = g.argument([1, 4, *[1] * (len(view.shape) - 2)], "i32")
+    written = g.scatter(updates, view, {1: places}, "wrap")
+    text = g.text(put_back(written), g.reduce("max", written, [len(view.shape) - 1]), in_place=[cache])
+
+    lengths, values, new = [np.zeros(n, np.int8) for n in hidden], random(cache.shape), random(updates.shape)
+    at = np.array([7, -2, 7, 0], np.int32)
+    outputs = check(text, *lengths, values, new, at.reshape(places.shape))
+    view_of(values)[:, at] = new
+    np.testing.assert_array_equal(outputs[0], values)
+    assert kernels(outputs) == ["reduction", "pointwise", "reduction"]
+    assert outputs.launches[1]["unique_global_bytes"] < 3 * new.nbytes
+    at[1] = view.shape[1]
+    assert "out of range" in error_of(text, *lengths, values, new, at.reshape(places.shape))
+
+
+def test_a_view_that_is_put_back_elsewhere_is_copied():
+    g = Graph()
+    cache = g.argument([3, 2, 20, 16])
+    written = g.scatter(g.argument([2, 1, 16]), layer_of(g, cache, 0)[0], {1: g.argument([1, 1, 1], "i64")})
+    assert len(check(g.text(layer_of(g, cache, 1)[1](written), in_place=[cache])).launches) > 1

@@ -11,6 +11,7 @@ raddle_library(RaddleTransforms
   GraphEditor.cpp
   InPlace.cpp
   RecognizeSdpa.cpp
+  ScatterThroughViews.cpp
   SimplifySdpa.cpp
   SplitPlan.cpp
   SplitReductions.cpp

@@ -15,6 +15,23 @@ using namespace mlir;
 using namespace mlir::arith;
 using namespace raddle;
 
+Value raddle::buildWrapped(ImplicitLocOpBuilder &b, ScatterOp op, Value index,
+                           int64_t dim) {
+  if (!tensorType(index).getElementType().isInteger(64))
+    index = ExtSIOp::create(b, tensorType(index).clone(b.getI64Type()), index);
+  if (!op.getWrap())
+    return index;
+  MixedSizes sizes = buildSizes(b, index);
+  Value limit = buildSplat(
+      b, buildNumber(b, buildSizes(b, op.getDest())[dim], b.getI64Type()),
+      sizes);
+  Value isNegative =
+      CmpIOp::create(b, CmpIPredicate::slt, index,
+                     buildSplat(b, b.getI64IntegerAttr(0), sizes));
+  return SelectOp::create(b, isNegative, AddIOp::create(b, index, limit),
+                          index);
+}
+
 namespace {
 
 /// Tensors over the entries of a scatter and, in further dimensions, their
@@ -47,7 +64,7 @@ public:
   Value meet() {
     Value all = op.getMask() ? ofRival(op.getMask()) : Value();
     for (auto [dim, given] : llvm::zip_equal(op.getDims(), op.getIndices())) {
-      Value index = wrapped(given, dim);
+      Value index = op.getWrap() ? buildWrapped(b, op, given, dim) : given;
       Value own = ofEntry(index);
       Value same = CmpIOp::create(b, CmpIPredicate::eq, own, ofRival(index));
       all = all ? AndIOp::create(b, all, same) : same;
@@ -91,23 +108,6 @@ private:
 
   Value reduce(ReduceKind kind, Value tensor) {
     return ReduceOp::create(b, kind, tensor, rivalDims);
-  }
-
-  Value wrapped(Value index, int64_t dim) {
-    if (!op.getWrap())
-      return index;
-    if (!tensorType(index).getElementType().isInteger(64))
-      index =
-          ExtSIOp::create(b, tensorType(index).clone(b.getI64Type()), index);
-    MixedSizes sizes = buildSizes(b, index);
-    Value limit = buildSplat(
-        b, buildNumber(b, buildSizes(b, op.getDest())[dim], b.getI64Type()),
-        sizes);
-    Value isNegative =
-        CmpIOp::create(b, CmpIPredicate::slt, index,
-                       buildSplat(b, b.getI64IntegerAttr(0), sizes));
-    return SelectOp::create(b, isNegative, AddIOp::create(b, index, limit),
-                            index);
   }
 
   ImplicitLocOpBuilder &b;

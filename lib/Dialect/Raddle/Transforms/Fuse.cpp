@@ -140,6 +140,7 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
   eraseDeadOps(body);
   expandLongScans(function);
   expandScatters(function);
+  scatterThroughViews(function);
   DenseSet<Value> contiguous = expandConvolutions(function);
   eraseDeadOps(body);
   if (failed(checkSupported(function)) || failed(resolveDims(function)))

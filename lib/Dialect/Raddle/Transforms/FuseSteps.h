@@ -3,6 +3,8 @@
 #ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSESTEPS_H
 #define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_FUSESTEPS_H
 
+#include "raddle/Dialect/Raddle/IR/Builders.h"
+
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/DenseSet.h"
 
@@ -18,6 +20,14 @@ void expandLongScans(mlir::FunctionOpInterface function);
 
 /// Leaves only scatters that are `unique` and do not accumulate.
 void expandScatters(mlir::FunctionOpInterface function);
+
+/// Makes a scatter into a view, which is then put back, one into what is
+/// viewed. It needs expanded scatters.
+void scatterThroughViews(mlir::FunctionOpInterface function);
+
+/// The `index` of `op` along `dim` as i64, counted from the start.
+mlir::Value buildWrapped(mlir::ImplicitLocOpBuilder &b, ScatterOp op,
+                         mlir::Value index, int64_t dim);
 
 /// The argument that `result` is written into, or null.
 mlir::Value inPlaceArgument(mlir::FunctionOpInterface function,
