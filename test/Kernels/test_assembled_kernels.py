@@ -72,6 +72,7 @@ PRODUCTS = list(itertools.product(SIZES, [48, 384, 768, 3072, 14336], [32, 4096]
 FAMILIES = {
     "bf16": [Product(*shape, bias_silu=True) for shape in PRODUCTS],
     "tf32": [Product(*shape, element="f32") for shape in PRODUCTS[-20:]],
+    "odd": [Product(m, 50257, 768) for m in SIZES],
     "fp8": [Fp8Product(*shape) for shape in PRODUCTS],
     "fast fp8": [Fp8Product(*shape, fast=True) for shape in PRODUCTS[-20:]],
     "block-sparse": [SparseLinear(m, 3072, block, 0.9) for m in SIZES for block in (16, 32, 48, 64, 128)],

@@ -108,6 +108,13 @@ def test_a_single_row_is_not_written_past_its_end(n):
     run_exactly(1, n, 64, "f16", b_transposed=True, **HOPPER)
 
 
+def test_odd_rows_of_the_result_are_stored_along_their_lines():
+    g = Graph()
+    y = g.matmul(g.argument([256, 64], "f16"), g.transpose(g.argument([257, 64], "f16")))
+    [launch] = check(g.text(y), **HOPPER).launches
+    assert launch["global_sectors"] <= 1.5 * launch["global_sectors_ideal"]
+
+
 def test_tf32_is_rounded_on_its_way_in():
     a = np.tile(1 + np.float32([0.25, 0.5, 0.75, 1.5] * 2) * 2**-10, (72, 1))
     graph = product(72, 8, 8, "f32", "tf32", b_transposed=True)

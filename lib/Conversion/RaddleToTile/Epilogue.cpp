@@ -16,19 +16,31 @@ void raddle::defineRoots(Frame &frame, const Vals &accumulators,
   }
 }
 
+static Access storeOf(Problem &problem, size_t number) {
+  return problem.storeOf(number,
+                         problem.space->find(problem.results()[number])->index);
+}
+
+int64_t raddle::findStoreAxis(Problem &problem, size_t number) {
+  Expr offset = storeOf(problem, number).offset;
+  return !walksMemory(offset, problem.space->col.variable) &&
+                 walksMemory(offset, problem.space->row.variable)
+             ? kRows
+             : kCols;
+}
+
 namespace {
 
 /// A pass over a part of the block's tile, a few whole lines at a time.
 class Sweep {
 public:
-  Sweep(KernelBuilder &k, Point tile, Point part, int64_t elementsPerThread)
-      : k(k), space(*k.problem.space), tile(tile), part(part) {
+  /// Its layout suits the result `number`.
+  Sweep(KernelBuilder &k, Point tile, Point part, int64_t elementsPerThread,
+        size_t number = 0)
+      : axis(findStoreAxis(k.problem, number)), k(k), space(*k.problem.space),
+        tile(tile), part(part) {
     Problem &problem = k.problem;
-    Access store = problem.storeOf(0, space.find(problem.results()[0])->index);
-    axis = !walksMemory(store.offset, space.col.variable) &&
-                   walksMemory(store.offset, space.row.variable)
-               ? kRows
-               : kCols;
+    Access store = storeOf(problem, number);
     int64_t run = std::gcd(
         part[axis],
         problem.runFor(store, (axis == kRows ? space.row : space.col).variable,
@@ -48,6 +60,15 @@ public:
   void run(TileOrigin origin,
            function_ref<Vals(Frame &, Val row, Val col)> accumulatorsAt,
            FinishRoot finish) {
+    forEach(origin, [&](Frame &frame, Val row, Val col) {
+      defineRoots(frame, accumulatorsAt(frame, row, col), finish);
+      for (size_t number : llvm::seq(k.problem.results().size()))
+        frame.storeResult(number);
+    });
+  }
+
+  void forEach(TileOrigin origin,
+               function_ref<void(Frame &, Val row, Val col)> store) {
     Val zero = k.index(0);
     auto storeLines = [&](Val line, const Vals &) {
       Val row = axis == kCols ? line : zero;
@@ -55,9 +76,7 @@ public:
       Span rows = {space.row, origin.row + row, tile[kRows]};
       Frame frame(k, layout, rows, {space.col, origin.col + col, tile[kCols]},
                   kEpilogueAssumes);
-      defineRoots(frame, accumulatorsAt(frame, row, col), finish);
-      for (size_t number : llvm::seq(k.problem.results().size()))
-        frame.storeResult(number);
+      store(frame, row, col);
       return Vals();
     };
     Val linesLeft = axis == kCols ? k.size(space.row.extent) - origin.row
@@ -66,7 +85,7 @@ public:
     k.loop(zero, lines, k.index(layout.getShape()[1 - axis]), {}, storeLines);
   }
 
-  /// The axis along which the first result is contiguous.
+  /// The axis along which that result is contiguous.
   int64_t axis;
 
 private:
@@ -77,6 +96,17 @@ private:
 };
 
 } // namespace
+
+void raddle::storeFromShared(KernelBuilder &k, size_t number, Val shared,
+                             TileOrigin origin, Point granule) {
+  Point shape = cast<tile::SharedType>(shared.value.getType()).getShape();
+  Sweep sweep(k, granule, shape, /*elementsPerThread=*/16, number);
+  sweep.forEach(origin, [&](Frame &frame, Val row, Val col) {
+    frame.define(k.problem.results()[number],
+                 k.read(shared, row, col, frame.layout));
+    frame.storeResult(number);
+  });
+}
 
 /// How many rows to stage at once, to stay within `bytes` if that can be done.
 static int64_t rowsPerPass(Point shape, int64_t granule, int64_t tiles,

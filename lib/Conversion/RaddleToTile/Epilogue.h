@@ -15,6 +15,13 @@ constexpr Problem::Assume kEpilogueAssumes = Problem::Assume::Alignment;
 /// Gives `frame` the values of the roots, from their accumulators.
 void defineRoots(Frame &frame, const Vals &accumulators, FinishRoot finish);
 
+/// The axis along which the kernel's result `number` is contiguous.
+int64_t findStoreAxis(Problem &problem, size_t number);
+/// Stores a shared tile of that result, in a kernel whose tiles are multiples
+/// of `granule` apart.
+void storeFromShared(KernelBuilder &k, size_t number, Val shared,
+                     TileOrigin origin, Point granule);
+
 /// Computes and stores the kernel's results from the accumulators of its roots.
 void emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,
                   TileOrigin origin, const Vals &accumulators,

@@ -52,9 +52,8 @@ static Point findGranule(Problem problem) {
 
 std::string raddle::checkTmaProduct(Problem &problem, ScheduleAttr schedule) {
   if (!allowsTma(problem))
-    return "tma needs sm_90a, tensor cores, and operands that lie in memory in "
-           "aligned lines; "
-           "those of fp8 or f32 along K";
+    return "tma needs sm_90a, tensor cores, and operands that are not empty "
+           "and lie in memory in aligned lines; those of fp8 or f32 along K";
   if (std::string fault = checkTiling(problem, schedule); !fault.empty())
     return fault;
   Point granule = findGranule(problem);

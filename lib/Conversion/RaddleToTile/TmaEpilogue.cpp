@@ -16,13 +16,17 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
     int64_t bytes = elementBytes(result);
     Point piece = slab;
     piece[1 - axis] = std::gcd(part[1 - axis], tile::kWgmmaPanelBytes / bytes);
+    auto type =
+        tile::SharedType::get(k.getContext(), piece[kRows], piece[kCols],
+                              tensorType(result).getElementType(),
+                              findStoreAxis(problem, number), kVectorBytes);
+    staged.push_back({number, type});
     std::optional<TmaView> view = TmaView::ofResult(problem, number);
-    if (!view || piece[view->axis] * bytes < kVectorBytes) {
-      direct.push_back(number);
-      continue;
-    }
-    staged.push_back({number, piece, TmaTile(k, *view, piece)});
-    bufferBytes = std::max(bufferBytes, staged.back().tile.room());
+    if (view && view->axis == type.getAxis() &&
+        type.getPanelBytes() >= kVectorBytes)
+      staged.back().tma.emplace(k, *view, piece);
+    bufferBytes = std::max(bufferBytes,
+                           roundUp(type.getBytes(), tile::kSwizzleAlignment));
     piecesPerTile += slabs * slab[1 - axis] / piece[1 - axis];
   }
   consumerBytes = std::min<int64_t>(piecesPerTile, 2) * bufferBytes;
@@ -30,11 +34,11 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
 }
 
 void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
-                       Val buffers) {
-  tile::LayoutAttr layout =
-      tile::wgmmaLayout(k.getContext(), result.piece, axis);
+                       Point granule, Val buffers) {
+  Point piece = result.piece.getShape();
+  tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), piece, axis);
   for (Point corner = {}; corner[1 - axis] < part[1 - axis];
-       corner[1 - axis] += result.piece[1 - axis]) {
+       corner[1 - axis] += piece[1 - axis]) {
     // After an odd number of pieces, the last tile's last one is in this
     // buffer.
     if (piecesSent == 0 && piecesPerTile % 2 != 0) {
@@ -42,13 +46,18 @@ void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
       k.barrier();
     }
     Val buffer = buffers + piecesSent++ % 2 * bufferBytes;
-    k.write(k.slice(value, corner, layout), result.tile.at(buffer));
-    tile::FenceOp::create(k);
+    Val shared = k.shared(result.piece, buffer);
+    k.write(k.slice(value, corner, layout), shared);
+    if (result.tma)
+      tile::FenceOp::create(k);
     // The one barrier also tells that the other buffer is free.
     drain();
     k.barrier();
-    Val row = origin.row + corner[kRows];
-    result.tile.store(buffer, row, origin.col + corner[kCols]);
+    TileOrigin at = {origin.row + corner[kRows], origin.col + corner[kCols]};
+    if (result.tma)
+      result.tma->store(buffer, at.row, at.col);
+    else
+      storeFromShared(k, result.number, shared, at, granule);
   }
 }
 
@@ -64,10 +73,8 @@ void TmaEpilogue::storePart(TileOrigin origin, Point granule, const Vals &sums,
   for (Value result : k.problem.results())
     values.push_back(k.broadcast(
         frame.evaluate(result, space.find(result)->index), frame.layout));
-  for (size_t number : direct)
-    frame.storeResult(number);
   for (const Staged &result : staged)
-    send(result, values[result.number], origin, buffers);
+    send(result, values[result.number], origin, granule, buffers);
 }
 
 void TmaEpilogue::store(Val group, TileOrigin origin, Point granule,
@@ -88,6 +95,7 @@ void TmaEpilogue::store(Val group, TileOrigin origin, Point granule,
 }
 
 void TmaEpilogue::drain() {
-  if (!staged.empty())
+  if (llvm::any_of(staged,
+                   [](const Staged &result) { return result.tma.has_value(); }))
     tile::TmaStoreWaitOp::create(k);
 }

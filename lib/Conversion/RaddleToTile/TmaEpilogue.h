@@ -9,7 +9,7 @@ namespace raddle {
 /// The epilogue of a consumer. It computes the results where the accumulators
 /// are, and hands them to TMA a piece at a time, through two buffers, so that
 /// the next tile's products need not wait for memory. A result that TMA cannot
-/// follow is stored from the registers.
+/// follow is stored from those buffers by the threads.
 class TmaEpilogue {
 public:
   /// Each of `consumers` has `slabs` accumulators of `slab` in a tile, whose
@@ -31,20 +31,20 @@ public:
 private:
   struct Staged {
     size_t number;
-    Point piece;
-    TmaTile tile;
+    tile::SharedType piece;
+    std::optional<TmaTile> tma;
   };
 
   void storePart(TileOrigin origin, Point granule, const Vals &sums,
                  Val buffers, FinishRoot finish);
-  void send(const Staged &result, Val value, TileOrigin origin, Val buffers);
+  void send(const Staged &result, Val value, TileOrigin origin, Point granule,
+            Val buffers);
 
   KernelBuilder &k;
   /// A slab is computed in parts, and those are sent in pieces.
   Point slab, part;
   int64_t axis;
   llvm::SmallVector<Staged, 1> staged;
-  llvm::SmallVector<size_t> direct;
   int64_t piecesPerTile = 0, piecesSent = 0;
   int64_t bufferBytes = 0, consumerBytes = 0, first = 0;
 };
