@@ -8,12 +8,14 @@ import statistics
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
 
 from workloads import WORKLOADS, matmul, runs_on
 
 SIMULATED_SIZE = 1024
+SIMULATED_TOKENS = 64
 
 
 def median_seconds(command: Sequence[str], repeats: int, **environment: str) -> float:
@@ -52,9 +54,28 @@ def time_simulator(folder: Path, target: str, repeats: int) -> None:
         print(f"{'checks ' + checks:36}{2 * size**3 / seconds / 1e9:>10.1f} GFLOP/s", flush=True)
 
 
+def time_gpt2(target: str, repeats: int) -> None:
+    import torch
+
+    import raddle
+    from peers import workload
+
+    forward, ids = workload("gpt2", "cpu")
+    ids = ids[:, :SIMULATED_TOKENS]
+    flops = raddle.count_flops(raddle.torch.to_mlir(forward, (ids,), weights=False)).total or 0
+    compiled = torch.no_grad()(torch.compile(forward, backend="raddle", options={"target": target, "strict": True}))
+    print(f"Simulate GPT-2 in bf16 on {SIMULATED_TOKENS} tokens, after a first call")
+    os.environ["RADDLE_SIM_CHECKS"] = "off"
+    compiled(ids)
+    for checks in ("off", "on", "strict"):
+        os.environ["RADDLE_SIM_CHECKS"] = checks
+        seconds = statistics.median(timeit.repeat(lambda: compiled(ids), number=1, repeat=repeats))
+        print(f"{'checks ' + checks:36}{seconds:>10.1f} s{flops / seconds / 1e9:>8.1f} GFLOP/s", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--only", choices=["compile", "simulator"], help="just one of the two")
+    parser.add_argument("--only", choices=["compile", "simulator", "gpt2"], help="just one of the three")
     parser.add_argument("--target", default="sm_89")
     parser.add_argument("--repeats", type=int, default=5, help="the median of this many runs is shown")
     parser.add_argument("-k", default="", metavar="WORD", help="only the compiles whose name holds WORD")
@@ -62,10 +83,12 @@ def main() -> None:
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "simulator":
+        if options.only in (None, "compile"):
             time_compiles(Path(folder), options.target, options.k, options.repeats)
-        if options.only != "compile":
+        if options.only in (None, "simulator"):
             time_simulator(Path(folder), options.target, options.repeats)
+    if options.only in (None, "gpt2"):
+        time_gpt2(options.target, options.repeats)
 
 
 if __name__ == "__main__":

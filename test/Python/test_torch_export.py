@@ -111,6 +111,36 @@ def test_mlir_holds_the_weights_and_the_flops():
     assert "dense_resource" not in bare and raddle.count_flops(bare).total == counter.get_total_flops()
 
 
+def test_a_weight_may_be_a_tensor_subclass():
+    class Scaled(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        def __new__(cls, codes, scale):
+            self = torch.Tensor._make_wrapper_subclass(cls, codes.shape, dtype=scale.dtype, device=scale.device)
+            self.codes, self.scale = codes, scale
+            return self
+
+        def __repr__(self):
+            return "Scaled"
+
+        def __tensor_flatten__(self):
+            return ["codes", "scale"], None
+
+        @staticmethod
+        def __tensor_unflatten__(parts, *_):
+            return Scaled(**parts)
+
+        @classmethod
+        def __torch_dispatch__(cls, op, types, args, kwargs):
+            if op is torch.ops.aten.detach.default:
+                return Scaled(args[0].codes, args[0].scale)
+            return op(*(x.codes * x.scale if isinstance(x, Scaled) else x for x in args), **kwargs or {})
+
+    layer, x = nn.Linear(16, 8), randn(3, 16)
+    layer.weight = nn.Parameter(Scaled((randn(8, 16) * 20).to(torch.int8), randn(8, 1) / 20), requires_grad=False)
+    assert_same(export(layer, (x,))(x), layer(x), **CLOSE)
+
+
 def test_a_missing_op_is_an_error_at_the_users_line():
     class Sorter(nn.Module):
         def forward(self, x):

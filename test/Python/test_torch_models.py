@@ -1,8 +1,10 @@
 """Tiny configurations of the models that scripts/check-models runs with pretrained weights."""
 
 import pytest
+import raddle
 import torch
 from models import MODELS, check_outputs, check_tokens
+from peers import workload
 
 
 # MiniLM has BERT's architecture, and generating runs the language models in f32.
@@ -29,3 +31,12 @@ def test_outputs_match_eager(name, dtype, target, launches):
 def test_greedy_decoding_gives_eagers_tokens(name, cache, launches):
     check_tokens(*MODELS[name].make(num_hidden_layers=1), cache_implementation=cache)
     assert launches()
+
+
+@pytest.mark.parametrize(("name", "most"), [("gpt2", 87), ("llama-prefill", 22), ("llama-decode", 20)])
+def test_launches_of_full_size_models(name, most, monkeypatch):
+    monkeypatch.setenv("RADDLE_PTXAS", "")
+    forward, ids = workload(name, "meta")
+    launches = raddle.compile(raddle.torch.to_mlir(forward, (ids,), weights=False), target="sm_90a").launches
+    assert len(launches) <= most
+    assert sum(launch.name.startswith("attention") for launch in launches) == (12 if name == "gpt2" else 2)

@@ -45,7 +45,7 @@ def attention(
         options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
         return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
     tensors = [query, key, value, attn_mask]
-    if torch.is_autocast_enabled(query.device.type) and query.dtype != torch.float64:
+    if not query.is_meta and torch.is_autocast_enabled(query.device.type) and query.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(query.device.type)
         tensors = [x.to(dtype) if x is not None and x.is_floating_point() else x for x in tensors]
     return _whole_attention(*tensors, bool(is_causal), None if scale is None else float(scale), bool(enable_gqa))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from raddle import _compiler
@@ -100,13 +100,15 @@ def _module_of(model: Model) -> torch.nn.Module:
 
 def _identity(tensor: Tensor) -> object:
     """Equal for tied weights."""
-    return (
-        tensor.data_ptr() or tensor.untyped_storage()._cdata,
-        tensor.device,
-        tensor.dtype,
-        tensor.shape,
-        tensor.stride(),
-    )
+    return tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _plain_tensors(name: str, tensor: Any) -> list[tuple[str, Tensor]]:
+    """Tracing replaces a subclass, such as a quantised weight of torchao, by the tensors that it wraps."""
+    if not is_traceable_wrapper_subclass(tensor):
+        return [(name, tensor)]
+    parts, _ = tensor.__tensor_flatten__()
+    return [plain for part in parts for plain in _plain_tensors(f"{name}.{part}", getattr(tensor, part))]
 
 
 class _UndoingUpdates(TorchFunctionMode):
@@ -161,17 +163,17 @@ class _Captured:
             for node in self.graph.nodes:
                 node.stack_trace = node.stack_trace or f'File "{code.co_filename}", line {code.co_firstlineno}'
 
-        inputs = self.graph.find_nodes(op="placeholder")
-        if len(inputs) != len(fakes):
-            raise UnsupportedError("Raddle cannot export tensor subclasses, or changes to tensors that share memory")
         tensors = {**exported.constants, **exported.state_dict}
-        self.arguments: list[Node] = []
-        self.state: dict[Node, tuple[str, Tensor]] = {}
-        for node, spec in zip(inputs, exported.graph_signature.input_specs, strict=True):
-            if spec.kind != InputKind.USER_INPUT:
-                self.state[node] = str(spec.target), tensors[spec.target]
-            elif isinstance(example(node), Tensor):
-                self.arguments.append(node)
+        # None stands for what the caller passes.
+        origins: list[tuple[str, Tensor] | None] = []
+        for spec in exported.graph_signature.input_specs:
+            is_passed = spec.kind == InputKind.USER_INPUT
+            origins += [None] if is_passed else _plain_tensors(str(spec.target), tensors[spec.target])
+        inputs = self.graph.find_nodes(op="placeholder")
+        if len(inputs) != len(origins):
+            raise UnsupportedError("Raddle cannot export subclassed arguments, or changes to tensors that share memory")
+        self.state = {node: origin for node, origin in zip(inputs, origins, strict=True) if origin}
+        self.arguments = [node for node in inputs if node not in self.state and isinstance(example(node), Tensor)]
         self.writes = {source_of(node): node for node in self.graph.nodes if is_write(node)}
         # Tracing appends the bases of results that are views.
         outputs: Any = self.graph.output_node().args[0]
