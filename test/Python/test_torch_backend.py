@@ -231,3 +231,24 @@ def test_a_tensor_parallel_block(launches, monkeypatch, tmp_path):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(run_rank, (tmp_path,), nprocs=2)
     assert sum(launch["kernel"].startswith("attention") for launch in launches()) == 2
+
+
+UPDATES = {
+    "slices": "cache[:1, :, :, start : start + 2] = new",
+    "layer": "cache[1, 0].index_copy_(1, positions, new)",
+    "subscripts": "cache[1, 1, :, positions] = new",
+    "keys and values": "cache[0, 0, :, positions], cache[0, 1, :, start : start + 2] = new, -new",
+    "pages": "cache.view(-1, 16)[positions] = new[0]",
+    "transposed": "cache.transpose(2, 3)[0, 0, positions] = new.transpose(0, 1)",
+    "sum": "cache[1, :, :, start : start + 2] += new",
+}
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_cache_is_written_through_views_without_a_copy(launches, update):
+    scope = {}
+    exec(f"def step(cache, start, positions, new):\n {UPDATES[update]}\n return cache[..., :8, :].sum(3)", scope)
+    cache = randn(2, 2, 3, 2048, 16)
+    calls = [(cache, start, torch.tensor([6, start - 1]), randn(3, 2, 16)) for start in (3, 5)]
+    check(scope["step"], *calls)
+    assert sum(launch["unique_global_bytes"] for launch in launches()) < cache.nbytes / 10

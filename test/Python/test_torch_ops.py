@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from eager import assert_same, check, compiled, randint, randn
 from torch import nn
 
-EDGES = torch.tensor([0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -2.5, 1e-30, 88.0, math.inf, -math.inf, math.nan])
+EDGES = torch.tensor([0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -2.5, 1e-30, 88.0, -88.0, math.inf, -math.inf, math.nan])
 FLOATS = [torch.float32, torch.bfloat16]
 EXACT = {"rtol": 0, "atol": 0}
 INTEGERS = [torch.uint8, torch.int8, torch.int32, torch.int64]

@@ -217,15 +217,20 @@ def relu(b: Builder, out: Tensor, x: Value) -> Value:
     return b.arithmetic("max", x, 0)
 
 
+def _times_sigmoid(b: Builder, factor: Operand, x: Value) -> Value:
+    """The division may be 2 ulp off, as the exponential is. An exact one would put a call into a product's epilogue."""
+    top, bottom = b.align(factor, b.map("math.exp", -x) + 1)
+    return b.value(f"arith.divf {top.name}, {bottom.name} fastmath<afn> : {x.type}", x.dtype, x.shape)
+
+
 @lowers("sigmoid")
 def sigmoid(b: Builder, out: Tensor, x: Value) -> Value:
-    return 1 / (b.map("math.exp", -x.to(torch.float32)) + 1)
+    return _times_sigmoid(b, 1, x.to(torch.float32))
 
 
 @lowers("silu")
 def silu(b: Builder, out: Tensor, x: Value) -> Value:
-    x = x.widened()
-    return x / (b.map("math.exp", -x) + 1)
+    return _times_sigmoid(b, x.widened(), x.widened())
 
 
 @lowers("gelu")
