@@ -141,20 +141,21 @@ bool raddleProgramGetStrides(const RaddleProgram *program,
                              RaddleFunction function, size_t index,
                              int64_t strides[RaddleMaxRank]) {
   RaddleTensor argument = {};
-  return raddleProgramGetArgument(program, function, index, &argument) &&
-         guarded([&] {
-           const artifact::Function &plan = unwrap(program, function);
-           Shape declared = declaredStrides(plan, plan.arguments[index]);
-           int64_t dense = 1;
-           for (size_t dim = argument.rank; dim-- > 0;) {
-             require(strides, "strides")[dim] =
-                 declared.empty() ? dense : declared[dim];
-             if (dense < 0 || argument.shape[dim] < 0 ||
-                 __builtin_mul_overflow(dense, argument.shape[dim], &dense))
-               dense = -1;
-           }
-           return true;
-         });
+  if (!raddleProgramGetArgument(program, function, index, &argument))
+    return false;
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    Shape declared = declaredStrides(plan, plan.arguments[index]);
+    int64_t dense = 1;
+    for (size_t dim = argument.rank; dim-- > 0;) {
+      require(strides, "strides")[dim] =
+          declared.empty() ? dense : declared[dim];
+      if (dense < 0 || argument.shape[dim] < 0 ||
+          __builtin_mul_overflow(dense, argument.shape[dim], &dense))
+        dense = -1;
+    }
+    return true;
+  });
 }
 
 bool raddleProgramGetInPlace(const RaddleProgram *program,

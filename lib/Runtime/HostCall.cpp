@@ -115,9 +115,9 @@ std::vector<HostTensor> callFromHost(Context &context, size_t index,
   context.call(index, argumentRefs, resultRefs);
   context.synchronize();
 
-  std::vector<HostTensor> results;
+  std::vector<HostTensor> results(resultRefs.size());
   for (size_t i = 0; i < resultRefs.size(); ++i)
-    results.push_back(download(memories[homes[i]], resultRefs[i]));
+    results[i] = download(memories[homes[i]], resultRefs[i]);
   return results;
 }
 

@@ -229,7 +229,7 @@ private:
       auto size = double(sizeOf(indexing.table->get(), dim));
       bool isUnique = scatter && scatter.getUnique();
       limitIndex(index.get(),
-               {indexing.wraps && !isUnique ? -size : 0, size - 1});
+                 {indexing.wraps && !isUnique ? -size : 0, size - 1});
       if (Domain *domain = domainOf(index.get()))
         domain->isUnique |= isUnique;
     }
@@ -248,17 +248,22 @@ private:
     if (isa<GatherOp>(op))
       limitIndex(op->getOperand(0), range);
     if (isa<ConcatOp, arith::SelectOp>(op))
-      for (Value choice : op->getOperands().drop_front(isa<arith::SelectOp>(op)))
+      for (Value choice :
+           op->getOperands().drop_front(isa<arith::SelectOp>(op)))
         limitIndex(choice, range);
     if (!isa<arith::AddIOp>(op))
       return;
     for (unsigned side : {0, 1}) {
       Operation *other = source(op->getOperand(side));
       auto iota = dyn_cast_if_present<IotaOp>(other);
-      APInt reach(64, iota ? std::max<int64_t>(sizeOf(iota, iota.getDimAttr().getInt()) - 1, 0) : 0);
+      APInt reach(64, iota
+                          ? std::max<int64_t>(
+                                sizeOf(iota, iota.getDimAttr().getInt()) - 1, 0)
+                          : 0);
       if (iota || (other && matchPattern(other, m_ConstantInt(&reach))))
         limitIndex(op->getOperand(1 - side),
-                   {std::max(range.low, 0.0), range.high - reach.signedRoundToDouble()});
+                   {std::max(range.low, 0.0),
+                    range.high - reach.signedRoundToDouble()});
     }
   }
 

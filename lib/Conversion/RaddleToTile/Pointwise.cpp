@@ -1,6 +1,7 @@
 // Kernels without a root. One that transposes gives each thread a square of
 // elements, so that it reads vectors along one axis and writes them along the
-// other, with no shared memory. Results of different shapes take different blocks.
+// other, with no shared memory. Results of different shapes take different
+// blocks.
 
 #include "Frame.h"
 #include "Schedules.h"
@@ -23,7 +24,8 @@ namespace {
 struct PointwiseSpace {
   /// With `rowDim`, the rows run along that dimension and the columns along the
   /// last that is not 1. Without it, all elements are columns.
-  PointwiseSpace(Problem &problem, const Part &part, std::optional<size_t> rowDim) {
+  PointwiseSpace(Problem &problem, const Part &part,
+                 std::optional<size_t> rowDim) {
     ExprContext &exprs = problem.exprs();
     Exprs shape = problem.sizes.sizesOf(problem.results()[part.front()]);
     if (!rowDim) {
@@ -57,17 +59,22 @@ struct PointwiseSpace {
 } // namespace
 
 static SmallVector<Part> partsOf(Problem &problem) {
-  auto shapeOf = [&](size_t number) { return problem.sizes.sizesOf(problem.results()[number]); };
+  auto shapeOf = [&](size_t number) {
+    return problem.sizes.sizesOf(problem.results()[number]);
+  };
   SmallVector<Part> parts;
   for (size_t number : llvm::seq(problem.results().size())) {
-    Part *same = llvm::find_if(parts, [&](const Part &part) { return shapeOf(part.front()) == shapeOf(number); });
+    Part *same = llvm::find_if(parts, [&](const Part &part) {
+      return shapeOf(part.front()) == shapeOf(number);
+    });
     (same == parts.end() ? parts.emplace_back() : *same).push_back(number);
   }
   return parts;
 }
 
 /// The dimension, other than the last, along which a large input is contiguous.
-static std::optional<size_t> findTransposedDim(Problem &problem, const Part &part) {
+static std::optional<size_t> findTransposedDim(Problem &problem,
+                                               const Part &part) {
   constexpr int64_t kLeastSide = 8;
   int64_t rank = tensorType(problem.results()[part.front()]).getRank();
   for (size_t dim : llvm::seq(std::max<int64_t>(rank - 1, 0))) {
@@ -140,13 +147,17 @@ static Point chooseTile(Problem &problem, const Part &part) {
 }
 
 /// Gives the number of blocks that the part needs; `block` counts within those.
-static Expr emitPart(KernelBuilder &k, const Part &part, Point tile, Val block, bool isAlone) {
+static Expr emitPart(KernelBuilder &k, const Part &part, Point tile, Val block,
+                     bool isAlone) {
   Problem &problem = k.problem;
-  PointwiseSpace space(problem, part, tile[kRows] > 1 ? findTransposedDim(problem, part) : std::nullopt);
+  PointwiseSpace space(problem, part,
+                       tile[kRows] > 1 ? findTransposedDim(problem, part)
+                                       : std::nullopt);
   Point runs = runsOf(problem, space);
   tile::LayoutAttr layout =
       tile[kRows] > 1 ? transposingLayout(k, tile, runs)
-                      : tile::blockedLayout(k.getContext(), tile, kCols, runs[kCols], k.threads);
+                      : tile::blockedLayout(k.getContext(), tile, kCols,
+                                            runs[kCols], k.threads);
   Expr rowTiles = ceilDiv(space.row.extent, tile[kRows]);
   Expr colTiles = ceilDiv(space.col.extent, tile[kCols]);
   Expr blocks = space.batch.extent * rowTiles * colTiles;
@@ -172,7 +183,8 @@ static Expr emitPart(KernelBuilder &k, const Part &part, Point tile, Val block, 
   if (isAlone)
     storeTile();
   else if (blocks != 0)
-    k.when(k.compare(arith::CmpIPredicate::ult, block, k.size(blocks)), storeTile);
+    k.when(k.compare(arith::CmpIPredicate::ult, block, k.size(blocks)),
+           storeTile);
   return blocks;
 }
 
@@ -185,13 +197,15 @@ static void emitPointwise(KernelBuilder &k) {
     Point tile = {k.schedule.getTile()[0], k.schedule.getTile()[1]};
     if (number > 0)
       tile = chooseTile(k.problem, part);
-    blocks = blocks + emitPart(k, part, tile, block - k.size(blocks), parts.size() == 1);
+    blocks = blocks +
+             emitPart(k, part, tile, block - k.size(blocks), parts.size() == 1);
   }
   k.grid(blocks);
 }
 
 static ScheduleAttr choosePointwise(Problem &problem) {
-  return ScheduleAttr::get(problem.op.getContext(), chooseTile(problem, partsOf(problem).front()),
+  return ScheduleAttr::get(problem.op.getContext(),
+                           chooseTile(problem, partsOf(problem).front()),
                            kWarps, /*stages=*/1);
 }
 

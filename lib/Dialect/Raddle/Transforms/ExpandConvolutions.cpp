@@ -40,12 +40,15 @@ public:
       return moved;
     ImplicitLocOpBuilder b(tensor.getLoc(), tensor.getContext());
     b.setInsertionPointAfterValue(tensor);
-    return moved = TransposeOp::create(b, tensor, orderFor(tensorType(tensor).getRank()));
+    return moved = TransposeOp::create(b, tensor,
+                                       orderFor(tensorType(tensor).getRank()));
   }
 
   /// The view of `moved` with the channels second again.
   Value restore(ImplicitLocOpBuilder &b, Value moved) {
-    Value tensor = TransposeOp::create(b, moved, invertPermutationVector(orderFor(tensorType(moved).getRank())));
+    Value tensor = TransposeOp::create(
+        b, moved,
+        invertPermutationVector(orderFor(tensorType(moved).getRank())));
     views[tensor] = moved;
     computed.insert(tensor);
     return tensor;
@@ -73,15 +76,19 @@ public:
 private:
   static Numbers orderFor(int64_t rank) { return join({0, range(2, rank), 1}); }
 
-  static Operation *cloneMoved(ImplicitLocOpBuilder &b, Operation *op, IRMapping &operands) {
+  static Operation *cloneMoved(ImplicitLocOpBuilder &b, Operation *op,
+                               IRMapping &operands) {
     Operation *copy = b.clone(*op, operands);
     RankedTensorType type = tensorType(copy->getResult(0));
-    copy->getResult(0).setType(type.clone(applyPermutation(type.getShape(), orderFor(type.getRank()))));
+    copy->getResult(0).setType(type.clone(
+        applyPermutation(type.getShape(), orderFor(type.getRank()))));
     return copy;
   }
 
   Operation *followPointwise(ImplicitLocOpBuilder &b, Operation *op) {
-    if (llvm::none_of(op->getOperands(), [&](Value operand) { return computed.contains(operand); }))
+    if (llvm::none_of(op->getOperands(), [&](Value operand) {
+          return computed.contains(operand);
+        }))
       return nullptr;
     IRMapping operands;
     for (Value operand : op->getOperands())
@@ -96,18 +103,22 @@ private:
     Value source = op.getInput();
     bool slides = false;
     for (Operation *step = source.getDefiningOp();
-         step && !computed.contains(source) && (isView(step) || isPointwise(step) || isa<PadOp>(step));
+         step && !computed.contains(source) &&
+         (isView(step) || isPointwise(step) || isa<PadOp>(step));
          step = source.getDefiningOp()) {
       slides |= isa<WindowOp>(step);
       source = step->getOperand(0);
     }
-    if (!slides || !computed.contains(source) || tensorType(source).getRank() != rank ||
-        op.getKeepdim() || op.getDims() != ArrayRef<int64_t>(range(rank, inputRank)))
+    if (!slides || !computed.contains(source) ||
+        tensorType(source).getRank() != rank || op.getKeepdim() ||
+        op.getDims() != ArrayRef<int64_t>(range(rank, inputRank)))
       return nullptr;
     wanted.insert(of(source));
     IRMapping operands;
     operands.map(op.getInput(),
-                 TransposeOp::create(b, op.getInput(), join({orderFor(rank), op.getDims()})).getResult());
+                 TransposeOp::create(b, op.getInput(),
+                                     join({orderFor(rank), op.getDims()}))
+                     .getResult());
     return cloneMoved(b, op, operands);
   }
 
@@ -227,15 +238,18 @@ private:
 
   /// With one channel in a group, there is nothing for tensor cores to reuse.
   Value reduceWindows() {
-    Value windows = regroup(slide(input), 2, 0, OpFoldResult(b.getIndexAttr(1)));
+    Value windows =
+        regroup(slide(input), 2, 0, OpFoldResult(b.getIndexAttr(1)));
     MixedSizes sizes = buildSizes(b, windows);
     sizes[2] = b.getIndexAttr(op.getOutputChannels() / groups);
     windows = merge(buildBroadcast(b, windows, sizes), 1, 2);
-    Value taps = regroup(weight, 1, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
+    Value taps =
+        regroup(weight, 1, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
     sizes = buildSizes(b, windows);
     windows = buildFloatCast(b, windows, b.getF32Type());
     taps = buildFloatCast(b, buildBroadcast(b, taps, sizes), b.getF32Type());
-    auto sums = ReduceOp::create(b, ReduceKind::Sum, arith::MulFOp::create(b, windows, taps),
+    auto sums = ReduceOp::create(b, ReduceKind::Sum,
+                                 arith::MulFOp::create(b, windows, taps),
                                  range(rank, std::ssize(sizes)));
     Value result = layouts.follow(sums);
     Value rounded = buildFloatCast(b, result, op.getType().getElementType());
@@ -250,14 +264,15 @@ private:
            last.step % perVector == 0 && last.padding % perVector == 0;
   }
 
-  /// `tensor` with dimension 1 last, and each of its `parts` of `channels` filled
-  /// up to whole vectors.
+  /// `tensor` with dimension 1 last, and each of its `parts` of `channels`
+  /// filled up to whole vectors.
   Value withChannelsLast(Value tensor, int64_t parts, int64_t channels) {
     Value moved = layouts.of(tensor);
     if (int64_t rest = channels % perVector) {
       OpBuilder::InsertionGuard guard(b);
       b.setInsertionPointAfterValue(moved);
-      moved = regroup(moved, rank - 1, 1, {b.getIndexAttr(parts), b.getIndexAttr(channels)});
+      moved = regroup(moved, rank - 1, 1,
+                      {b.getIndexAttr(parts), b.getIndexAttr(channels)});
       moved = merge(pad(moved, rank, 0, perVector - rest), rank - 1, 2);
     }
     layouts.wanted.insert(moved);
@@ -284,20 +299,23 @@ private:
     windows = merge(transpose(windows, order), rank, count + 1);
 
     if (groups == 1)
-      return finish(multiply<MatmulOp>(regroup(windows, 0, 1, {}), transpose(weight, {1, 0})));
+      return finish(multiply<MatmulOp>(regroup(windows, 0, 1, {}),
+                                       transpose(weight, {1, 0})));
     MixedSizes rows = buildSizes(b, windows);
     weight =
         transpose(splitGroups(weight, 0, op.getOutputChannels()), {0, 2, 1});
     Value sums = multiply<BmmOp>(merge(windows, 1, rank - 1), weight);
     sums = regroup(sums, 1, 1, ArrayRef(rows).slice(1, rank - 1));
-    return finish(merge(transpose(sums, join({range(1, rank), {0, rank}})), rank - 1, 2));
+    return finish(
+        merge(transpose(sums, join({range(1, rank), {0, rank}})), rank - 1, 2));
   }
 
   /// The result, from its channels-last form.
   Value finish(Value moved) {
     Numbers shape(op.getType().getShape());
     std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-    return layouts.restore(b, buildShapeCast(b, moved, op.getType().clone(shape)));
+    return layouts.restore(b,
+                           buildShapeCast(b, moved, op.getType().clone(shape)));
   }
 
   template <typename ProductOp>
