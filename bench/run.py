@@ -56,9 +56,9 @@ def time_simulator(folder: Path, target: str, repeats: int) -> None:
 
 def time_gpt2(target: str, repeats: int) -> None:
     import torch
+    from peers import workload
 
     import raddle
-    from peers import workload
 
     forward, ids = workload("gpt2", "cpu")
     ids = ids[:, :SIMULATED_TOKENS]

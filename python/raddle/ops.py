@@ -44,9 +44,13 @@ def fp8_rowwise_mm(
     bias: Tensor | None = None,
     *,
     out_dtype: torch.dtype = torch.bfloat16,
+    fast_accum: bool = False,
 ) -> Tensor:
-    """`(xq @ wq.T) * x_scale[..., None] * w_scale + bias`, for `xq` of [..., K] and `wq` of [N, K]."""
-    result: Tensor = torch.ops.raddle.fp8_rowwise_mm(xq, wq, x_scale, w_scale, bias, out_dtype)
+    """`(xq @ wq.T) * x_scale[..., None] * w_scale + bias`, for `xq` of [..., K] and `wq` of [N, K].
+
+    `fast_accum` lets a kernel leave the sums in the tensor core's narrower accumulator.
+    """
+    result: Tensor = torch.ops.raddle.fp8_rowwise_mm(xq, wq, x_scale, w_scale, bias, out_dtype, fast_accum)
     return result
 
 
@@ -100,7 +104,7 @@ def _quantize_result(x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype) -> 
 
 
 def _fp8_mm_result(
-    xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
+    xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype, fast: bool
 ) -> Tensor:
     _require(xq.dtype in _FP8 and wq.dtype in _FP8, "the operands must be fp8", xq=xq, wq=wq)
     _require(xq.ndim > 0 and wq.ndim == 2, "the operands must be [..., K] and [N, K]", xq=xq, wq=wq)
@@ -150,9 +154,9 @@ def _quantize_fp8_rowwise(x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype
 
 @torch.library.custom_op("raddle::fp8_rowwise_mm", mutates_args=())
 def _fp8_rowwise_mm(
-    xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype
+    xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor | None, out_dtype: torch.dtype, fast: bool
 ) -> Tensor:
-    result = _fp8_mm_result(xq, wq, x_scale, w_scale, bias, out_dtype)
+    result = _fp8_mm_result(xq, wq, x_scale, w_scale, bias, out_dtype, fast)
     with torch.autocast(xq.device.type, enabled=False):
         product = xq.float() @ wq.float().T * x_scale[..., None] * w_scale
     return result.copy_(product if bias is None else product + bias)

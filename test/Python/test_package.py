@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-import raddle
 from environment import BUILD_DIR
 from harness import random
+
+import raddle
 from raddle import _cache, _native, _progress
 
 PRODUCT = """

@@ -4,15 +4,16 @@ import inspect
 import warnings
 
 import pytest
-import raddle
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from eager import assert_same, check, compiled, randn
-from raddle import _compiler
-from raddle.torch import FallbackWarning
 from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
+
+import raddle
+from raddle import _compiler
+from raddle.torch import FallbackWarning
 
 
 def line_of(function, offset):

@@ -2,15 +2,16 @@ import subprocess
 
 import numpy as np
 import pytest
-import raddle
 import torch
 import torch.nn.functional as F
 from eager import assert_same, randn
 from harness import run
 from models import MODELS
-from raddle.torch import Trace, UnsupportedError, export, export_functions, to_mlir
 from torch import nn
 from torch.export import Dim
+
+import raddle
+from raddle.torch import Trace, UnsupportedError, export, export_functions, to_mlir
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

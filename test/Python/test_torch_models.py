@@ -1,10 +1,11 @@
 """Tiny configurations of the models that scripts/check-models runs with pretrained weights."""
 
 import pytest
-import raddle
 import torch
 from models import MODELS, check_outputs, check_tokens
 from peers import workload
+
+import raddle
 
 
 # MiniLM has BERT's architecture, and generating runs the language models in f32.

@@ -3,14 +3,15 @@
 import copy
 
 import pytest
-import raddle
 import torch
 import torch.nn.functional as F
 from eager import assert_same, check, compiled, randn
 from models import MODELS, check_tokens
-from raddle.torch import BlockSparseLinear, Fp8Linear, UnsupportedError, convert_to_block_sparse, convert_to_fp8
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
+
+import raddle
+from raddle.torch import BlockSparseLinear, Fp8Linear, UnsupportedError, convert_to_block_sparse, convert_to_fp8
 
 FP8 = torch.float8_e4m3fn
 BF16 = torch.bfloat16
@@ -74,6 +75,17 @@ def test_products_that_others_quantised(fbgemm):
         )
 
     check(function, (randn(2, 9, 64, dtype=BF16), *quantize_as_torchao(randn(48, 64)), randn(48, dtype=BF16)), **CLOSE)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_fast_accumulation_is_used_only_when_asked_for(fast):
+    def function(x, scale):
+        by_pytorch = torch._scaled_mm(x, x.T, scale[:, None], scale[None], out_dtype=BF16, use_fast_accum=fast)
+        return by_pytorch, raddle.ops.fp8_rowwise_mm(x, x, scale, scale, out_dtype=torch.float16, fast_accum=fast)
+
+    arguments = randn(16, 256, dtype=FP8), randn(16) / 8
+    assert raddle.torch.to_mlir(function, arguments).count("{fast_accum}") == 2 * fast
+    check(function, arguments, **CLOSE)
 
 
 def test_their_weights_are_kept_bit_for_bit(tmp_path):

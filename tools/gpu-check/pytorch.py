@@ -24,11 +24,12 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import models
 import peers
-import raddle.ops
-import raddle.torch
 import torch
 import torch._dynamo
 import transformers
+
+import raddle.ops
+import raddle.torch
 
 #: It compiles and checks, and returns its verdict or a function that measures.
 Job = Callable[[], str | Callable[[], str]]

@@ -65,9 +65,8 @@ def quantize(b: Builder, out: Sequence[Tensor], x: Value, bound: Value | None, d
     return [Value(b, f"{name}#{number}", *result) for number, result in enumerate(results)]
 
 
-@lowers("raddle::fp8_rowwise_mm", "fbgemm::f8f8bf16_rowwise.default", "mslk::f8f8bf16_rowwise.default")
-def fp8_product(
-    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, bias: Value | None = None, *_: Any
+def _fp8_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, bias: Value | None, fast: bool
 ) -> Value:
     if x.dtype not in FP8 or weight.dtype not in FP8 or weight.rank != 2:
         raise Declined("its operands are not fp8, with one weight matrix")
@@ -79,7 +78,22 @@ def fp8_product(
     operands = [x, weight.reshape([*columns, x.shape[-1]])]
     operands += [spread(x_scale.widened(), x.shape[:-1]), spread(scale.widened(), columns)]
     operands += [] if bias is None else [spread(bias, columns)]
-    return b.op("fp8_rowwise_mm", operands, torch.float32 if out.dtype in FP8 else out.dtype, [*x.shape[:-1], *columns])
+    dtype = torch.float32 if out.dtype in FP8 else out.dtype
+    return b.op("fp8_rowwise_mm", operands, dtype, [*x.shape[:-1], *columns], fast_accum=fast)
+
+
+@lowers("raddle::fp8_rowwise_mm")
+def fp8_product(b: Builder, out: Tensor, x: Value, weight: Value, *rest: Any) -> Value:
+    x_scale, scale, bias, _, fast = rest
+    return _fp8_product(b, out, x, weight, x_scale, scale, bias, fast)
+
+
+@lowers("fbgemm::f8f8bf16_rowwise.default", "mslk::f8f8bf16_rowwise.default")
+def fbgemm_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, bias: Value | None = None, *_: Any
+) -> Value:
+    # Its `use_fast_accum` is on by default, so it does not tell that anybody asked for less precision.
+    return _fp8_product(b, out, x, weight, x_scale, scale, bias, fast=False)
 
 
 @lowers("_scaled_mm.default")
@@ -92,7 +106,8 @@ def scaled_product(
     scale: Value,
     bias: Value | None = None,
     result_scale: Value | None = None,
-    *_: Any,
+    out_dtype: Any = None,
+    fast: bool = False,
 ) -> Value:
     for values, dim, size in ((x_scale, 0, x.shape[0]), (scale, 1, weight.shape[1])):
         per_line = values.rank == 2 and is_one(values.shape[1 - dim]) and values.shape[dim] == size
@@ -100,7 +115,7 @@ def scaled_product(
             raise Declined("its scales are neither one for each row and column nor one for each tensor")
     if result_scale is not None and out.dtype in FP8:
         raise Declined("it scales its result")
-    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scale, scale, bias)
+    return _fp8_product(b, out, x, weight.transpose([1, 0]), x_scale, scale, bias, fast)
 
 
 @lowers("_scaled_mm_v2.default")
@@ -112,7 +127,7 @@ def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *
         raise Declined("its scales are neither one for each row and column nor one for each tensor")
     if [dim % 2 for dim in contracted] not in ([], [1, 0]):
         raise Declined("it contracts other dimensions than a matrix product")
-    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scales[0], scales[0], bias)
+    return _fp8_product(b, out, x, weight.transpose([1, 0]), x_scales[0], scales[0], bias, fast=any(rest[9:]))
 
 
 # Block-sparse
