@@ -108,7 +108,8 @@ def test_pooling_is_one_launch(dynamic):
     pooled = g.reduce("max", g.op("window", [padded], [2, 3, 7, 6, 3, 2], attributes=attributes), [4, 5])
     outputs = check(g.text(pooled), *[np.zeros(size, np.int8) for size in g.hidden], x)
     np.testing.assert_array_equal(outputs[0], torch.nn.functional.max_pool2d(tensor, (3, 2), 2, 1, (1, 2)))
-    assert len(outputs.launches) == 1
+    [launch] = outputs.launches
+    assert launch["shared_wavefronts"] == 0  # A thread takes a whole window.
 
 
 def test_pooling_depthwise_and_shortcuts_keep_the_channels_last():

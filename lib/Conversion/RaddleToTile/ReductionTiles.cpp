@@ -33,11 +33,15 @@ Orientation::Orientation(Problem &problem) {
   };
   // Neighbouring windows are closer in memory than the lines of one.
   constexpr int64_t kSmallWindow = 64;
-  bool isPooling = !problem.op.getBody()->getOps<WindowOp>().empty() &&
-                   space.col.extent.range().upper <= kSmallWindow;
+  isPooling = !problem.op.getBody()->getOps<WindowOp>().empty() &&
+              space.col.extent.range().upper <= kSmallWindow;
   axis = isPooling || (!walks(space.col) && walks(space.row)) ? kRows : kCols;
   run = problem.runFor(accesses,
                        (axis == kRows ? space.row : space.col).variable);
+  constexpr int64_t kMostPooled = 100;
+  if (isPooling)
+    run = std::min(
+        run, roundDownToPowerOfTwo(kMostPooled / estimate(space.col.extent)));
   // A run of rows multiplies the states that a thread holds and exchanges.
   constexpr int64_t kMostRowsPerThread = 4;
   if (axis == kRows && llvm::any_of(space.roots(), [](Operation *root) {
@@ -108,7 +112,9 @@ private:
   ScheduleAttr alongRows() const {
     int64_t along = std::min(
         roundUpToPowerOfTwo(llvm::divideCeilSigned(rows, run)), kThreads);
-    if (cols <= mostHeld / run)
+    if (orientation.isPooling)
+      along = std::min(along, kThreads / 2);
+    if (orientation.isPooling || cols <= mostHeld / run)
       return schedule({along * run, cols}, std::max(along, kWarpSize));
     // 128 bytes of each line, and the other threads on other lines.
     along = std::min<int64_t>(along, run > 1 ? 8 : 32);

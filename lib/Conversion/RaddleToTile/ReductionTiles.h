@@ -13,6 +13,8 @@ struct Orientation {
   int64_t axis, run;
   /// Of the widest element that is read.
   int64_t bytes = 1;
+  /// Whether each row is a small window, which one thread takes whole.
+  bool isPooling;
 };
 
 ScheduleAttr chooseReductionSchedule(Problem &problem);

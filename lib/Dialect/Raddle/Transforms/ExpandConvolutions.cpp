@@ -70,6 +70,8 @@ public:
     return result;
   }
 
+  bool isComputedSo(Value tensor) const { return computed.contains(tensor); }
+
   /// What should be in memory, with its last dimension contiguous.
   DenseSet<Value> wanted;
 
@@ -238,6 +240,14 @@ private:
 
   /// With one channel in a group, there is nothing for tensor cores to reuse.
   Value reduceWindows() {
+    // A thread then takes a vector of channels, of the weight as well.
+    if (layouts.isComputedSo(input)) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointAfterValue(weight);
+      weight = transpose(weight, join({range(1, rank), 0}));
+      layouts.wanted.insert(weight);
+      weight = transpose(weight, join({rank - 1, range(0, rank - 1)}));
+    }
     Value windows =
         regroup(slide(input), 2, 0, OpFoldResult(b.getIndexAttr(1)));
     MixedSizes sizes = buildSizes(b, windows);
