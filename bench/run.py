@@ -56,7 +56,7 @@ def time_simulator(folder: Path, target: str, repeats: int) -> None:
 
 def time_gpt2(target: str, repeats: int) -> None:
     import torch
-    from peers import workload
+    from full_size import workload
 
     import raddle
 

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from full_size import workload
 from models import MODELS, check_outputs, check_tokens
-from peers import workload
 
 import raddle
 

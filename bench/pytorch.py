@@ -22,8 +22,8 @@ from typing import Any
 # Else asking whether there is a GPU starts the driver, which then fails in every forked child.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
+import full_size
 import models
-import peers
 import torch
 import torch._dynamo
 import transformers
@@ -65,13 +65,14 @@ def model_jobs(device: str, target: str | None) -> Iterator[tuple[str, Job]]:
 
 def timing_jobs(device: str, runners: list[str]) -> Iterator[tuple[str, Job]]:
     def job(name: str, runner: str) -> Callable[[], str]:
-        call, first = peers.prepare(name, runner, device, small=device == "cpu")
+        call, first = full_size.prepare(name, runner, device, small=device == "cpu")
         lists_kernels = runner != "eager" and device != "cpu"
         return lambda: (
-            f"{peers.measure(call, device)}; {first}" + (f"\n{peers.kernel_table(call)}" if lists_kernels else "")
+            f"{full_size.measure(call, device)}; {first}"
+            + (f"\n{full_size.kernel_table(call)}" if lists_kernels else "")
         )
 
-    return ((f"time.{name}.{runner}", partial(job, name, runner)) for runner in runners for name in peers.WORKLOADS)
+    return ((f"time.{name}.{runner}", partial(job, name, runner)) for runner in runners for name in full_size.WORKLOADS)
 
 
 def work(job: Job, parent: Connection) -> None:
@@ -147,7 +148,7 @@ def main() -> int:
     parser.add_argument("--cases", type=Path, help="a folder of stress cases with their run.py")
     parser.add_argument("--device", default="cuda", help="cpu rehearses in the simulator, with small workloads")
     parser.add_argument("--target")
-    parser.add_argument("--runners", nargs="+", choices=peers.RUNNERS, default=peers.RUNNERS)
+    parser.add_argument("--runners", nargs="+", choices=full_size.RUNNERS, default=full_size.RUNNERS)
     parser.add_argument("--seconds", type=float, default=3600, help="what is not done by then fails")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("-k", nargs="+", default=[""], metavar="WORD", help="only the jobs whose name holds one")
