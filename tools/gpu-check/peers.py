@@ -76,8 +76,6 @@ def _(p: Fp8Product) -> Twin:
 
 @twin_of.register
 def _(p: Attention) -> Twin:
-    attend = partial(F.scaled_dot_product_attention, is_causal=p.causal, enable_gqa=p.heads != p.key_heads)
-
     def draw() -> list[Tensor]:
         return [
             normal(p.batch, p.heads, p.queries, p.size),
@@ -88,9 +86,9 @@ def _(p: Attention) -> Twin:
         k, v = (x.float().repeat_interleave(p.heads // p.key_heads, 1) for x in (k, v))
         return F.scaled_dot_product_attention(q.float(), k, v, is_causal=p.causal)
 
-    def on(backend: SDPBackend, *inputs: Tensor) -> Tensor:
+    def on(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         with sdpa_kernel(backend):
-            return attend(*inputs)
+            return F.scaled_dot_product_attention(q, k, v, is_causal=p.causal, enable_gqa=p.heads != p.key_heads)
 
     peers: dict[str, Function] = {
         "cuDNN": partial(on, SDPBackend.CUDNN_ATTENTION),
