@@ -101,6 +101,13 @@ def test_bounded_head_sizes_stay_fused():
     assert kernels(check(graph, random((2, 40, 21), "f16"))) == ["attention_general"]
 
 
+def test_a_head_size_that_only_a_dead_op_bounds():
+    g = Graph()
+    q = g.argument([2, 20, "?"], "f16")
+    g.reshape(q, [960])
+    assert kernels(check(g.text(g.sdpa(q, q, q)), random((2, 20, 24), "f16"))) == ["attention"]
+
+
 @pytest.mark.parametrize("mode", ["fused", "decomposed"])
 def test_rows_that_see_no_key_give_zeros(mode):
     position = np.arange(150)

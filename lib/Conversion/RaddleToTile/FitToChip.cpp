@@ -24,6 +24,20 @@ LogicalResult raddle::checkRunsOn(Operation *op, const Chip &chip) {
                            << listChips([](const Chip &c) { return c.hasFp8; });
 }
 
+/// The ops that bound a head's size may yet be removed or folded away.
+static void stateHeadBounds(SdpaOp sdpa, SizeAnalysis &sizes) {
+  ImplicitLocOpBuilder b(sdpa.getLoc(), sdpa);
+  for (Value cache : {sdpa.getKey(), sdpa.getValue()}) {
+    int64_t last = tensorType(cache).getRank() - 1;
+    if (!tensorType(cache).isDynamicDim(last))
+      continue;
+    IntegerAttr most =
+        b.getI64IntegerAttr(sizes.sizeOf(cache, last).range().upper);
+    AssumeOp::create(b, tensor::DimOp::create(b, cache, last), /*min=*/nullptr,
+                     most, /*multiple_of=*/nullptr);
+  }
+}
+
 static void decomposeOversized(FunctionOpInterface function, const Chip &chip) {
   SmallVector<SdpaOp> candidates;
   function.walk([&](SdpaOp sdpa) {
@@ -35,7 +49,9 @@ static void decomposeOversized(FunctionOpInterface function, const Chip &chip) {
   SizeAnalysis sizes(function);
   llvm::erase_if(candidates, [&](SdpaOp sdpa) {
     std::string why = whyNotFused(sdpa, sizes, chip);
-    if (!why.empty())
+    if (why.empty())
+      stateHeadBounds(sdpa, sizes);
+    else
       emitRemark(sdpa.getLoc()) << "attention is decomposed, because " << why;
     return why.empty();
   });
