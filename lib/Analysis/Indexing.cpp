@@ -111,37 +111,54 @@ Exprs Indexing::locate(SizeAnalysis &sizes, ArrayRef<Expr> entry) const {
   return place;
 }
 
-bool raddle::hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter) {
+/// By how much `index` grows `along` a dimension of the updates, if that is
+/// constant and it changes along no other indexed one; else 0.
+static int64_t stepOf(SizeAnalysis &sizes, ScatterOp scatter, Value index,
+                      int64_t along) {
   ExprContext &context = sizes.context();
-  Exprs shape = sizes.sizesOf(scatter.getUpdates());
-  Exprs entry(llvm::map_range(
-      shape, [&](Expr size) { return context.variable("entry", size); }));
-  // Only entries that differ along these alone can meet.
+  Exprs entry(
+      llvm::map_range(sizes.sizesOf(scatter.getUpdates()), [&](Expr size) {
+        return context.variable("entry", size);
+      }));
+  // Only entries that differ along the indexed dimensions alone can meet.
   auto isShared = [&](Expr e) {
     return llvm::none_of(scatter.getDims(),
                          [&](int64_t dim) { return e.dependsOn(entry[dim]); });
   };
-  auto nameShared = [&](ArrayRef<Expr> index) {
-    return llvm::all_of(index, isShared) ? context.size("start") : Expr();
+  auto nameShared = [&](ArrayRef<Expr> at) {
+    return llvm::all_of(at, isShared) ? context.size("start") : Expr();
   };
-  auto separates = [&](int64_t along, Value index, int64_t dim) {
-    Expr formula = FormulaReader{sizes, nameShared}.read(
-        index, broadcastIndex(index, entry));
-    return formula && llvm::any_of(formula.terms(), [&](const Term &term) {
-             Expr moving = context.sum(term);
-             Expr reach = (shape[along] - 1) * std::abs(term.coefficient);
-             return moving == entry[along] * term.coefficient &&
-                    isShared(formula - moving) &&
-                    (!scatter.getWrap() ||
-                     isAtMost(reach + 1, sizes.sizeOf(scatter.getDest(), dim)));
-           });
-  };
+  Expr formula = FormulaReader{sizes, nameShared}.read(
+      index, broadcastIndex(index, entry));
+  if (!formula)
+    return 0;
+  for (const Term &term : formula.terms())
+    if (Expr moving = context.sum(term);
+        moving == entry[along] * term.coefficient && isShared(formula - moving))
+      return term.coefficient;
+  return 0;
+}
+
+bool raddle::hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter) {
   return llvm::all_of(scatter.getDims(), [&](int64_t along) {
-    return shape[along].range().upper <= 1 ||
-           llvm::any_of(
-               llvm::zip_equal(scatter.getIndices(), scatter.getDims()),
-               [&](auto pair) {
-                 return separates(along, std::get<0>(pair), std::get<1>(pair));
-               });
+    Expr count = sizes.sizeOf(scatter.getUpdates(), along);
+    if (count.range().upper <= 1)
+      return true;
+    for (auto [index, dim] :
+         llvm::zip_equal(scatter.getIndices(), scatter.getDims())) {
+      int64_t step = std::abs(stepOf(sizes, scatter, index, along));
+      Expr reach = (count - 1) * step;
+      if (step != 0 &&
+          (!scatter.getWrap() ||
+           isAtMost(reach + 1, sizes.sizeOf(scatter.getDest(), dim))))
+        return true;
+    }
+    return false;
   });
+}
+
+bool raddle::hasConsecutiveIndices(SizeAnalysis &sizes, ScatterOp scatter) {
+  return scatter.getDims().size() == 1 &&
+         stepOf(sizes, scatter, scatter.getIndices().front(),
+                scatter.getDims().front()) == 1;
 }

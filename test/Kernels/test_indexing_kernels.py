@@ -191,3 +191,21 @@ def test_many_indices_that_may_repeat_get_a_remark():
         fused = subprocess.run(["raddle-opt", "--raddle-fuse"], input=g.text(result), capture_output=True, text=True)
         assert ("compares each pair of its 9000 indices" in fused.stderr) == (not flags)
         assert ("raddle.reduce" in fused.stdout) == (not flags)
+
+
+@pytest.mark.parametrize(("start", "count"), [(2, 3), (-2, 5), (-5, 9), (-6, 12), (-7, 13), (-3, 10)])
+def test_consecutive_indices_that_wrap_around_need_no_launch_to_find_the_last(start, count):
+    g = Graph(hidden=[99])
+    dest, line = g.argument([6, 8]), g.iota([99, 1], 0)
+    places = g.map("arith.addi", line, g.broadcast(g.argument([], "i64"), line.shape))
+    text = g.text(g.scatter(g.argument([99, 8]), dest, {0: places}, "wrap"), in_place=[dest])
+    values, updates = random((6, 8)), random((count, 8))
+    arguments = np.zeros(count, np.int8), values, np.int64(start), updates
+    if start < -6 or start + count > 6:
+        assert "out of range" in error_of(text, *arguments)
+        return
+    outputs = check(text, *arguments)
+    for entry, row in enumerate(updates):
+        values[start + entry] = row
+    np.testing.assert_array_equal(outputs[0], values)
+    assert kernels(outputs) == ["pointwise"]

@@ -36,6 +36,9 @@ Expr formulaOf(SizeAnalysis &sizes, mlir::Value tensor, const Exprs &index);
 /// Whether no two updates of `scatter` can have the same place.
 bool hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter);
 
+/// Whether `scatter` has one index, which counts up by one along its dimension.
+bool hasConsecutiveIndices(SizeAnalysis &sizes, ScatterOp scatter);
+
 } // namespace raddle
 
 #endif // RADDLE_ANALYSIS_INDEXING_H

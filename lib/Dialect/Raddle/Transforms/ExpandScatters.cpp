@@ -138,6 +138,28 @@ static Value buildAccumulated(ImplicitLocOpBuilder &b, ScatterOp op) {
   return element.isFloat() ? buildFloatCast(b, total, element) : total;
 }
 
+/// Of consecutive indices, only one that counts from the end can be replaced:
+/// by the entry that comes a whole dimension later.
+static void maskWrappedAround(ScatterOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  int64_t dim = op.getDims().front();
+  Value index = op.getIndices().front();
+  MixedSizes sizes = buildSizes(b, index);
+  auto lengthOf = [&](Value tensor) {
+    return buildSplat(
+        b, buildNumber(b, buildSizes(b, tensor)[dim], b.getI64Type()), sizes);
+  };
+  Value length = lengthOf(op.getDest());
+  Value isFromStart = CmpIOp::create(b, CmpIPredicate::uge,
+                                     AddIOp::create(b, index, length), length);
+  Value rival = AddIOp::create(b, buildIota(b, dim, sizes), length);
+  Value hasNoRival =
+      CmpIOp::create(b, CmpIPredicate::sge, rival, lengthOf(op.getUpdates()));
+  op.getMaskMutable().assign(
+      OrIOp::create(b, isFromStart, hasNoRival).getResult());
+  op.setUnique(true);
+}
+
 static void expand(ScatterOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   if (op.getAccumulate())
@@ -175,6 +197,9 @@ void raddle::expandScatters(FunctionOpInterface function) {
   SizeAnalysis sizes(function);
   for (ScatterOp op : scatters) {
     op.setUnique(op.getUnique() || hasUniqueIndices(sizes, op));
+    if (!op.getUnique() && !op.getAccumulate() && !op.getMask() &&
+        hasConsecutiveIndices(sizes, op))
+      maskWrappedAround(op);
     remarkOnCost(sizes, op);
   }
   for (ScatterOp op : scatters)
