@@ -113,6 +113,28 @@ def test_updates_through_views_and_of_strided_inputs():
     check(function, (randn(6, 5).T, randn(5, 9)[:, ::3]))
 
 
+@pytest.mark.filterwarnings("ignore::raddle.torch.FallbackWarning")
+def test_as_strided_sees_the_memory_of_an_updated_input():
+    def function(x):
+        x[1:] = 7
+        seen = x.as_strided((3, 4), (9, 1), 10) * 2
+        x[0] = 5
+        return seen
+
+    check(function, (randn(5, 9)[:, 1::3],), options={"strict": False})
+
+
+@pytest.mark.filterwarnings("ignore::raddle.torch.FallbackWarning")
+def test_a_later_part_reads_an_updated_cache_where_it_lies(launches):
+    def function(cache, slots, new):
+        cache.view(-1, 16)[slots] = new
+        return cache[:, :4].sort().values + cache[:, 4:8]
+
+    cache = randn(2, 4096, 16)
+    check(function, (cache, torch.tensor([2, 4101]), randn(2, 16)), options={"strict": False})
+    assert sum(launch["unique_global_bytes"] for launch in launches()) < cache.nbytes / 20
+
+
 def test_updates_of_inputs_that_share_memory():
     def function(a, b):
         a.add_(b)

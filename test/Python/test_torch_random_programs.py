@@ -33,6 +33,7 @@ EXPRESSIONS = [
 UPDATES = [
     "{x}.add_({y}.sum() % 5)",
     "{x}[0] = 2",
+    "{x}.transpose(0, -1).mul_(-1)",
     "{x}[..., 1::2] *= -1",
     "{x}.copy_({x}.flip(0))",
     "{x}[torch.tensor([-1])] = {x}[:1] + 1",

@@ -116,7 +116,8 @@ class _PartFunction:
                 importer.lower(node)
 
         #: Whoever reads one of these later reads the input that it is written into.
-        self.updated = {source_of(write, 1) for write in self.writes} & part.nodes.keys()
+        self.updated = set(filter(self._is_computed_here, (source_of(write, 1) for write in self.writes)))
+        partition.views -= self.updated
         new = [node for node in part.nodes if node not in self.updated and not is_write(node)]
         self.outputs = list(filter(self._escapes, new))
         self.results = [Result(example(node).dtype, memory_order(example(node))) for node in self.outputs]
@@ -130,11 +131,17 @@ class _PartFunction:
             returned.append((importer.values[write], {"in_place": number}))
         self.texts = {True: b.finish("main", returned), False: b.finish("main", returned, promises=False)}
 
+    def _is_computed_here(self, node: Node) -> bool:
+        while node in self._assembly.partition.views:
+            node = source_of(node)
+        return node in self._part.nodes
+
     def _escapes(self, node: Node) -> bool:
         views = self._assembly.partition.views
         return any(
             self._escapes(user) if user in views else user not in self._part.nodes and not asks_for_size(user)
             for user in node.users
+            if user not in self.updated
         )
 
     def _take_tensor(self, node: Node) -> Value:

@@ -70,7 +70,8 @@ def _attributes(values: dict[str, Any]) -> str:
         if isinstance(value, str):
             return value
         if isinstance(value, float):
-            return f"0x{np.float64(value).view(np.uint64):016X} : f64" if not np.isfinite(value) else f"{value:.17e}"
+            bits = f"0x{np.float64(value).view(np.uint64):016X} : f64"
+            return np.format_float_scientific(value, min_digits=1) if math.isfinite(value) else bits
         if isinstance(value, int):
             return f"{value} : i64"
         return f"array<i64: {', '.join(str(int(item)) for item in value)}>" if value else "array<i64>"

@@ -23,6 +23,7 @@ from raddle.torch._nodes import (
     tensors_in,
 )
 from raddle.torch._simplify import is_write
+from raddle.torch._sizes import formula, is_dense, memory_order
 
 aten = torch.ops.aten
 
@@ -42,6 +43,24 @@ class Part:
 def _is_cpu_scalar(node: Node) -> bool:
     value = example(node)
     return isinstance(value, torch.Tensor) and value.ndim == 0 and value.device.type == "cpu"
+
+
+def _shows_its_gaps(node: Node) -> bool:
+    """An update of a strided input keeps that input's memory layout, but a part's results are packed."""
+    fake = example(node)
+    if is_view(node) or not isinstance(fake, torch.Tensor):
+        return False
+    if is_dense(fake, memory_order(fake)) and formula(fake.storage_offset()) == 0:
+        return False
+
+    def is_exposed(holder: Node) -> bool:
+        return any(
+            user.target in (aten.as_strided.default, aten.as_strided_scatter.default)
+            or (is_exposed(user) if is_view(user) else _shows_its_gaps(user))
+            for user in holder.users
+        )
+
+    return is_exposed(node)
 
 
 class Partition:
@@ -153,6 +172,8 @@ class Partition:
             for operand in node.all_input_nodes:
                 check_tensor(example(operand))
             return
+        if _shows_its_gaps(node):
+            raise Declined("as_strided reads the memory around its result")
         # A 0-d f64 is read as an f32, which is right only where a narrower float decides the type of the op.
         tensors = [tensor for x in (node, *node.all_input_nodes) for tensor in tensors_in(example(x))]
         if not any(tensor.is_floating_point() and tensor.ndim for tensor in tensors):

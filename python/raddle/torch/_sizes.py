@@ -54,17 +54,23 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda dim: (-typical(tensor.stride(dim)), is_one(tensor.shape[dim])))
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
+def is_dense(tensor: torch.Tensor, order: Sequence[int] | None = None) -> bool:
+    """Row-major, or with the dimensions in `order`."""
+
+    def is_clamp(part: Any) -> bool:
+        return type(part).__name__ == "Max" and len(part.args) == 2 and part.args[0] == 1
+
     def plain(size: Size) -> Any:
         # PyTorch computes strides with max(size, 1), which differs only for a tensor without elements.
-        expression = sympy.sympify(formula(size))
-        is_clamp = lambda part: type(part).__name__ == "Max" and part.args[0] == 1 and len(part.args) == 2  # noqa: E731
-        return expression.replace(is_clamp, lambda part: part.args[1]).expand()
+        return sympy.sympify(formula(size)).replace(is_clamp, lambda part: part.args[1]).expand()
 
-    return 0 in map(formula, tensor.shape) or all(
+    shape, strides = (
+        [numbers[dim] for dim in order or range(tensor.ndim)] for numbers in (tensor.shape, tensor.stride())
+    )
+    return 0 in map(formula, shape) or all(
         is_one(size) or same([stride], [dense]) or plain(stride) == plain(dense)
-        for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True))
-        for dense in [count(tensor.shape[dim + 1 :])]
+        for dim, (size, stride) in enumerate(zip(shape, strides, strict=True))
+        for dense in [count(shape[dim + 1 :])]
     )
 
 
