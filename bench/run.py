@@ -1,94 +1,105 @@
-"""Measures compile times and the simulator's speed on this machine. Neither says how fast a kernel is on a GPU."""
+"""Measures what needs no GPU. Times are the host's, as "CPU (wall clock)"; no figure is a kernel's speed."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import statistics
+import re
 import subprocess
 import tempfile
-import time
-import timeit
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
+from typing import Any
 
-from workloads import WORKLOADS, matmul, runs_on
+import model_times
+import workloads
+from counts import COUNTED, Ratios, Sample, faults_in_assembly, runs_on
+from problems import graph_of
+from timing import measure
+from triton_kernels import launch_for
 
-SIMULATED_SIZE = 1024
-SIMULATED_TOKENS = 64
+import raddle
 
-
-def median_seconds(command: Sequence[str], repeats: int, **environment: str) -> float:
-    """The wall-clock time of a whole process."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-        times.append(time.perf_counter() - start)
-        if done.returncode:
-            raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return statistics.median(times)
+Row = Sequence[object]
+TABLES = ["counts", "compile", "models", "layers", "simulator"]
 
 
-def compile_command(graph: str, folder: Path, target: str) -> list[str]:
-    (folder / "graph.mlir").write_text(graph)
-    return ["raddle-compile", str(folder / "graph.mlir"), f"--target={target}", "-o", str(folder / "graph.rdl")]
+def show(rows: Iterable[Row]) -> None:
+    """The first row has the titles. Each is printed as soon as it is measured."""
+    widths: list[int] = []
+    for row in rows:
+        name, *cells = ("-" if x is None else f"{x:.2f}" if isinstance(x, float) else str(x) for x in row)
+        widths = widths or [max(len(title), 13 if title.endswith(", s") else 0) + 2 for title in cells]
+        print(name.ljust(50), *map(str.rjust, cells, widths), sep="", flush=True)
+    print()
 
 
-def time_compiles(folder: Path, target: str, word: str, repeats: int) -> None:
-    print(f"{'Compile for ' + target:36}{'with ptxas':>12}{'PTX only':>12}")
-    for name, graph in WORKLOADS.items():
-        if word in name and runs_on(name, target):
-            command = compile_command(graph, folder, target)
-            whole, without = median_seconds(command, repeats), median_seconds(command, repeats, RADDLE_PTXAS="")
-            print(f"{name:36}{whole:>10.2f} s{without:>10.2f} s", flush=True)
+def against_triton(sample: Sample, target: str, instructions: int, repeats: int) -> tuple[list[Any], list[str]]:
+    launch = launch_for(sample.full, sample.inputs, target)
+    if not launch:
+        return [None] * 4, []
+    # This first compilation also pays for loading Triton.
+    compiled = launch.compile(target)
+    share = instructions / sample.count(lambda *_: launch.run(compiled, target))["warp_instructions"]
+    ours = measure(partial(raddle.compile, graph_of(sample.full), target), repeats)
+    theirs = measure(partial(launch.compile, target), repeats)
+    misses = ["instructions"] * (share > 1) + ["compile"] * (ours.cpu > 0.7 * theirs.cpu)
+    return [share, ours, theirs, ours.cpu / theirs.cpu], misses
 
 
-def time_simulator(folder: Path, target: str, repeats: int) -> None:
-    size = SIMULATED_SIZE
-    subprocess.run(compile_command(matmul(size, size, size, "f16"), folder, target), check=True)
-    command = ["raddle-run", str(folder / "graph.rdl"), "--device=sim"]
-    print(f"Simulate an f16 product of {size}^3, start-up and random arguments included")
-    for checks in ("off", "on", "strict"):
-        seconds = median_seconds(command, repeats, RADDLE_SIM_CHECKS=checks)
-        print(f"{'checks ' + checks:36}{2 * size**3 / seconds / 1e9:>10.1f} GFLOP/s", flush=True)
+def count_rows(targets: Sequence[str], pattern: str, repeats: int) -> Iterator[Row]:
+    titles = "FLOPs", "wavefronts", "sectors", "loaded", "instructions", "compile, s", "Triton, s", "ratio", "missed"
+    yield "problem (* is scaled down)", "target", *titles
+    for full in COUNTED:
+        if not re.search(pattern, full.name):
+            continue
+        sample = Sample(full)
+        for target in filter(partial(runs_on, full), targets):
+            counts = sample.count_raddle(target)
+            ratios = Ratios.of(sample, counts)
+            peer, misses = against_triton(sample, target, counts["warp_instructions"], repeats)
+            misses += ratios.misses(full) + faults_in_assembly(raddle.compile(graph_of(full), target))
+            name = full.name + " *" * (sample.problem != full)
+            yield name, target, *astuple(ratios), *peer, " " + ", ".join(misses)
 
 
-def time_gpt2(target: str, repeats: int) -> None:
-    import torch
-    from full_size import workload
-
-    import raddle
-
-    forward, ids = workload("gpt2", "cpu")
-    ids = ids[:, :SIMULATED_TOKENS]
-    flops = raddle.count_flops(raddle.torch.to_mlir(forward, (ids,), weights=False)).total or 0
-    compiled = torch.no_grad()(torch.compile(forward, backend="raddle", options={"target": target, "strict": True}))
-    print(f"Simulate GPT-2 in bf16 on {SIMULATED_TOKENS} tokens, after a first call")
-    os.environ["RADDLE_SIM_CHECKS"] = "off"
-    compiled(ids)
-    for checks in ("off", "on", "strict"):
-        os.environ["RADDLE_SIM_CHECKS"] = checks
-        seconds = statistics.median(timeit.repeat(lambda: compiled(ids), number=1, repeat=repeats))
-        print(f"{'checks ' + checks:36}{seconds:>10.1f} s{flops / seconds / 1e9:>8.1f} GFLOP/s", flush=True)
+def compile_rows(targets: Sequence[str], pattern: str, repeats: int) -> Iterator[Row]:
+    """Whole processes of raddle-compile, on graphs that promise no alignment and so get a general kernel too."""
+    yield "raddle-compile", "target", "with ptxas, s", "PTX only, s"
+    for name, graph in workloads.WORKLOADS.items():
+        for target in targets:
+            if re.search(pattern, name) and workloads.runs_on(name, target):
+                command = ["raddle-compile", "-", f"--target={target}", "-o", "-"]
+                run = partial(subprocess.run, command, input=graph.encode(), check=True, capture_output=True)
+                without = partial(run, env=os.environ | {"RADDLE_PTXAS": ""})
+                yield name, target, measure(run, repeats), measure(without, repeats)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--only", choices=["compile", "simulator", "gpt2"], help="just one of the three")
-    parser.add_argument("--target", default="sm_89")
-    parser.add_argument("--repeats", type=int, default=5, help="the median of this many runs is shown")
-    parser.add_argument("-k", default="", metavar="WORD", help="only the compiles whose name holds WORD")
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="the tables to print")
+    parser.add_argument("--target", nargs="+", choices=raddle._native.targets(), default=["sm_80", "sm_90a"])
+    parser.add_argument("--repeats", type=int, default=3, help="the median of this many runs is shown")
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the problems and models whose name has this")
     options = parser.parse_args()
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    try:
+        models = list(filter(re.compile(options.k).search, model_times.MODELS))
+    except re.error as error:
+        parser.error(f"-k: {error}")
+    tables = {
+        "counts": count_rows(options.target, options.k, options.repeats),
+        "compile": compile_rows(options.target, options.k, options.repeats),
+        "models": model_times.model_rows(models, options.repeats),
+        "layers": model_times.layer_rows(),
+        "simulator": model_times.simulator_rows(options.target, options.repeats),
+    }
     with tempfile.TemporaryDirectory() as folder:
-        if options.only in (None, "compile"):
-            time_compiles(Path(folder), options.target, options.k, options.repeats)
-        if options.only in (None, "simulator"):
-            time_simulator(Path(folder), options.target, options.repeats)
-    if options.only in (None, "gpt2"):
-        time_gpt2(options.target, options.repeats)
+        os.environ.update(RADDLE_CACHE_DIR="", TRITON_CACHE_DIR=folder)
+        for name in options.only:
+            show(tables[name])
 
 
 if __name__ == "__main__":

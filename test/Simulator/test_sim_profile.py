@@ -32,6 +32,7 @@ def test_a_line_describes_its_launch(profile):
         "tensor_flops": 0,
         "global_sectors": 0,
         "global_sectors_ideal": 0,
+        "global_bytes_loaded": 0,
         "unique_global_bytes": 0,
         "shared_wavefronts": 0,
         "shared_wavefronts_ideal": 0,
@@ -87,6 +88,20 @@ def test_global_sectors(profile, stride, access, sectors, ideal, unique):
     line = profile(f"mad.wide.u32 %d0, %t, {stride}, %arg0; {access}", words(512), grid=3, shared=512)
     assert (line["global_sectors"], line["global_sectors_ideal"]) == (3 * sectors, 3 * ideal)
     assert line["unique_global_bytes"] == unique
+    assert line["global_bytes_loaded"] == (0 if access.startswith("st.") else 3 * unique)
+
+
+def test_bulk_copies(profile):
+    # One thread loads 256 bytes from the middle of a sector, and stores 64 of them on a sector's boundary.
+    body = """setp.ne.u32 %p0, %t, 0; @%p0 ret;
+    mbarrier.init.shared.b64 [%s+256], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%s+256], 256;
+    cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%arg0+16], 256, [%s+256];
+    A: mbarrier.try_wait.parity.shared.b64 %p0, [%s+256], 0; @!%p0 bra A;
+    cp.async.bulk.global.shared::cta.bulk_group [%arg0+512], [%s], 64;
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    line = profile(body, words(256), shared=264, sm=90)
+    assert (line["global_sectors"], line["global_sectors_ideal"]) == (9 + 2, 8 + 2)
+    assert (line["global_bytes_loaded"], line["unique_global_bytes"]) == (256, 256 + 64)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,10 @@ def _(p: Fp8Product) -> Twin:
 
 @twin_of.register
 def _(p: Attention) -> Twin:
+    masking: dict[str, Any] = {"is_causal": p.causal}
+    if p.window:
+        masking = {"attn_mask": torch.ones(p.queries, p.keys, dtype=torch.bool).tril().triu(1 - p.window)}
+
     def draw() -> list[Tensor]:
         return [
             normal(p.batch, p.heads, p.queries, p.size),
@@ -84,11 +88,11 @@ def _(p: Attention) -> Twin:
 
     def reference(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         k, v = (x.float().repeat_interleave(p.heads // p.key_heads, 1) for x in (k, v))
-        return F.scaled_dot_product_attention(q.float(), k, v, is_causal=p.causal)
+        return F.scaled_dot_product_attention(q.float(), k, v, **masking)
 
     def on(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         with sdpa_kernel(backend):
-            return F.scaled_dot_product_attention(q, k, v, is_causal=p.causal, enable_gqa=p.heads != p.key_heads)
+            return F.scaled_dot_product_attention(q, k, v, **masking, enable_gqa=p.heads != p.key_heads)
 
     peers: dict[str, Function] = {
         "cuDNN": partial(on, SDPBackend.CUDNN_ATTENTION),
@@ -129,6 +133,8 @@ def _(p: Rows) -> Twin:
         return [normal(p.rows, p.cols), normal(p.cols), normal(p.cols)][: 3 if p.op == "layer_norm" else 1]
 
     def eager(x: Tensor, *affine: Tensor) -> Any:
+        if p.op == "transpose":
+            return x.T.contiguous()
         if p.op == "layer_norm":
             return F.layer_norm(x, [p.cols], affine[0], affine[1])
         return x.softmax(p.dim) if p.op == "softmax" else getattr(x, p.op)(p.dim, keepdim=p.keepdim)

@@ -133,21 +133,25 @@ class Attention:
     keys: int
     size: int
     causal: bool = False
+    # With `causal`, the most keys that a query sees; 0 for all.
+    window: int = 0
 
     @property
     def name(self) -> str:
         kind = "decoding" if self.queries <= 16 else "attention"
         sizes = f"{self.batch}x{self.heads}/{self.key_heads} {self.queries}x{self.keys} d{self.size}"
-        return f"{kind} {sizes}" + " causal" * self.causal
+        return f"{kind} {sizes}" + " causal" * self.causal + f" w{self.window}" * bool(self.window)
 
     @property
     def flops(self) -> float:
-        return 4 * self.batch * self.heads * self.queries * self.keys * self.size / (1 + self.causal)
+        pairs = self.window * (self.keys - self.window / 2) or self.queries * self.keys / (1 + self.causal)
+        return 4 * self.batch * self.heads * pairs * self.size
 
     def build(self, g: Graph) -> Value:
         query = g.argument([self.batch, self.heads, self.queries, self.size], "bf16")
         cache = [g.argument([self.batch, self.key_heads, self.keys, self.size], "bf16") for _ in "kv"]
-        return g.op("sdpa", [query, *cache], query.shape, "bf16", "causal" * self.causal, *g.pin)
+        window = f"window = {self.window}" * bool(self.window)
+        return g.op("sdpa", [query, *cache], query.shape, "bf16", "causal" * self.causal, window, *g.pin)
 
 
 @dataclass(frozen=True)
@@ -180,7 +184,7 @@ class SparseLinear:
 
 @dataclass(frozen=True)
 class Rows:
-    """softmax, layer_norm, sum or argmax along `dim` of a matrix."""
+    """softmax, layer_norm, sum or argmax along `dim` of a matrix, or its transpose."""
 
     op: str
     rows: int
@@ -199,6 +203,8 @@ class Rows:
     def build(self, g: Graph) -> Value:
         x = g.argument([self.rows, self.cols], "bf16")
         dims = f"dims = array<i64: {self.dim}>"
+        if self.op == "transpose":
+            return g.transpose(x)
         if self.op == "softmax":
             return g.op("softmax", [x], x.shape, "bf16", f"dim = {self.dim}", *g.pin)
         if self.op != "layer_norm":

@@ -195,14 +195,16 @@ Val Reducer::finish(const Vals &state, Frame &) const {
 // Rows in registers, where two plain reductions beat one of a larger state
 //===----------------------------------------------------------------------===//
 
-Val Reducer::measureVariance(Frame &frame) const {
+Val Reducer::measureVariance(Frame &frame, Val mean) const {
   Val zero = k.f32(0);
   auto sum = [&](Val terms) {
     return reduceRows({masked(frame, terms, zero)}, {zero}, addEach)[0];
   };
   Val input = loadInput(frame);
-  Val mean = sum(input);
-  mean = mean / count();
+  if (!mean) {
+    mean = sum(input);
+    mean = mean / count();
+  }
   Val deviation = input - mean;
   return finish({mean, sum(deviation * deviation)}, frame);
 }
@@ -227,9 +229,9 @@ Val Reducer::findExtreme(Frame &frame) const {
       frame);
 }
 
-Val Reducer::reduceWhole(Frame &frame) const {
+Val Reducer::reduceWhole(Frame &frame, Val mean) const {
   if (op.getKind() == Kind::Var)
-    return measureVariance(frame);
+    return measureVariance(frame, mean);
   return op.givesIndex() ? findExtreme(frame)
                          : finish(combineRows(load(frame)), frame);
 }

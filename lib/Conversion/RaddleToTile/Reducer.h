@@ -26,8 +26,9 @@ public:
   /// The op's result, from the state of a whole row. `rows` has the results of
   /// the reductions before it.
   virtual Val finish(const Vals &state, Frame &rows) const;
-  /// The op's result, for rows that `frame` holds whole.
-  Val reduceWhole(Frame &frame) const;
+  /// The op's result, for rows that `frame` holds whole. A variance takes the
+  /// `mean` of its input if that is given.
+  Val reduceWhole(Frame &frame, Val mean = {}) const;
 
   // A loop keeps a *running* state for each element of a tile that is narrower
   // than a step, which leaves the registers to the loads.
@@ -62,7 +63,7 @@ private:
   Vals reduceRows(const Vals &states, const Vals &nothing,
                   TileBuilder::Combiner combiner) const;
   Val findExtreme(Frame &frame) const;
-  Val measureVariance(Frame &frame) const;
+  Val measureVariance(Frame &frame, Val mean) const;
 
   Team *team;
   /// What the elements are accumulated in, and positions counted in.

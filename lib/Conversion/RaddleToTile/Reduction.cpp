@@ -34,6 +34,7 @@ private:
   Vals combineRows(const Round &round, const Vals &states);
   Vals scan(const Round &round);
   Vals combineBlocks(const Vals &states);
+  Val findMean(ReduceOp op) const;
   void emitInRegisters();
   void emitLoops();
 
@@ -147,6 +148,18 @@ void Reduction::storeRows(Val condition) {
   storeResults(rows, /*perRow=*/true);
 }
 
+/// The mean in f32 of what `op` reduces, if that is finished.
+Val Reduction::findMean(ReduceOp op) const {
+  for (auto [root, value] : finished) {
+    auto other = root.getDefiningOp<ReduceOp>();
+    if (other.getKind() == ReduceKind::Mean && value.element().isF32() &&
+        other.getInput() == op.getInput() &&
+        space.inputIndex(other) == space.inputIndex(op))
+      return value;
+  }
+  return {};
+}
+
 void Reduction::emitInRegisters() {
   // One block alone would leave the memory idle while it computes.
   if (k.threads >= 256 && tile[kRows] * tile[kCols] <= kHeldByBlock)
@@ -158,7 +171,8 @@ void Reduction::emitInRegisters() {
   Frame frame = frameAt(split->part * tile[kCols], granule);
   for (const Round &round : rounds) {
     for (const Reducer &reducer : llvm::make_pointee_range(round)) {
-      finished.emplace_back(reducer.op, reducer.reduceWhole(frame));
+      finished.emplace_back(reducer.op,
+                            reducer.reduceWhole(frame, findMean(reducer.op)));
       frame.define(reducer.op, finished.back().second);
     }
   }

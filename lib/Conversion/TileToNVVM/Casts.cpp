@@ -53,6 +53,14 @@ static Value encodeFp8(Lowering &l, Value value, Type element) {
   return l.resize(l.pure<OrOp>(code, sign), l.getI8Type(), false);
 }
 
+/// A bf16 is the top of an f32, so it need not be taken out of its word first.
+static Value widenInPair(Lowering &l, Register reg) {
+  Value word = l.bitcast(reg.value, l.getI32Type());
+  return l.bitcast(reg.part == 0 ? l.with<ShlOp>(word, 16)
+                                 : l.with<AndOp>(word, -0x10000),
+                   l.getF32Type());
+}
+
 static bool convertsInHardware(const Lowering &l, Type element) {
   // The hardware's cast to e5m2 saturates, and ours must not.
   return l.chip.hasFp8 && isa<Float8E4M3FNType>(element);
@@ -71,6 +79,10 @@ Values raddle::tile::widen(Lowering &l, ArrayRef<Register> registers,
       values.push_back(l.pure<FPExtOp>(f32, l.read({halves, 0, part})));
   }
   for (Register reg : registers) {
+    if (element.isBF16() && reg.part) {
+      values.push_back(widenInPair(l, reg));
+      continue;
+    }
     Value value = l.read(reg);
     if (element.isFloat(8))
       value = decodeFp8(l, value, element);

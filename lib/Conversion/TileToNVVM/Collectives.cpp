@@ -6,6 +6,7 @@
 #include "mlir/IR/TypeUtilities.h"
 
 #include <map>
+#include <numeric>
 
 using namespace mlir;
 using namespace raddle;
@@ -197,7 +198,8 @@ private:
           laneBits.push_back(bit);
       }
     }
-    // Each input has a [warps, rows] table.
+    // Each input has a [run, warps, rows / run] table, so that neighbouring
+    // lanes use neighbouring banks even if each holds a run of rows.
     auto address = [&](size_t number, Value entry, int64_t constantEntry) {
       int64_t bytes = bytesOf(l.scalarType(op.getResult(number).getType()));
       int64_t table =
@@ -206,13 +208,22 @@ private:
       return l.sharedAddress(l.scale(entry, bytes),
                              table + constantEntry * bytes);
     };
-    int64_t height = type.getDimSize(kRows);
+    int64_t run =
+        std::gcd(std::gcd(layoutOf(type).getRun(kRows), type.getDimSize(kRows)),
+                 kWarpSize);
+    int64_t height = type.getDimSize(kRows) / run;
     Value firstRow = l.originOf(output, kRows);
+    if (firstRow && run > 1)
+      firstRow = l.with<LLVM::LShrOp>(firstRow, llvm::Log2_64(run));
+    auto entryOf = [&](Point point) {
+      return point[kRows] % run * (height << warpBits.size()) +
+             point[kRows] / run;
+    };
     auto publish = [&] {
       Value entry = l.add(l.scale(gatherBits(warpBits), height), firstRow);
       for (auto [state, point] : llvm::zip_equal(rows, output.registers()))
         for (auto [number, value] : llvm::enumerate(state))
-          l.storeWords(address(number, entry, point[kRows]),
+          l.storeWords(address(number, entry, entryOf(point)),
                        l.pack(Register{value}, value.getType()));
       return Values();
     };
@@ -227,7 +238,7 @@ private:
     int64_t stride = height << laneBits.size();
     for (auto [state, point] : llvm::zip_equal(rows, output.registers())) {
       SmallVector<Values> states(1U << (warpBits.size() - laneBits.size()));
-      int64_t row = point[kRows];
+      int64_t row = entryOf(point);
       for (Values &other : states) {
         for (auto [number, value] : llvm::enumerate(state)) {
           Values word =

@@ -133,6 +133,8 @@ private:
         sectorBytes;
     block.counters.globalSectorsIdeal +=
         (valid + sectorBytes - 1) / sectorBytes;
+    if (farFlags & Event::Read)
+      block.counters.globalBytesLoaded += valid;
     block.historyOf(*allocation).touched.insert(offset, valid);
   }
 

@@ -14,6 +14,7 @@ void Counters::add(const Counters &other) {
   tensorFlops += other.tensorFlops;
   globalSectors += other.globalSectors;
   globalSectorsIdeal += other.globalSectorsIdeal;
+  globalBytesLoaded += other.globalBytesLoaded;
   sharedWavefronts += other.sharedWavefronts;
   sharedWavefrontsIdeal += other.sharedWavefrontsIdeal;
 }
@@ -40,6 +41,8 @@ void Counters::countGlobal(const Request &request) {
   }
   globalSectors += end - sectors.begin();
   globalSectorsIdeal += (bytes + sectorBytes - 1) / sectorBytes;
+  if (request.flags & Event::Read)
+    globalBytesLoaded += bytes;
 }
 
 /// The lanes are served in phases of 128 bytes. A phase takes one wavefront for
@@ -87,6 +90,7 @@ void writeProfile(const Launch &launch, const char *path) {
   field("tensor_flops", total.tensorFlops);
   field("global_sectors", total.globalSectors);
   field("global_sectors_ideal", total.globalSectorsIdeal);
+  field("global_bytes_loaded", total.globalBytesLoaded);
   field("unique_global_bytes", launch.uniqueGlobalBytes());
   field("shared_wavefronts", total.sharedWavefronts);
   field("shared_wavefronts_ideal", total.sharedWavefrontsIdeal);

@@ -12,7 +12,7 @@ struct Request;
 
 struct Counters {
   uint64_t warpInstructions = 0, tensorFlops = 0;
-  uint64_t globalSectors = 0, globalSectorsIdeal = 0;
+  uint64_t globalSectors = 0, globalSectorsIdeal = 0, globalBytesLoaded = 0;
   uint64_t sharedWavefronts = 0, sharedWavefrontsIdeal = 0;
 
   void add(const Counters &other);

@@ -1,0 +1,1 @@
+add_library(raddle_idle_driver MODULE IdleDriver.cpp)

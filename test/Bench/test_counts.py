@@ -1,0 +1,99 @@
+"""The targets of docs/performance.md for counts, at small sizes but with the schedules of large ones."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from counts import Ratios, Sample, runs_on
+from environment import BUILD_DIR, SOURCE_DIR
+from problems import Attention, Fp8Product, Product, Rows, SparseLinear
+from triton_kernels import launch_for
+
+TARGETS = ["sm_80", "sm_90a"]
+
+
+def small(full, **sizes):
+    return pytest.param(full, replace(full, **sizes), id=full.name)
+
+
+def on_each_target(*cases):
+    return [pytest.param(*c.values, t, id=f"{c.id} {t}") for c in cases for t in TARGETS if runs_on(c.values[0], t)]
+
+
+WITH_PEERS = on_each_target(
+    small(Product(4096, 4096, 4096), m=256, n=256),
+    small(Fp8Product(4096, 4096, 4096), m=512, n=768, k=512),
+    small(SparseLinear(2048, 1024, 32, 0.8), tokens=256),
+    small(Rows("softmax", 16384, 4096), rows=64),
+    small(Rows("sum", 8192, 8192), rows=64),
+)
+WITHOUT_PEERS = on_each_target(
+    *(small(Product(4096, 4096, 4096, order), m=256, n=256, k=2048) for order in ("nn", "tn", "tt")),
+    small(Product(1, 14336, 4096), n=512),
+    small(Attention(4, 16, 16, 4096, 4096, 128, causal=True), batch=1, heads=1, key_heads=1),
+    small(Attention(1, 4, 1, 1, 4096, 128)),
+    small(Rows("sum", 8192, 8192, dim=0), rows=256, cols=1024),
+    small(Rows("transpose", 256, 256)),
+    small(Rows("argmax", 4, 128256)),
+)
+
+
+def tritons_instructions(sample, target):
+    launch = launch_for(sample.full, sample.inputs, target)
+    return sample.count(lambda *_: launch.run(launch.compile(target), target))["warp_instructions"]
+
+
+@pytest.fixture(autouse=True)
+def surroundings(tmp_path, monkeypatch):
+    monkeypatch.setenv("RADDLE_BUILD_DIR", str(BUILD_DIR))
+    monkeypatch.setenv("RADDLE_CACHE_DIR", "")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+
+
+@pytest.mark.parametrize(("full", "problem", "target"), WITHOUT_PEERS)
+def test_kernels_waste_nothing(full, problem, target):
+    sample = Sample(full, problem)
+    ratios = Ratios.of(sample, sample.count_raddle(target))
+    assert ratios.misses(full) == [], ratios
+
+
+@pytest.mark.parametrize(("full", "problem", "target"), WITH_PEERS)
+def test_kernels_waste_nothing_and_issue_no_more_than_tritons(full, problem, target):
+    sample = Sample(full, problem)
+    ours = sample.count_raddle(target)
+    assert Ratios.of(sample, ours).misses(full) == []
+    assert ours["warp_instructions"] <= tritons_instructions(sample, target)
+
+
+@pytest.mark.parametrize(
+    ("full", "problem", "target", "share"),
+    [
+        *((Rows("layer_norm", 16384, 4096), Rows("layer_norm", 64, 4096), target, 1) for target in TARGETS),
+        (Attention(4, 16, 16, 4096, 4096, 128), Attention(1, 1, 1, 512, 4096, 128), "sm_80", 1),
+        (Attention(4, 16, 16, 4096, 4096, 128), Attention(1, 1, 1, 512, 4096, 128), "sm_90a", 1.05),
+    ],
+)
+def test_instructions_of_norms_and_attention(full, problem, target, share):
+    sample = Sample(full, problem)
+    assert sample.count_raddle(target)["warp_instructions"] <= share * tritons_instructions(sample, target)
+
+
+def test_a_wrong_result_is_not_counted():
+    sample = Sample(Rows("softmax", 4, 256))
+    launch = launch_for(sample.full, sample.inputs, "sm_80")
+    with pytest.raises(RuntimeError, match="the result of softmax is off by"):
+        sample.count(lambda *_: launch.run(launch.compile("sm_80"), "sm_80") * 2)
+
+
+def test_a_warm_call_runs_on_the_idle_driver():
+    # The runtime loads one driver for the life of a process.
+    script = """
+import model_times, problems, raddle
+program = raddle.compile(problems.graph_of(problems.Product(256, 256, 256)), "sm_90a")
+print(model_times.microseconds_per_launch(program, moving=True, repeats=1, calls=2))
+"""
+    folders = [SOURCE_DIR / "bench", SOURCE_DIR / "tools/gpu-check", BUILD_DIR / "python"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=environment)) >= 0
