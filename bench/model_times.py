@@ -108,7 +108,9 @@ def inductor_seconds(name: str) -> float | None:
     if not INDUCTOR.exists():
         return None
     environment = os.environ | {"OMP_NUM_THREADS": "1", "TRITON_PTXAS_PATH": raddle._native.find_ptxas() or ""}
-    output = subprocess.check_output([sys.executable, "-Wignore", INDUCTOR, "--cubin", name], text=True, env=environment)
+    output = subprocess.check_output(
+        [sys.executable, "-Wignore", INDUCTOR, "--cubin", name], text=True, env=environment
+    )
     record = json.loads(output.splitlines()[-1])
     return float(record["inductor_s"] + record["triton_s"])
 
@@ -130,7 +132,9 @@ def microseconds_per_launch(program: raddle.Program, moving: bool, repeats: int,
             tensors = (RaddleTensor * len(types))()
             for number, t in enumerate(types):
                 place = 1 + (first + number if t.in_place is None else t.in_place)
-                tensors[number] = RaddleTensor(ELEMENTS.index(t.element), len(t.shape), tuple(t.shape), base + (place << 32))
+                tensors[number] = RaddleTensor(
+                    ELEMENTS.index(t.element), len(t.shape), tuple(t.shape), base + (place << 32)
+                )
             arguments += [tensors, c.c_size_t(len(types))]
         loaded._call("raddleContextCall", c.c_bool, *arguments)
         return partial(loaded._library.raddleContextCall, *arguments)

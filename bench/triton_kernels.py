@@ -163,7 +163,13 @@ def _product(full: Product | Fp8Product, inputs: Sequence[Tensor], tma: bool) ->
     m, n, warps, stages = next((t for t in tiles if full.m // t[0] * (full.n // t[1]) >= ENOUGH_BLOCKS), tiles[-1])
     k = 128 // x.itemsize
     y = torch.empty(*x.shape[:-1], len(w), dtype=torch.bfloat16)
-    arguments = [_tiled(x, m, k, tma), _tiled(w, n, k, tma), _tiled(y, m, n, tma), *w.shape, *(epilogue or (None, None, None))]
+    arguments = [
+        _tiled(x, m, k, tma),
+        _tiled(w, n, k, tma),
+        _tiled(y, m, n, tma),
+        *w.shape,
+        *(epilogue or (None, None, None)),
+    ]
     arguments += [m, n, k, promotes, tma]
     return Launch(product, (x.shape[-2] // m, len(w) // n), arguments, {"num_warps": warps, "num_stages": stages}, y)
 
@@ -175,8 +181,8 @@ def _attention(p: Attention, inputs: Sequence[Tensor], tma: bool) -> Launch:
     arguments = [_tiled(x, rows, p.size, tma) for x, rows in ((q, m), (k, n), (v, n), (y, m))]
     arguments += [p.keys, math.log2(math.e) / math.sqrt(p.size), q.shape[1] // k.shape[1], m, n, p.size, p.causal, tma]
     return Launch(
-        attention, (q.shape[2] // m, q.shape[:2].numel()), arguments, {"num_warps": warps, "num_stages": 3}
-    , y)
+        attention, (q.shape[2] // m, q.shape[:2].numel()), arguments, {"num_warps": warps, "num_stages": 3}, y
+    )
 
 
 def _rows(p: Rows, inputs: Sequence[Tensor]) -> Launch:
