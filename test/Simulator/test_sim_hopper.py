@@ -136,7 +136,9 @@ def test_tiles(rank, swizzle, stores):
     encoded = tensor_map(address, sizes, tensor.strides[-2::-1], box, steps, swizzle)
     axes = [range(x, x + size, step) for x, size, step in zip(corner, box, steps, strict=True)]
     points = np.array(list(itertools.product(*axes[::-1])))
-    inside = ((points >= 0) & (points < sizes[::-1])).all(axis=1)
+    # A store writes a row's last 16 bytes whole.
+    reach = (width + 8 if stores else sizes[0], *sizes[1:])
+    inside = ((points >= 0) & (points < reach[::-1])).all(axis=1)
     where, slots = tuple(points[inside].T), swizzled(2 * np.arange(len(points)), 16 << swizzle)[inside] // 2
     tile = np.arange(len(points), dtype=np.uint16) + 30000
     operand, size = f"[%arg1, {{{', '.join(map(str, corner))}}}]", tile.nbytes

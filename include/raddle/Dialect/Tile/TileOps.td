@@ -386,6 +386,6 @@ def Tile_ClusterGatherOp : Tile_Op<"cluster_gather"> {
   }];
 }
 
-include "raddle/Dialect/Tile/HopperOps.td"
+include "raddle/Dialect/Tile/Hopper.td"
 
 #endif // RADDLE_DIALECT_TILE_TILEOPS_TD

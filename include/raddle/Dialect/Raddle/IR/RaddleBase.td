@@ -86,7 +86,7 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
 
     With `tma`, a producer loads the tiles by TMA for warps that multiply by
     wgmma. The blocks of a `cluster` then share the loads that they have in
-    common.
+    common. Those of a reduction share a row.
 
     ```mlir
     #raddle.schedule<tile = [128, 128, 32], warps = [2, 2], stages = 4>

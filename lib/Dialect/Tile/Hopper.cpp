@@ -1,4 +1,4 @@
-// Verifiers of the ops in HopperOps.td.
+// Verifiers of the ops in Hopper.td.
 
 #include "raddle/Dialect/Tile/Layouts.h"
 #include "raddle/Target/Chip.h"

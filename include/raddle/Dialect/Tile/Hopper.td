@@ -1,7 +1,7 @@
 // Hopper's part of the tile dialect; TileOps.td includes it.
 
-#ifndef RADDLE_DIALECT_TILE_HOPPEROPS_TD
-#define RADDLE_DIALECT_TILE_HOPPEROPS_TD
+#ifndef RADDLE_DIALECT_TILE_HOPPER_TD
+#define RADDLE_DIALECT_TILE_HOPPER_TD
 
 class Tile_HopperOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<mnemonic, !listconcat([Tile_NeedsHopper], traits)>;
@@ -174,4 +174,4 @@ def Tile_WgmmaWaitOp : Tile_HopperOp<"wgmma_wait"> {
   let hasVerifier = 1;
 }
 
-#endif // RADDLE_DIALECT_TILE_HOPPEROPS_TD
+#endif // RADDLE_DIALECT_TILE_HOPPER_TD
