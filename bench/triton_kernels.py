@@ -1,4 +1,4 @@
-"""The problems in Triton, with the tile sizes, warps and stages that its tutorials and PyTorch use for large sizes."""
+"""The problems in Triton, with tile sizes, warps and stages modelled on its tutorials."""
 
 from __future__ import annotations
 
