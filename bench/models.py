@@ -19,6 +19,9 @@ import transformers
 from torch import Tensor
 
 SENTENCES = ["The weaver spreads the warp threads evenly across the loom, and then", "Thank you very much."]
+# Debian's packages have these; the speech is sampled at 16 kHz.
+PHOTOGRAPH = "/usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg"
+SPEECH = "/usr/share/pocketsphinx/test/data/goforward.raw"
 VOCABULARY = 128
 NEW_TOKENS = 5
 # As a share of the largest value.
@@ -46,18 +49,16 @@ def translation(hub: str | None) -> Inputs:
 
 
 def picture(hub: str | None) -> Inputs:
-    """A disc on a striped, shaded ground."""
-    y, x = torch.meshgrid(*[torch.linspace(-1, 1, 224 if hub else 32)] * 2, indexing="ij")
-    ground = torch.stack([x, y, torch.sin(20 * x * y)])
-    return {"pixel_values": torch.where((x - 0.2) ** 2 + y**2 < 0.2, ground.flip(0) + 0.5, ground)[None]}
+    if not hub:
+        return {"pixel_values": torch.randn(1, 3, 32, 32)}
+    photograph = transformers.image_utils.load_image(PHOTOGRAPH).resize((224, 224))
+    return {"pixel_values": torch.tensor(np.array(photograph)).permute(2, 0, 1)[None].contiguous() / 127.5 - 1}
 
 
 def sound(hub: str | None) -> Inputs:
-    """Two seconds of a gliding tone with overtones."""
     if not hub:
         return {"input_features": torch.randn(1, 16, 40), "decoder_input_ids": torch.tensor([[1, 5, 9]])}
-    seconds = np.arange(32000) / 16000
-    wave = np.mean([np.sin(2 * np.pi * k * (120 + 40 * seconds) * seconds) / k for k in range(1, 9)], axis=0)
+    wave = np.fromfile(SPEECH, "<i2") / 2**15
     features = transformers.WhisperFeatureExtractor.from_pretrained(hub)(wave, sampling_rate=16000, return_tensors="pt")
     return {"input_features": features.input_features, "decoder_input_ids": torch.tensor([[50258, 50259, 50359]])}
 
