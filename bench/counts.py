@@ -46,7 +46,7 @@ def scaled_down(p: Problem) -> Problem:
             return replace(p, tokens=min(p.tokens, 512))
         case Rows():
             # With fewer rows than this, the graph's passes would split long ones.
-            return replace(p, rows=min(p.rows, max(2**22 // p.cols, 256))) if p.op in ("softmax", "layer_norm") else p
+            return replace(p, rows=min(p.rows, max(2**22 // p.cols, 256))) if p.op == "softmax" else p
 
 
 def runs_on(problem: Problem, target: str) -> bool:

@@ -30,6 +30,7 @@ WITH_PEERS = on_each_target(
     small(SparseLinear(2048, 4096, 64, 0.99), tokens=256),
     small(Attention(4, 16, 16, 4096, 4096, 128), batch=1, heads=1, key_heads=1, queries=512),
     small(Attention(4, 32, 32, 4096, 4096, 64), batch=1, heads=1, key_heads=1, queries=768),
+    small(SparseLinear(2048, 256, 16, 0.5), tokens=512),
     small(Rows("softmax", 16384, 4096), rows=64),
     small(Rows("sum", 8192, 8192), rows=64),
 )
@@ -73,10 +74,11 @@ def test_kernels_waste_nothing_and_issue_no_more_than_tritons(full, problem, tar
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_norm_loads_each_row_once_with_its_weights(target):
-    sample = Sample(Rows("layer_norm", 16384, 4096), Rows("layer_norm", 64, 4096))
+def test_a_norm_loads_each_row_once_and_its_weights_seldom(target):
+    sample = Sample(Rows("layer_norm", 16384, 4096), Rows("layer_norm", 1000, 4096))
     ours = sample.count_raddle(target)
-    assert ours["global_bytes_loaded"] <= 3 * sample.inputs[0].nbytes
+    # Each block loads the two vectors of weights, however many rows it takes.
+    assert ours["global_bytes_loaded"] <= (1000 + 2 * 0.025 * 16384) * 4096 * 2
     assert ours["warp_instructions"] <= tritons_instructions(sample, target)
 
 

@@ -59,12 +59,6 @@ def test_a_row_that_fits_a_cluster_is_read_once(target, rows, cols, cluster):
     assert passes_over(launch, rows, cols, 2) == pytest.approx(2, abs=0.01)
 
 
-@pytest.mark.parametrize(("target", "cols"), [("sm_80", 20000), ("sm_89", 32768)])
-def test_without_clusters_a_softmax_reads_twice(target, cols):
-    [launch] = check(softmax([3, cols]), target=target).launches
-    assert passes_over(launch, 3, cols, 2) == 3
-
-
 @pytest.mark.parametrize("flags", [[], ["--misalign"]])
 @pytest.mark.parametrize(("element", "cols"), [("f32", 70000), ("f32", 20001), ("f16", 33002)])
 def test_layer_norm(element, cols, flags):

@@ -18,10 +18,12 @@ def for_pointwise(g):
 
 
 def for_reduction(g):
-    if not g.chance(25):
+    if not g.chance(35):
         return None
     if g.chance(35):
         return pin([1, g.pick([32, 128, 512])], [g.pick([1, 2])], cluster=g.pick([2, 4, 8]))
+    if g.chance(45):
+        return pin([g.pick([1, 1, 4]), g.pick([16, 96, 512])], [g.pick([1, 2, 4])], g.pick([2, 3]))
     return pin([g.pick([1, 2, 8, 32]), g.pick([8, 32, 96, 128])], [g.pick([1, 2, 4, 8])])
 
 

@@ -16,6 +16,7 @@ SCHEDULES = {
     "reduction": ([reductions.softmax], "sm_89", "reduction", r"tile\.reduce .* scratch"),
     "shared reduction": ([reductions.reduce], "sm_89", "reduction", r"tile\.arrive"),
     "reduction in a cluster": ([reductions.softmax], "sm_90a", "reduction", r"tile\.cluster_gather"),
+    "reduction with stages": ([reductions.softmax], "sm_80", "reduction", r"(?s)tile\.copy_async.* scratch"),
     "product by FMA": ([products.matmul], "sm_80", "matmul", r"tile\.fma"),
     "product by mma": ([products.matmul], "sm_80", "matmul", r"(?s)tile\.copy_async.*tile\.mma"),
     "shared product": ([products.matmul], "sm_89", "matmul", r"tile\.arrive"),

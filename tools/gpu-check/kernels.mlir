@@ -123,6 +123,18 @@ func.func @attention_masked(%q: tensor<2x2x37x128xbf16>, %k: tensor<2x2x150x128x
 }
 
 // -----
+// Blocks that take rows in turn, and steps of a row in stages, in registers and in memory.
+!many = tensor<9001x200xbf16>
+!long = tensor<3x5000xbf16>
+func.func @staged_rows(%x: !many, %weights: tensor<200xbf16>, %long: !long) -> (!many, !long) {
+  %w = raddle.broadcast %weights : (tensor<200xbf16>) -> !many
+  %y = arith.mulf %x, %w : !many
+  %p = raddle.softmax %y {dim = 1, raddle.schedule = #raddle.schedule<tile = [1, 256], warps = [2], stages = 3>} : (!many) -> !many
+  %q = raddle.softmax %long {dim = 1, raddle.schedule = #raddle.schedule<tile = [1, 512], warps = [2], stages = 2>} : (!long) -> !long
+  return %p, %q : !many, !long
+}
+
+// -----
 // targets: sm_90a
 // run: --shape=5x20000
 // Rows in clusters of 8 and 16 blocks, and several rows in one cluster. The launches overlap.

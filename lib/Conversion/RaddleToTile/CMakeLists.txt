@@ -11,6 +11,7 @@ raddle_library(RaddleToTile
   FitToChip.cpp
   Frame.cpp
   IndexMask.cpp
+  KeptSteps.cpp
   KernelBuilder.cpp
   Kernels.cpp
   MainLoop.cpp
@@ -25,6 +26,7 @@ raddle_library(RaddleToTile
   Reducer.cpp
   Reduction.cpp
   ReductionTiles.cpp
+  RowInputs.cpp
   Scan.cpp
   Split.cpp
   Team.cpp

@@ -106,7 +106,7 @@ public:
   SmallVector<ScheduleAttr> list() {
     for (Ratio ratio : {kDouble, kHalf})
       add(from.withCluster(ratio));
-    if (from.stages == 1)
+    if (from.stages == 1 || kernel.getFamily() == Family::Reduction)
       addBlocked();
     else
       addPipelined();
@@ -117,6 +117,9 @@ private:
   /// Pointwise kernels, reductions and scans: the work of a thread, the threads
   /// for the same work, or both.
   void addBlocked() {
+    if (kernel.getFamily() == Family::Reduction)
+      for (int64_t stages : {int64_t{1}, from.stages + 1, from.stages - 1})
+        add(from.withStages(stages));
     for (auto [more, less] : {std::pair(kDouble, kHalf), {kHalf, kDouble}}) {
       add(from.withWarps(0, more));
       // A pointwise kernel has rows only to transpose.

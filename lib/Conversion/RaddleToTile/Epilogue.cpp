@@ -31,19 +31,28 @@ int64_t raddle::findStoreAxis(Problem &problem, size_t number) {
              : kCols;
 }
 
-/// Eight lanes that each read two vectors of one line would meet in the banks.
-/// In two lines, the swizzle keeps them apart.
+/// Eight lanes that each read two vectors would meet in the banks, if they took
+/// one line or four neighbouring ones. The swizzle keeps two neighbouring lines
+/// apart, and those four lines further on.
 static tile::LayoutAttr pairLines(tile::LayoutAttr layout) {
   ArrayRef<tile::Digit> threads = layout.getThreads();
-  if (threads.size() < 2 || threads[0].extent < 8 ||
-      !threads[1].movesAlong(1 - threads[0].axis))
+  if (threads.size() < 2 || !threads[1].movesAlong(1 - threads[0].axis))
     return layout;
   auto [along, across] = std::pair(threads[0], threads[1]);
-  SmallVector<tile::Digit> paired = {
-      {4, along.axis, along.stride},
-      {2, across.axis, across.stride},
-      {along.extent / 4, along.axis, 4 * along.stride},
-      {across.extent / 2, across.axis, 2 * across.stride}};
+  auto lines = [&](int64_t extent, int64_t stride) {
+    return tile::Digit{extent, across.axis, stride * across.stride};
+  };
+  SmallVector<tile::Digit> paired;
+  if (along.extent >= 8)
+    paired = {{4, along.axis, along.stride},
+              lines(2, 1),
+              {along.extent / 4, along.axis, 4 * along.stride},
+              lines(across.extent / 2, 2)};
+  else if (along.extent == 2 && across.extent >= 8)
+    paired = {along, lines(2, 1), lines(2, 4), lines(2, 2),
+              lines(across.extent / 8, 8)};
+  else
+    return layout;
   llvm::append_range(paired, threads.drop_front(2));
   return tile::makeLayout(layout.getContext(), layout.getRegisters(), paired);
 }
@@ -145,14 +154,20 @@ void raddle::emitEpilogue(KernelBuilder &k, const Multiplier &multiplier,
   constexpr int64_t kLeastStaging = 16 << 10;
   Point shape = accumulators.front().shape();
   int64_t tiles = std::ssize(accumulators);
-  Point staged = {rowsPerPass(shape, multiplier.granule()[kRows], tiles,
-                              std::max(k.releaseShared(), kLeastStaging)),
+  int64_t room = std::max(k.releaseShared(), kLeastStaging);
+  Point staged = {rowsPerPass(shape, multiplier.granule()[kRows], tiles, room),
                   shape[kCols]};
   // Enough elements to have several loads under way.
   Sweep sweep(k, shape, staged, k.problem.isTuned() ? 32 / tiles : 8);
-  auto type = tile::SharedType::get(k.getContext(), staged[kRows],
-                                    staged[kCols], k.getF32Type(), sweep.axis,
-                                    sweep.axis == kCols ? 32 : 16);
+  auto typeWith = [&](int64_t rows) {
+    return tile::SharedType::get(k.getContext(), rows, staged[kCols],
+                                 k.getF32Type(), sweep.axis,
+                                 sweep.axis == kCols ? 32 : 16);
+  };
+  // Lanes write every other column, so short ones would use half of the banks.
+  tile::SharedType type = typeWith(std::lcm(staged[kRows], kWarpSize));
+  if (sweep.axis == kCols || tiles * type.getBytes() > room)
+    type = typeWith(staged[kRows]);
   Vals staging;
   while (staging.size() < accumulators.size())
     staging.push_back(

@@ -218,6 +218,8 @@ Frame::Vector Frame::chooseVector(const Access &access, ArrayRef<Bound> bounds,
 //===----------------------------------------------------------------------===//
 
 Val Frame::load(const Access &access) {
+  if (Val known = supplied.lookup({access.tensor, access.offset.id()}))
+    return known;
   Type element = tensorType(access.tensor).getElementType();
   if (k.problem.sizes.elementsOf(access.tensor) == 0)
     return k.constant(k.getZeroAttr(element));
@@ -279,22 +281,26 @@ void Frame::storeResult(size_t number) {
 
 void Frame::fetch(Value tensor, ArrayRef<Expr> index, Val shared,
                   int64_t asyncWidth) {
+  if (asyncWidth != 0)
+    return copy(findCopy(k.problem.sizes, k.problem.op, tensor, index).value(),
+                shared, asyncWidth);
   Val mask = active & inBounds(kRows);
   mask = mask & inBounds(kCols);
-  if (asyncWidth == 0) {
-    Val value = evaluate(tensor, index);
-    return k.write(k.broadcast(k.select(mask, value, value.like(0)), layout),
-                   shared);
-  }
-  auto [access, bounds] =
-      findCopy(k.problem.sizes, k.problem.op, tensor, index).value();
+  Val value = evaluate(tensor, index);
+  k.write(k.broadcast(k.select(mask, value, value.like(0)), layout), shared);
+}
+
+void Frame::copy(const Copy &source, Val shared, int64_t width) {
+  const auto &[access, bounds] = source;
+  Val mask = active & inBounds(kRows);
+  mask = mask & inBounds(kCols);
   mask = mask & holds(bounds);
   Val offsets = k.broadcast(emit(access.offset), layout);
   if (mask)
     mask = k.broadcast(mask, layout);
   tile::CopyAsyncOp::create(
       k, shared.value, k.buffer(access.tensor), offsets.value, mask.value,
-      cast<tile::SharedType>(shared.value.getType()).getAxis(), asyncWidth);
+      cast<tile::SharedType>(shared.value.getType()).getAxis(), width);
 }
 
 //===----------------------------------------------------------------------===//

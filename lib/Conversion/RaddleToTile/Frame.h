@@ -3,6 +3,8 @@
 
 #include "KernelBuilder.h"
 
+#include <map>
+
 namespace raddle {
 
 /// The stretch of a dimension that one axis of a tile covers.
@@ -33,8 +35,13 @@ public:
   void restrictTo(Val condition) { active = active & condition; }
   /// Supplies the result of a root.
   void define(mlir::Value root, Val value);
+  /// Supplies what `load` would give.
+  void supply(const Access &access, Val value) {
+    supplied[{access.tensor, access.offset.id()}] = value;
+  }
 
   Val emit(Expr expr);
+  Val load(const Access &access);
   Val evaluate(mlir::Value tensor, llvm::ArrayRef<Expr> index);
   /// Where the tile lies within its dimension along `axis`; null if it always
   /// does.
@@ -50,6 +57,8 @@ public:
   /// bounds. `asyncWidth` is the length of an asynchronous copy, or 0 for none.
   void fetch(mlir::Value tensor, llvm::ArrayRef<Expr> index, Val shared,
              int64_t asyncWidth);
+  /// The same for elements that are in memory, always asynchronously.
+  void copy(const Copy &source, Val shared, int64_t width);
 
   KernelBuilder &k;
   const tile::LayoutAttr layout;
@@ -74,7 +83,6 @@ private:
   Vector chooseVector(const Access &access, llvm::ArrayRef<Bound> bounds,
                       bool mayRepeat);
 
-  Val load(const Access &access);
   Val compute(mlir::Operation *op, llvm::ArrayRef<Expr> index);
   Val computePointwise(mlir::Operation *op, llvm::ArrayRef<Expr> index);
   Val computeGather(GatherOp gather, llvm::ArrayRef<Expr> index);
@@ -97,6 +105,7 @@ private:
   /// The variables that `bind` has given values.
   llvm::SmallDenseSet<unsigned> rebound;
   std::map<ElementKey, Val> values;
+  llvm::DenseMap<std::pair<mlir::Value, unsigned>, Val> supplied;
 };
 
 /// What attention adds to a score for an i1 or a float mask.

@@ -29,6 +29,13 @@ Val KernelBuilder::grid(Expr blocks) {
   return wrap(gpu::BlockIdOp::create(*this, gpu::Dimension::x));
 }
 
+Val KernelBuilder::keepResident(int64_t blocks) {
+  kernel.residentBlocks = blocks;
+  kernel.function.get()->setAttr(tile::TileDialect::kLeastBlocksAttr,
+                                 getI64IntegerAttr(blocks));
+  return wrap(gpu::GridDimOp::create(*this, gpu::Dimension::x));
+}
+
 void KernelBuilder::limitRegisters(int64_t count) {
   constexpr int64_t kRegistersPerMultiprocessor = 1 << 16;
   if (int64_t blocks = kRegistersPerMultiprocessor / (count * threads);

@@ -23,6 +23,9 @@ public:
   /// Makes clusters of `blocks` neighbouring blocks, which must divide the
   /// grid.
   void cluster(int64_t blocks) { kernel.clusterSize = blocks; }
+  /// Makes the kernel persistent, with up to `blocks` on each multiprocessor.
+  /// Gives how many there are in all.
+  Val keepResident(int64_t blocks);
   /// Keeps ptxas to about `count` registers for a thread, or more.
   void limitRegisters(int64_t count);
   /// Lets what comes before overlap earlier launches; it must not touch global

@@ -1,7 +1,9 @@
 // Reductions over the same rows, and what is computed from them. A row that
 // fits the tiles of a block or of a cluster is read once. A longer one is read
-// once for each *round* of reductions that needs the round before.
+// once for each *round* of reductions that needs the round before, but for the
+// steps of it that the block keeps.
 
+#include "KeptSteps.h"
 #include "OnlineSum.h"
 #include "ReductionTiles.h"
 #include "Schedules.h"
@@ -25,6 +27,7 @@ private:
   bool holdsWholeRows() const {
     return space.col.extent.range().upper <= tile[kCols] * cluster;
   }
+  bool hasStages() const { return k.schedule.getStages() > 1; }
   bool hasResults(bool perRow) const;
   void formRounds();
   Expr chooseParts();
@@ -35,7 +38,11 @@ private:
   Vals scan(const Round &round);
   Vals combineBlocks(const Vals &states);
   Val findMean(ReduceOp op) const;
+  Frame wholeRows();
+  void finishInRegisters(Frame &frame);
   void emitInRegisters();
+  void emitInTurn();
+  Vals forEachStep(bool backwards, Vals carried, KeptSteps::Step step);
   void emitLoops();
 
   KernelBuilder &k;
@@ -48,6 +55,7 @@ private:
   Expr rowTiles;
   std::optional<Split> split;
   std::optional<Team> team;
+  std::optional<KeptSteps> kept;
   std::deque<Round> rounds;
   SmallVector<std::pair<Value, Val>> finished;
 };
@@ -115,7 +123,8 @@ void Reduction::formRounds() {
 /// How many blocks share a row without a cluster: enough to fill the chip.
 Expr Reduction::chooseParts() {
   const Chip &chip = k.problem.chip;
-  if (holdsWholeRows() || rounds.size() > 1 || hasResults(/*perRow=*/false))
+  if (holdsWholeRows() || hasStages() || rounds.size() > 1 ||
+      hasResults(/*perRow=*/false))
     return k.problem.exprs().constant(1);
   int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
   return countParts(rowTiles, chip.multiprocessors * perMultiprocessor,
@@ -160,15 +169,15 @@ Val Reduction::findMean(ReduceOp op) const {
   return {};
 }
 
-void Reduction::emitInRegisters() {
-  // One block alone would leave the memory idle while it computes.
-  if (k.threads >= 256 && tile[kRows] * tile[kCols] <= kHeldByBlock)
-    k.limitRegisters(128);
+Frame Reduction::wholeRows() {
   // An empty row leaves a tile wholly outside it, and so may a team's last.
   int64_t granule = space.col.extent.range().lower == 0
                         ? 0
                         : tile[kCols] * split->parts.asConstant().value_or(0);
-  Frame frame = frameAt(split->part * tile[kCols], granule);
+  return frameAt(split->part * tile[kCols], granule);
+}
+
+void Reduction::finishInRegisters(Frame &frame) {
   for (const Round &round : rounds) {
     for (const Reducer &reducer : llvm::make_pointee_range(round)) {
       finished.emplace_back(reducer.op,
@@ -178,6 +187,86 @@ void Reduction::emitInRegisters() {
   }
   storeResults(frame, /*perRow=*/false);
   storeRows({});
+}
+
+void Reduction::emitInRegisters() {
+  // One block alone would leave the memory idle while it computes.
+  if (k.threads >= 256 && tile[kRows] * tile[kCols] <= kHeldByBlock)
+    k.limitRegisters(128);
+  Frame frame = wholeRows();
+  finishInRegisters(frame);
+}
+
+/// The block takes one tile after another, while the next ones are under way.
+void Reduction::emitInTurn() {
+  int64_t count = k.schedule.getStages();
+  RowStages stages(k, orientation.run);
+  const RowInputs &inputs = stages.inputs;
+  Val blocks = k.keepResident(
+      residentRowBlocks(k.problem.chip, tile[kRows] * tile[kCols], k.threads,
+                        count * stages.bytesOfStage()));
+  Val first = split->tile;
+  Val end = k.size(rowTiles);
+  auto rowsOf = [&](Val number) {
+    split->tile = number;
+    return wholeRows();
+  };
+  auto fetch = [&](Val number, Val stage) {
+    k.when(number < end, [&] {
+      Frame frame = rowsOf(number);
+      stages.fetch(frame, stage);
+      return Vals();
+    });
+    k.commit();
+  };
+  for (int64_t stage : llvm::seq(count - 1))
+    fetch(first + blocks * stage, k.index(stage));
+  Frame anyRows = rowsOf(first);
+  Vals common(llvm::map_range(
+      inputs.common, [&](const Access &input) { return anyRows.load(input); }));
+
+  Vals ring = {k.index(0), k.index(count - 1)};
+  k.loop(first, end, blocks, ring, [&](Val number, const Vals &now) {
+    Val stage = now[0];
+    Val spent = now[1];
+    k.wait(count - 2);
+    // It also frees the shared memory of the reductions.
+    k.barrier();
+    fetch(number + blocks * (count - 1), spent);
+    Frame frame = rowsOf(number);
+    stages.supply(frame, stage);
+    for (auto [input, value] : llvm::zip_equal(inputs.common, common))
+      frame.supply(input, value);
+    finishInRegisters(frame);
+    Val next = stage + 1;
+    Val wraps = equal(next, k.index(count));
+    return Vals{k.select(wraps, k.index(0), next), stage};
+  });
+}
+
+/// Runs `step` on this block's steps of the rows. Those that it does not keep
+/// come first, and may go `backwards`.
+Vals Reduction::forEachStep(bool backwards, Vals carried,
+                            KeptSteps::Step step) {
+  Val from = split->part * tile[kCols];
+  Val stride = split->count * tile[kCols];
+  Val end = kept ? k.index(kept->firstCol()) : k.size(space.col.extent);
+  auto read = [&](Val col, const Vals &earlier) {
+    Frame frame = frameAt(col, tile[kCols]);
+    return step(frame, col, earlier);
+  };
+  bool keepsAll = kept && kept->firstCol() == 0;
+  if (!keepsAll && backwards) {
+    Val left = end - from;
+    Val last = from + (left + -1) / stride * stride;
+    carried = k.loop(k.index(0), left, stride, carried,
+                     [&](Val back, const Vals &earlier) {
+                       return read(last - back, earlier);
+                     });
+  } else if (!keepsAll) {
+    carried = k.loop(from, end, stride, carried, read);
+  }
+  return kept ? kept->forEach(carried, step) : carried;
 }
 
 /// The states of whole rows, in the tile's layout, from narrow tiles of states.
@@ -191,18 +280,17 @@ Vals Reduction::combineRows(const Round &round, const Vals &states) {
 /// Reduces this block's steps of the rows.
 Vals Reduction::scan(const Round &round) {
   Val from = split->part * tile[kCols];
-  Val to = k.size(space.col.extent);
-  Val step = split->count * tile[kCols];
   Vals running;
   for (const Reducer &reducer : llvm::make_pointee_range(round))
     running.append(reducer.start(narrow, from));
-  running = k.loop(from, to, step, running, [&](Val col, const Vals &earlier) {
-    Frame frame = frameAt(col, tile[kCols]);
-    return forEach(round, earlier,
-                   [&](const Reducer &reducer, const Vals &own) {
-                     return reducer.absorb(own, frame, col);
-                   });
-  });
+  running = forEachStep(/*backwards=*/false, running,
+                        [&](Frame &frame, Val col, const Vals &earlier) {
+                          return forEach(
+                              round, earlier,
+                              [&](const Reducer &reducer, const Vals &own) {
+                                return reducer.absorb(own, frame, col);
+                              });
+                        });
   return combineRows(round,
                      forEach(round, running, std::mem_fn(&Reducer::settle)));
 }
@@ -247,9 +335,12 @@ Vals Reduction::combineBlocks(const Vals &states) {
 
 void Reduction::emitLoops() {
   // Left alone, ptxas takes registers that are better spent on more blocks.
-  if (k.threads == 256 && space.roots().size() <= 2 && tile[kRows] == 1 &&
-      tile[kCols] <= 32 * k.threads)
+  if (!hasStages() && k.threads == 256 && space.roots().size() <= 2 &&
+      tile[kRows] == 1 && tile[kCols] <= 32 * k.threads)
     k.limitRegisters(80);
+  if (hasStages())
+    kept.emplace(k, orientation.run,
+                 [this](Val col) { return frameAt(col, tile[kCols]); });
   Val zero = k.index(0);
   Val isLast;
   for (const Round &round : rounds) {
@@ -273,12 +364,7 @@ void Reduction::emitLoops() {
   if (!hasResults(/*perRow=*/false))
     return;
   // Backwards, since the cache is likeliest to hold what was read last.
-  Val from = split->part * tile[kCols];
-  Val step = split->count * tile[kCols];
-  Val left = k.size(space.col.extent) - from;
-  Val last = from + (left + -1) / step * step;
-  k.loop(zero, left, step, {}, [&](Val back, const Vals &) {
-    Frame frame = frameAt(last - back, tile[kCols]);
+  forEachStep(/*backwards=*/true, {}, [&](Frame &frame, Val, const Vals &) {
     storeResults(frame, /*perRow=*/false);
     return Vals();
   });
@@ -299,10 +385,12 @@ void Reduction::emit() {
   formRounds();
   if (!split)
     split.emplace(k, rowTiles, chooseParts());
-  if (holdsWholeRows())
-    emitInRegisters();
-  else
+  if (!holdsWholeRows())
     emitLoops();
+  else if (hasStages())
+    emitInTurn();
+  else
+    emitInRegisters();
 }
 
 const FamilySchedule raddle::kReduction = {

@@ -3,6 +3,7 @@
 
 #include "ReductionTiles.h"
 
+#include "KeptSteps.h"
 #include "Reducer.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -14,6 +15,24 @@ using namespace raddle;
 
 /// The threads of a block, unless its rows are short.
 static constexpr int64_t kThreads = 256;
+/// What a block with stages leaves to its reductions and to the driver.
+static constexpr int64_t kSharedBesideStages = 3 << 10;
+/// The columns of a stage are a multiple of this, so that copies are aligned.
+static constexpr int64_t kStageGranule = 16;
+
+int64_t raddle::residentRowBlocks(const Chip &chip, int64_t elements,
+                                  int64_t threads, int64_t sharedBytes) {
+  // The stages hide the memory's latency, and this many elements that of the
+  // reductions. More threads would have fewer than 80 registers each.
+  constexpr int64_t kEnoughElements = 12 << 10, kMostThreads = 768;
+  constexpr int64_t kMostBlocks = 16;
+  return std::max<int64_t>(
+      std::min({llvm::divideCeilSigned(kEnoughElements, elements),
+                kMostThreads / threads, kMostBlocks,
+                chip.sharedBytesPerMultiprocessor /
+                    (sharedBytes + kSharedBesideStages)}),
+      1);
+}
 
 Orientation::Orientation(Problem &problem) {
   const KernelSpace &space = *problem.space;
@@ -70,15 +89,15 @@ public:
     // A loop's states take fewer registers, and a search fewer instructions.
     bool prefersLoop = cols > kThreads * mostHeld && !needsSecondPass();
     if (!isLong && !prefersLoop)
-      return inRegisters();
-    return suitsCluster() ? inCluster(run) : inLoop();
+      return inTurn().value_or(inRegisters(/*mayBeWide=*/false));
+    return suitsCluster() ? inCluster(run) : keptOnChip().value_or(inLoop());
   }
 
 private:
   ScheduleAttr schedule(ArrayRef<int64_t> tile, int64_t threads,
-                        int64_t cluster = 1) const {
+                        int64_t cluster = 1, int64_t stages = 1) const {
     return ScheduleAttr::get(problem.op.getContext(), tile, threads / kWarpSize,
-                             /*stages=*/1, /*tma=*/false, cluster);
+                             stages, /*tma=*/false, cluster);
   }
 
   /// The elements of a thread in one step of a loop: 64 bytes, unless the row
@@ -124,12 +143,13 @@ private:
     return schedule({along * run, step}, kThreads);
   }
 
-  ScheduleAttr inRegisters() const {
+  ScheduleAttr inRegisters(bool mayBeWide) const {
     int64_t runs = llvm::divideCeilSigned(cols, run);
     int64_t along = std::min(roundUpToPowerOfTwo(runs), kWarpSize);
     // Two blocks of many threads would each get too few registers.
-    int64_t mostThreads =
-        rows > problem.chip.multiprocessors ? kThreads : 2 * kThreads;
+    int64_t mostThreads = mayBeWide || rows <= problem.chip.multiprocessors
+                              ? 2 * kThreads
+                              : kThreads;
     while (roundUp(runs, along) / along * run > mostHeld && along < mostThreads)
       along *= 2;
     runs = roundUp(runs, along);
@@ -140,6 +160,53 @@ private:
            rows / height >= 8 * problem.chip.multiprocessors)
       height *= 2;
     return schedule({height, runs * run}, threads);
+  }
+
+  /// Many rows that share inputs: each block loads those once, and takes one
+  /// tile after another.
+  std::optional<ScheduleAttr> inTurn() const {
+    constexpr int64_t kStages = 4, kLeastTurns = 4, kMostCommonBytes = 256;
+    ScheduleAttr once = inRegisters(/*mayBeWide=*/true);
+    ArrayRef<int64_t> tile = once.getTile();
+    int64_t threads = once.getWarps().front() * kWarpSize;
+    RowInputs inputs(problem, run);
+    if (!problem.isTuned() || inputs.own.empty() || inputs.common.empty() ||
+        inputs.commonBytes * mostHeld > kMostCommonBytes ||
+        tile[kCols] % kStageGranule != 0)
+      return std::nullopt;
+    const Chip &chip = problem.chip;
+    int64_t elements = tile[kRows] * tile[kCols];
+    int64_t resident =
+        residentRowBlocks(chip, elements, threads, /*sharedBytes=*/0);
+    int64_t stages =
+        std::min(kStages, (chip.sharedBytesPerMultiprocessor / resident -
+                           kSharedBesideStages) /
+                              (elements * inputs.ownBytes));
+    if (stages < 2 ||
+        rows / tile[kRows] < kLeastTurns * resident * chip.multiprocessors)
+      return std::nullopt;
+    return schedule(tile, threads, /*cluster=*/1, stages);
+  }
+
+  /// A long row that is needed again, of which half or more fits shared memory
+  /// and registers.
+  std::optional<ScheduleAttr> keptOnChip() const {
+    RowInputs inputs(problem, run);
+    if (!problem.isTuned() || !needsSecondPass() || inputs.own.empty() ||
+        !space.col.extent.asConstant())
+      return std::nullopt;
+    int64_t room = problem.chip.sharedBytesPerMultiprocessor;
+    if (cols > 2 * (room + KeptSteps::kRegisterBytes) / inputs.ownBytes)
+      return std::nullopt;
+    bool fitsTwice = 2 * (cols * inputs.ownBytes + kSharedBesideStages) <= room;
+    int64_t threads = fitsTwice ? kThreads : 2 * kThreads;
+    int64_t step = threads * perStep();
+    int64_t stages =
+        std::min(llvm::divideCeilSigned(cols, step),
+                 (room - kSharedBesideStages) / (step * inputs.ownBytes));
+    if (stages < 2)
+      return std::nullopt;
+    return schedule({1, step}, threads, /*cluster=*/1, stages);
   }
 
   ScheduleAttr inLoop() const {
@@ -182,10 +249,21 @@ ScheduleAttr raddle::chooseReductionSchedule(Problem &problem) {
 std::string raddle::checkReductionSchedule(Problem &problem,
                                            ScheduleAttr schedule) {
   ArrayRef<int64_t> tile = schedule.getTile();
-  if (tile.size() != 2 || schedule.getWarps().size() != 1 ||
-      schedule.getStages() != 1)
-    return "it takes two tile sizes, one number of warps and no stages";
+  if (tile.size() != 2 || schedule.getWarps().size() != 1)
+    return "it takes two tile sizes and one number of warps";
   int64_t cluster = schedule.getCluster();
+  Orientation orientation(problem);
+  if (schedule.getStages() > 1) {
+    Expr cols = problem.space->col.extent;
+    if (schedule.getStages() > 64)
+      return "it takes at most 64 stages";
+    if (cluster > 1 || orientation.axis != kCols ||
+        tile[kCols] % kStageGranule != 0)
+      return "stages need contiguous rows, a multiple of 16 columns and no "
+             "cluster";
+    if (cols.range().upper > tile[kCols] && !cols.asConstant())
+      return "stages need rows that fit the tile, or whose length is static";
+  }
   if (cluster > 1 && tile[kRows] != 1)
     return "a block of a cluster takes one row";
   if (!llvm::isPowerOf2_64(cluster) || cluster > problem.chip.clusterBlocks)
@@ -193,7 +271,6 @@ std::string raddle::checkReductionSchedule(Problem &problem,
         "a cluster on {0} has a power of two of blocks up to {1}",
         problem.chip.name, problem.chip.clusterBlocks);
   // Threads divide the tile's runs by powers of two.
-  Orientation orientation(problem);
   int64_t elements = tile[kRows] * tile[kCols];
   int64_t runs = elements / std::gcd(orientation.run, tile[orientation.axis]);
   int64_t holders = std::gcd(runs, kWarpSize * schedule.getWarps().front());

@@ -17,6 +17,11 @@ struct Orientation {
   bool isPooling;
 };
 
+/// How many blocks share a multiprocessor when each takes one tile of
+/// `elements` after another, with `sharedBytes` of stages.
+int64_t residentRowBlocks(const Chip &chip, int64_t elements, int64_t threads,
+                          int64_t sharedBytes);
+
 ScheduleAttr chooseReductionSchedule(Problem &problem);
 std::string checkReductionSchedule(Problem &problem, ScheduleAttr schedule);
 

@@ -219,7 +219,7 @@ LogicalResult ReadOp::verify() {
 
 LogicalResult WriteOp::verify() {
   return verifyFits(*this, getValue().getType(), getShared().getType(),
-                    /*whole=*/true);
+                    /*whole=*/false);
 }
 
 //===----------------------------------------------------------------------===//

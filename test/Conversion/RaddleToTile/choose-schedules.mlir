@@ -66,7 +66,7 @@ func.func @three_warps(%a: !t) -> !t {
 
 !t = tensor<64x64xf32>
 func.func @other_family(%a: !t) -> !t {
-  // expected-error @below {{it takes two tile sizes, one number of warps and no stages}}
+  // expected-error @below {{it takes two tile sizes and one number of warps}}
   %c = raddle.softmax %a {dim = 1, raddle.schedule = #raddle.schedule<tile = [32, 16, 16], warps = [2, 2]>} : (!t) -> !t
   return %c : !t
 }
