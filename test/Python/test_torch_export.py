@@ -83,6 +83,51 @@ def test_a_call_checks_which_way_a_branch_on_sizes_goes(holds, good, bad):
         program(*map(randn, bad))
 
 
+@pytest.mark.parametrize(
+    ("holds", "bad"),
+    [
+        (lambda n: n > 1, 1),
+        (lambda n: n != 1, 1),
+        (lambda n: n, 0),
+        (lambda n: not n == 0, 0),  # noqa: SIM201
+        (lambda n: (n,) != (1,), 1),
+        (lambda n: 3 * n >= 4, 1),
+    ],
+)
+def test_a_call_checks_a_branch_that_tracing_takes_for_granted(holds, bad):
+    program = export(lambda x: x + 1 if holds(x.shape[0]) else x - 1, (randn(4),), ({0: Dim("n")},))
+    for good in (1 - bad, 2) if holds(1 - bad) else (2,):
+        assert_same(program(randn(good)), randn(good) + 1)
+    with pytest.raises(raddle.Error, match=r"test_torch_export\.py:.*needs a size"):
+        program(randn(bad))
+
+
+@pytest.mark.parametrize("size", [0, 1, 3])
+@pytest.mark.parametrize("pick", [min, max])
+def test_a_size_below_two_is_clamped_as_in_python(pick, size):
+    def function(x):
+        return x + __builtins__[pick.__name__](x.shape[0], 2)
+
+    assert_same(export(function, (randn(4),), ({0: Dim("n")},))(randn(size)), function(randn(size)))
+
+
+class Running(torch.nn.Module):
+    def __init__(self, reads):
+        super().__init__()
+        self.reads, self.sums = reads, [torch.ones(4)]
+
+    def forward(self, x):
+        self.sums = [x + self.sums[0] if self.reads else x + 1]
+        return self.sums[0]
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_a_plain_attribute_cannot_carry_state_by_assignment():
+    with pytest.raises(raddle.torch.UnsupportedError, match="reads 0.sums and assigns to it"):
+        export(torch.nn.Sequential(Running(reads=True)), (randn(4),))
+    assert_same(export(Running(reads=False), (randn(4),))(randn(4)), randn(4) + 1)
+
+
 def test_a_call_checks_where_a_slice_ends_but_not_what_only_chose_strides():
     def function(x, y):
         return x[:, ::2] * 2, x[:, : y.shape[0]] * 2

@@ -145,6 +145,8 @@ class _Function:
                 self._lower(node)
             for guard in self._shape_env.guards if self._shape_env else ():
                 self._require_guard(guard, place_of(node))
+            for comparison, self._builder.place in captured.comparisons.items():
+                self._require(comparison)
             results: list[tuple[Value, dict[str, Any]]] = []
             for node in captured.results:
                 results.append((self._result(node), {}))

@@ -19,6 +19,7 @@ from raddle.torch._errors import UnsupportedError
 from raddle.torch._memory import overlap
 from raddle.torch._nodes import example, source_of
 from raddle.torch._simplify import is_write, simplify
+from raddle.torch._watch import replaced_attributes, unguarded_comparisons
 
 Model = Callable[..., Any]
 
@@ -94,7 +95,8 @@ class Captured:
         # Copies, since tracing takes an example that is passed twice, or is also a weight, for one input.
         args, kwargs = tree_map_only(Tensor, lambda x: x.detach().clone(memory_format=torch.contiguous_format), given)
         with torch.no_grad(), _UndoingUpdates():
-            exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            with unguarded_comparisons() as self.comparisons, replaced_attributes(module) as replaced:
+                exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
             fakes = [example(node) for node in exported.graph.find_nodes(op="placeholder")]
             graphs: list[GraphModule] = []
 
@@ -120,6 +122,13 @@ class Captured:
         if len(inputs) != len(origins):
             raise UnsupportedError("Raddle cannot export subclassed arguments, or changes to tensors that share memory")
         self.state = {node: origin for node, origin in zip(inputs, origins, strict=True) if origin}
+        read = {identity_of(tensor) for node, (_, tensor) in self.state.items() if node.users}
+        for name, lost in replaced.items():
+            if any(identity_of(tensor) in read for tensor in lost):
+                raise UnsupportedError(
+                    f"the model reads {name} and assigns to it, which the next call would not see; "
+                    "make it a buffer, or change it in place"
+                )
         self.arguments = [node for node in inputs if node not in self.state and isinstance(example(node), Tensor)]
         self.writes = {source_of(node): node for node in self.graph.nodes if is_write(node)}
         self.results = _results_of(self.graph)
