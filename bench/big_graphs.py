@@ -113,6 +113,15 @@ def updates(ops: int) -> str:
     return g.finish(cache).replace("{raddle.align = 16}) {", "{raddle.in_place = 0}) {")
 
 
+def caches(ops: int) -> str:
+    """Each is changed once, in place."""
+    g = Graph()
+    text = g.finish(*(g.pointwise("math.absf", g.argument(tensor(64, 64))) for _ in range(ops)))
+    head, _, rest = text.partition(") -> (")
+    first, *others = rest.split("raddle.align = 16")
+    return f"{head}) -> ({first}" + "".join(f"raddle.in_place = {n}{part}" for n, part in enumerate(others))
+
+
 GRAPHS: dict[str, Callable[[int], str]] = {
     "pointwise chain": chain,
     "layers": layers,
@@ -122,4 +131,5 @@ GRAPHS: dict[str, Callable[[int], str]] = {
     "wide concat": concat,
     "chain of views": views,
     "updates in place": updates,
+    "results in place": caches,
 }

@@ -68,11 +68,11 @@ Expr ExprContext::unique(SmallVector<Term, 2> terms) {
       varies |= factor->varies();
     }
   }
-  Expr &expr = polynomials[key];
-  if (!expr)
-    expr = &storage.emplace_back(this, std::move(terms), varies,
-                                 static_cast<unsigned>(storage.size()));
-  return expr;
+  if (Expr known = polynomials.lookup(key))
+    return known;
+  return polynomials[ArrayRef(key).copy(keys)] =
+             &storage.emplace_back(this, std::move(terms), varies,
+                                   static_cast<unsigned>(storage.size()));
 }
 
 Expr ExprContext::makeAtom(Atom atom) {
@@ -82,7 +82,10 @@ Expr ExprContext::makeAtom(Atom atom) {
 }
 
 Expr ExprContext::constant(int64_t value) {
-  return sum(Term{add(value, 0), {}});
+  SmallVector<Term, 2> terms;
+  if (value != 0)
+    terms.push_back({add(value, 0), {}});
+  return unique(std::move(terms));
 }
 
 Expr ExprContext::size(std::string name) {
@@ -311,12 +314,17 @@ bool raddle::isAtMost(Expr a, Expr b) {
 //===----------------------------------------------------------------------===//
 
 Expr raddle::operator+(Expr a, Expr b) {
+  // Most sizes are static, and then this is most of the compiler's arithmetic.
+  if (auto x = a.asConstant(), y = b.asConstant(); x && y)
+    return a.context().constant(a.context().add(*x, *y));
   SmallVector<Term> terms(a.terms());
   llvm::append_range(terms, b.terms());
   return a.context().sum(terms);
 }
 
 Expr raddle::operator*(Expr a, Expr b) {
+  if (auto x = a.asConstant(), y = b.asConstant(); x && y)
+    return a.context().constant(a.context().multiply(*x, *y));
   SmallVector<Term> terms;
   for (const Term &left : a.terms())
     for (const Term &right : b.terms())

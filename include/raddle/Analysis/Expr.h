@@ -6,12 +6,13 @@
 
 #include "mlir/Support/LLVM.h"
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/Allocator.h"
 
 #include <deque>
 #include <limits>
-#include <map>
 #include <optional>
 #include <string>
 
@@ -133,8 +134,9 @@ private:
 
   std::deque<Atom> atoms;
   std::deque<Expr::Storage> storage;
-  std::map<llvm::SmallVector<int64_t>, Expr> polynomials;
-  std::map<std::tuple<Atom::Kind, unsigned, unsigned, const void *>, Expr>
+  llvm::BumpPtrAllocator keys;
+  llvm::DenseMap<llvm::ArrayRef<int64_t>, Expr> polynomials;
+  llvm::DenseMap<std::tuple<Atom::Kind, unsigned, unsigned, const void *>, Expr>
       operations;
   bool overflow = false;
 };

@@ -106,9 +106,18 @@ static LogicalResult verifyInPlace(FunctionOpInterface function,
   Type type = function.getArgumentTypes()[number.getInt()];
   if (type != function.getResultTypes()[result])
     return error() << "which has the other type " << type;
-  for (unsigned other : llvm::seq(result))
-    if (function.getResultAttr(other, RaddleDialect::kInPlaceAttr) == value)
-      return error() << "which takes result " << other;
+
+  // The last result that is in place compares all, which keeps this linear.
+  auto homeOf = [&](unsigned other) {
+    return function.getResultAttr(other, RaddleDialect::kInPlaceAttr);
+  };
+  if (llvm::any_of(llvm::seq(result + 1, function.getNumResults()), homeOf))
+    return success();
+  DenseMap<Attribute, unsigned> taken;
+  for (result = 0; result < function.getNumResults(); ++result)
+    if ((value = homeOf(result)))
+      if (auto [first, isNew] = taken.try_emplace(value, result); !isNew)
+        return error() << "which takes result " << first->second;
   return success();
 }
 
