@@ -133,7 +133,8 @@ def main():
             if counts:
                 print(f"{name} {dtype}: {dict(counts)}", *faults, sep="\n  ", flush=True)
     print(f"in all: {dict(total)}")
-    return int(total["wrong"] > 0)
+    # A back end that PyTorch cannot find leaves every sample untraced.
+    return int(total["wrong"] > 0 or total["same"] == 0)
 
 
 if __name__ == "__main__":

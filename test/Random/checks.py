@@ -13,6 +13,8 @@ import raddle
 
 COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
+#: What MLIR 22's own fold makes of `arith.xori %x, %x` with a dynamic size. It does not parse.
+DYNAMIC_CONSTANT = re.compile(r"arith\.constant dense<(0|false)> : tensor<[^>]*\?")
 REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
 
 
@@ -61,7 +63,9 @@ def check_passes(server, case, target, is_thorough):
         origins.setdefault(graph, f"after {name.partition('{')[0] or 'no pass'}")
     if is_thorough:
         start = next(iter(origins))
-        origins.setdefault(server.transform(start, f"canonicalize,{COUNT}"), "after canonicalize")
+        canonical = server.transform(start, f"canonicalize,{COUNT}")
+        if not DYNAMIC_CONSTANT.search(canonical):
+            origins.setdefault(canonical, "after canonicalize")
 
     arrays, elements = [x.layout.array for x in case.arguments], [x.element for x in case.results]
     for text, origin in origins.items():

@@ -121,3 +121,14 @@ def test_views_of_a_tensor_that_is_never_stored(server, hidden):
     places = side * side + 1 - step * np.arange(1000)[::-1]
     expected = np.where((places >= 0) & (places < side * side), places - numbers[places % side, 0], 7)
     np.testing.assert_array_equal(server.emit()(*[np.zeros(side, np.int8)] * len(hidden), numbers), expected)
+
+
+def test_a_reduced_axis_of_more_than_2_to_the_31(server, monkeypatch):
+    monkeypatch.setenv("RADDLE_SIM_CHECKS", "off")
+    size, g = 2**31 + 4096, Graph([2**31 + 4096])
+    x = g.argument([size], "f16")
+    server.lower(g.text(*(g.reduce(kind, x, [0], keepdim=True) for kind in ("sum", "argmax"))), "sm_90a")
+    values = zeros([size], "f16")
+    values[[5, 2**31 - 1, 2**31 + 7, -1]] = 1, 2, 8, 4
+    total, place = server.emit()(zeros([size], "i8"), values)
+    assert (total.item(), place.item()) == (15, 2**31 + 7)
