@@ -1,4 +1,5 @@
 #include "raddle/Artifact/Plan.h"
+#include "raddle/Artifact/Placeholders.h"
 
 #include "raddle/Artifact/Error.h"
 
@@ -352,13 +353,11 @@ void evaluateCall(const Function &function,
 }
 
 std::string explain(const Check &check, std::span<const int64_t> values) {
-  std::string message = check.message;
-  for (size_t i = 0; i < check.values.size(); ++i) {
-    std::string placeholder = concat("{", i, "}");
-    for (size_t at; (at = message.find(placeholder)) != std::string::npos;)
-      message.replace(at, placeholder.size(), concat(values[check.values[i]]));
-  }
-  return message;
+  std::vector<std::string> shown;
+  shown.reserve(check.values.size());
+  for (ExprId value : check.values)
+    shown.push_back(concat(values[value]));
+  return formatCheck(check.message, shown);
 }
 
 } // namespace raddle::artifact

@@ -46,7 +46,7 @@ svg .scan, .legend .scan { color: #56b4e9 }
 </style>
 )";
 
-static void print(llvm::raw_ostream &out, const Table &table) {
+static void printSection(llvm::raw_ostream &out, const Table &table) {
   out << formatv("<h2 id=\"{0}\">{1}</h2>\n", table.id, htmlText(table.title));
   if (table.rows.empty()) {
     out << "<p>None.</p>\n";
@@ -98,6 +98,6 @@ std::string raddle::report::toHtml(const Report &report) {
     out << "<p>" << htmlText(sentence) << "</p>\n";
   printPlots(out, report);
   for (const Table &table : tabulate(report))
-    print(out, table);
+    printSection(out, table);
   return text + "</html>\n";
 }

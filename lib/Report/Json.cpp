@@ -58,7 +58,7 @@ private:
     out.attribute("bound_by", work.isComputeBound() ? "compute" : "memory");
   }
 
-  void fieldsOf(const Op &op) {
+  void fieldsOf(const raddle::report::Op &op) {
     field("name", op.name);
     field("type", op.type);
     field("source", op.place);
@@ -74,7 +74,7 @@ private:
     field("cluster", schedule.cluster);
   }
 
-  void fieldsOf(const Variant &variant) {
+  void fieldsOf(const raddle::report::Variant &variant) {
     field("name", variant.name);
     field("kind", variant.kind);
     field("conditions", variant.conditions);

@@ -6,16 +6,19 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Unicode.h"
 
-using namespace llvm;
 using namespace raddle;
+using llvm::ArrayRef;
+using llvm::formatv;
+using llvm::StringRef;
 
 static std::string escape(StringRef bytes, bool forJson) {
   std::string text;
   while (!bytes.empty()) {
-    const UTF8 *next = bytes.bytes_begin();
-    UTF32 point = 0;
-    if (convertUTF8Sequence(&next, bytes.bytes_end(), &point,
-                            strictConversion) != conversionOK) {
+    const llvm::UTF8 *next = bytes.bytes_begin();
+    llvm::UTF32 point = 0;
+    if (llvm::convertUTF8Sequence(&next, bytes.bytes_end(), &point,
+                                  llvm::strictConversion) !=
+        llvm::conversionOK) {
       text += formatv("{0}x{1:x-2}", forJson ? R"(\\)" : R"(\)",
                       unsigned{*bytes.bytes_begin()});
       bytes = bytes.drop_front();
@@ -23,14 +26,14 @@ static std::string escape(StringRef bytes, bool forJson) {
     }
     StringRef character = bytes.take_front(next - bytes.bytes_begin());
     bytes = bytes.drop_front(character.size());
-    if (sys::unicode::isPrintable(static_cast<int>(point))) {
+    if (llvm::sys::unicode::isPrintable(static_cast<int>(point))) {
       if (forJson && (point == '"' || point == '\\'))
         text += '\\';
       text += character;
       continue;
     }
-    SmallVector<UTF16> units;
-    convertUTF8ToUTF16String(character, units);
+    llvm::SmallVector<llvm::UTF16> units;
+    llvm::convertUTF8ToUTF16String(character, units);
     for (unsigned unit : units)
       text += formatv("\\u{0:x-4}", unit);
   }
@@ -43,8 +46,8 @@ std::string report::printable(StringRef bytes) {
 
 std::string report::htmlText(StringRef bytes) {
   std::string text;
-  raw_string_ostream stream(text);
-  printHTMLEscaped(printable(bytes), stream);
+  llvm::raw_string_ostream stream(text);
+  llvm::printHTMLEscaped(printable(bytes), stream);
   return text;
 }
 
@@ -58,7 +61,8 @@ static std::string spellIn(double number, ArrayRef<StringRef> units) {
     number /= 1000;
   int decimals = (number < 99.95) + (number < 9.995);
   std::string text;
-  raw_string_ostream(text) << format("%.*f", decimals, number) << units.front();
+  llvm::raw_string_ostream(text)
+      << llvm::format("%.*f", decimals, number) << units.front();
   return text;
 }
 
@@ -88,7 +92,7 @@ std::string report::spellNumbers(ArrayRef<size_t> numbers) {
       runs.back() += "-" + std::to_string(numbers[length - 1]);
     numbers = numbers.drop_front(length);
   }
-  return join(runs, ", ");
+  return llvm::join(runs, ", ");
 }
 
 std::string report::spellPlace(const Place &place) {

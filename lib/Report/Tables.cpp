@@ -83,7 +83,7 @@ std::string report::spellFused(const Report &report, const Kernel &kernel) {
       kernel.ops, [&](size_t number) { return report.ops[number].isView; });
   Groups<std::string, int> counts;
   for (size_t number : kernel.ops) {
-    const Op &op = report.ops[number];
+    const report::Op &op = report.ops[number];
     // "raddle.reduce sum" is "sum".
     if (!op.isView || hasOnlyViews)
       ++counts[op.name.substr(op.name.find_last_of(". ") + 1)];
@@ -193,7 +193,7 @@ static std::string spellSchedule(const Schedule &schedule) {
   return schedule.tma ? text + ", tma" : text;
 }
 
-static std::string spellWhen(const Variant &variant, bool isFirst) {
+static std::string spellWhen(const report::Variant &variant, bool isFirst) {
   if (variant.conditions.empty())
     return isFirst ? "always" : "else";
   return (isFirst ? "if " : "else if ") + llvm::join(variant.conditions, "; ");
@@ -205,7 +205,7 @@ static Table tabulateCode(const Report &report) {
     auto known = [](std::optional<int64_t> n) { return n ? concat(*n) : "?"; };
     std::vector<Row> rows;
     rows.reserve(kernel.variants.size());
-    for (const Variant &variant : kernel.variants)
+    for (const report::Variant &variant : kernel.variants)
       rows.push_back({variant.name, spellSchedule(variant.schedule),
                       concat(variant.threads), known(variant.registers),
                       known(variant.spillBytes), concat(variant.sharedBytes),

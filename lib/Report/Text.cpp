@@ -7,7 +7,7 @@
 
 using namespace raddle::report;
 
-static void print(llvm::raw_ostream &out, Table table) {
+static void printAligned(llvm::raw_ostream &out, Table table) {
   out << "\n" << table.title << (table.rows.empty() ? ": none\n" : "\n");
   if (table.rows.empty())
     return;
@@ -41,6 +41,6 @@ std::string raddle::report::toText(const Report &report) {
   for (const std::string &sentence : summarize(report))
     out << "  " << sentence << "\n";
   for (Table &table : tabulate(report))
-    print(out, std::move(table));
+    printAligned(out, std::move(table));
   return text;
 }

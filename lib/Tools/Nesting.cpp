@@ -118,7 +118,70 @@ private:
   Extent *defined = nullptr;
 };
 
+class NestingWalker {
+public:
+  explicit NestingWalker(StringRef name) : name(name) {}
+
+  void visit(mlir::Operation *op, size_t level) {
+    reach(level);
+    measure(op->getAttrDictionary(), level);
+    measure(mlir::LocationAttr(op->getLoc()), level);
+    for (mlir::Type type : op->getResultTypes())
+      measure(type, level);
+    for (mlir::Region &region : op->getRegions())
+      for (mlir::Block &block : region) {
+        for (mlir::BlockArgument argument : block.getArguments()) {
+          measure(argument.getType(), level);
+          measure(mlir::LocationAttr(argument.getLoc()), level);
+        }
+        for (mlir::Operation &inner : block)
+          visit(&inner, level + 1);
+      }
+  }
+
+private:
+  /// Of an attribute or a type, with all that it shares written out.
+  struct Size {
+    size_t depth = 0;
+    size_t parts = 1;
+  };
+
+  void reach(size_t level) const {
+    // Some levels that text leaves implicit count here.
+    if (level > 2 * maxDepth)
+      throw Error(name.str(), ": the bytecode is nested more than ",
+                  2 * maxDepth, " deep");
+  }
+
+  template <typename Element>
+  Size measure(Element element, size_t level) {
+    constexpr size_t maxParts = 1 << 26;
+    auto [entry, isNew] = sizes.try_emplace(element.getAsOpaquePointer());
+    Size size = entry->second;
+    reach(level + size.depth);
+    if (!isNew)
+      return size;
+    auto include = [&](auto part) {
+      Size inner = measure(part, level + 1);
+      size = {std::max(size.depth, inner.depth + 1), size.parts + inner.parts};
+      if (size.parts > maxParts)
+        throw Error(name.str(),
+                    ": an attribute or a type stands for more than ", maxParts,
+                    " others");
+    };
+    element.walkImmediateSubElements(include, include);
+    return sizes[element.getAsOpaquePointer()] = size;
+  }
+
+  StringRef name;
+  llvm::DenseMap<const void *, Size> sizes;
+};
+
 } // namespace
+
+void raddle::checkNesting(mlir::Operation *root, StringRef name) {
+  NestingWalker(name).visit(root, 0);
+}
 
 void raddle::checkNesting(StringRef text, StringRef name) {
   NestingScanner(text, name).run();

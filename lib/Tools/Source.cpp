@@ -52,6 +52,8 @@ Source::Source(InputFile input, raw_ostream &log)
   sources->AddNewSourceBuffer(makeSourceBuffer(file), SMLoc());
   module = parseSourceFile<ModuleOp>(sources, &context);
   orThrow(success(module.get() != nullptr));
+  if (isBytecode({file.text(), file.name}))
+    checkNesting(module.get(), file.name);
 }
 
 Source::Source(const artifact::Program &program)

@@ -23,6 +23,8 @@ DTYPES = ["float32", "bfloat16", "float16", "int64", "uint8", "bool"]
 #: Of a result's largest value, as for `raddle-run --check`.
 SHARES = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
 SAMPLES_IN_A_GRAPH = 8
+#: Some operators that the back end does not claim have thousands of samples.
+MOST_TRIED_IN_VAIN = 24
 
 
 class Claims(TorchDispatchMode):
@@ -87,8 +89,7 @@ def outcomes(op, samples, **options):
         results = compiled(call_each, dynamic=False, **options)(function_of(op), tree_map(twin, samples))
     except Exception as error:
         if len(samples) > 1:
-            half = len(samples) // 2
-            return outcomes(op, samples[:half], **options) + outcomes(op, samples[half:], **options)
+            return [outcome for sample in samples for outcome in outcomes(op, [sample], **options)]
         cause = error.inner_exception if isinstance(error, BackendCompilerFailed) else error
         if isinstance(cause, raddle.torch.UnsupportedError):
             return ["declined"]
@@ -107,6 +108,9 @@ def check(name, dtype, most=None, **options):
         Random(f"{name} {dtype}").shuffle(samples)
         samples = [sample for sample in samples[:most] if is_claimed(op, sample)]
         for first in range(0, len(samples), SAMPLES_IN_A_GRAPH):
+            if first >= MOST_TRIED_IN_VAIN and not (counts["same"] or counts["wrong"]):
+                counts["left out"] = len(samples) - first
+                break
             batch = samples[first : first + SAMPLES_IN_A_GRAPH]
             for sample, outcome in zip(batch, outcomes(op, batch, **options), strict=True):
                 is_known = outcome in ("same", "declined", "untraced")

@@ -78,6 +78,25 @@ def test_past_a_limit(case):
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr[:1000]
 
 
+def bytecode_of(text):
+    return subprocess.run(["mlir-opt", "--emit-bytecode"], input=text.encode(), capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (aliases(600, 1), "the bytecode is nested more than 512 deep"),
+        ("module {" * 600 + "}" * 600, "the bytecode is nested more than 512 deep"),
+        (aliases(28, 2), "stands for more than 67108864 others"),
+        (attribute("[" * 255 + "]" * 255), ""),
+    ],
+    ids=["attributes", "regions", "wide", "as deep as text may be"],
+)
+def test_limits_of_bytecode(text, message):
+    done = subprocess.run(["raddle-compile", "--emit=ptx"], input=bytecode_of(text), capture_output=True)
+    assert (done.returncode, message in done.stderr.decode()) == (int(bool(message)), True), done.stderr[:1000]
+
+
 AT = {
     "brackets": attribute("[" * 255 + "]" * 255),
     "brackets in strings and comments": attribute('"\\\\\\"' + "(" * 300 + '\\\\"') + "// " + "(" * 300,

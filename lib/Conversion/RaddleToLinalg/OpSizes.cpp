@@ -1,5 +1,7 @@
 #include "OpSizes.h"
 
+#include "raddle/Artifact/Placeholders.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"

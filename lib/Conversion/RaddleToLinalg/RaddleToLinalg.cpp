@@ -1,6 +1,7 @@
 #include "Lowerings.h"
 #include "OpSizes.h"
 
+#include "raddle/Artifact/Placeholders.h"
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -128,17 +129,6 @@ LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
   return success();
 }
 
-std::string raddle::formatCheck(StringRef message,
-                                ArrayRef<std::string> values) {
-  std::string text = message.str();
-  for (auto [number, value] : llvm::enumerate(values)) {
-    std::string placeholder = "{" + std::to_string(number) + "}";
-    if (size_t at = text.find(placeholder); at != std::string::npos)
-      text.replace(at, placeholder.size(), value);
-  }
-  return text;
-}
-
 /// The message of `cf.assert` is fixed, so it can show only the constants.
 static void buildAssert(ImplicitLocOpBuilder &b, Value condition,
                         StringRef message, ValueRange values) {
@@ -146,7 +136,7 @@ static void buildAssert(ImplicitLocOpBuilder &b, Value condition,
     std::optional<int64_t> constant = getConstantIntValue(value);
     return constant ? std::to_string(*constant) : "?";
   });
-  cf::AssertOp::create(b, condition, formatCheck(message, shown));
+  cf::AssertOp::create(b, condition, formatCheck(message.str(), shown));
 }
 
 namespace {

@@ -2,6 +2,7 @@
 
 #include "raddle/Analysis/ExprBuilder.h"
 #include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Artifact/Placeholders.h"
 #include "raddle/Conversion/RaddleToPlan/Passes.h"
 #include "raddle/Conversion/RaddleToTile/Variants.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
@@ -84,22 +85,15 @@ Value PlanBuilder::both(Value a, Value b) {
   return arith::AndIOp::create(header, a, b);
 }
 
-static std::string fillIn(const SizeCheck &check) {
-  std::string message = check.message;
-  for (auto [number, value] : llvm::enumerate(check.values)) {
-    std::string placeholder = "{" + std::to_string(number) + "}";
-    if (size_t at = message.find(placeholder); at != std::string::npos)
-      message.replace(at, placeholder.size(), value.str());
-  }
-  return message;
-}
-
 LogicalResult PlanBuilder::addChecks() {
   for (const SizeCheck &check : sizes.checks()) {
     bool wantsEqual = check.relation == SizeCheck::Relation::Equal;
     // The analysis lists only checks that may fail.
     if (check.lhs.asConstant() && check.rhs.asConstant())
-      return emitError(check.loc, fillIn(check));
+      return emitError(
+          check.loc, formatCheck(check.message,
+                                 llvm::map_to_vector(check.values,
+                                                     std::mem_fn(&Expr::str))));
     Value holds = compare(wantsEqual ? CmpIPredicate::eq : CmpIPredicate::sle,
                           check.lhs, check.rhs);
     auto values = llvm::map_to_vector(check.values,

@@ -56,8 +56,8 @@ static Val addInput(Frame &frame, Operation *root, Val sums) {
   return sums + bias * k.f32(beta);
 }
 
-static Steps stepsOf(KernelBuilder &k, const Operands &operands,
-                     const Split &) {
+static Steps stepsOverBlocks(KernelBuilder &k, const Operands &operands,
+                             const Split &) {
   auto addmm = cast<AddmmBsrOp>(k.problem.root());
   int64_t depth = k.schedule.getTile()[2];
   auto [first, entries] = findEntries(k, addmm, operands);
@@ -86,4 +86,4 @@ static Steps stepsOf(KernelBuilder &k, const Operands &operands,
 
 const FamilySchedule raddle::kBlockSparse = {
     chooseProductSchedule, checkProductSchedule,
-    [](KernelBuilder &k) { emitProduct(k, {stepsOf, addInput}); }};
+    [](KernelBuilder &k) { emitProduct(k, {stepsOverBlocks, addInput}); }};

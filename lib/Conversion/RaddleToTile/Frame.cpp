@@ -9,8 +9,6 @@
 using namespace mlir;
 using namespace raddle;
 
-static constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 Frame::Frame(KernelBuilder &k, tile::LayoutAttr layout, Span rows, Span cols,
              Problem::Assume assume)
     : k(k), layout(layout), spans{rows, cols}, assume(assume) {}

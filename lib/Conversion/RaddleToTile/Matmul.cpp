@@ -20,8 +20,8 @@ static Val applyScales(Frame &frame, Operation *root, Val sums) {
                                 sums.element());
 }
 
-static Steps stepsOf(KernelBuilder &k, const Operands &operands,
-                     const Split &split) {
+static Steps stepsAlongDepth(KernelBuilder &k, const Operands &operands,
+                             const Split &split) {
   int64_t depth = k.schedule.getTile()[2];
   Val reach = k.size(ceilDiv(operands.depth.extent, depth) + split.parts - 1);
   Steps steps = {(reach - split.part) / split.count};
@@ -34,4 +34,4 @@ static Steps stepsOf(KernelBuilder &k, const Operands &operands,
 
 const FamilySchedule raddle::kMatmul = {
     chooseProductSchedule, checkProductSchedule,
-    [](KernelBuilder &k) { emitProduct(k, {stepsOf, applyScales}); }};
+    [](KernelBuilder &k) { emitProduct(k, {stepsAlongDepth, applyScales}); }};

@@ -22,7 +22,6 @@ using namespace raddle;
 
 using std::numbers::log2e;
 
-static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 static constexpr double kHugeTop = 0x1p25;
 /// In either unit, it keeps a weight far below the largest f16.
 static constexpr double kSlack = 6;

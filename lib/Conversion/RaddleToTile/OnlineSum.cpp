@@ -67,9 +67,7 @@ Vals OnlineSum::combine(const Vals &a, const Vals &b) const {
 
 Vals OnlineSum::absorb(const Vals &running, Frame &frame, Val) const {
   Val x = frame.evaluate(elements, k.problem.space->inputIndex(op));
-  Vals pieces =
-      cut(masked(frame, x, k.f32(-std::numeric_limits<double>::infinity())),
-          running[0]);
+  Vals pieces = cut(masked(frame, x, k.f32(-kInfinity)), running[0]);
   Val top = running[0];
   for (Val piece : pieces)
     top = k.map<arith::MaximumFOp>(top, piece);

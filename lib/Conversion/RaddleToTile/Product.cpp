@@ -14,10 +14,12 @@ StringRef raddle::whyNoTensorCores(Operation *product, SizeAnalysis &sizes) {
   Value lhs = streamedOperands(product).front();
   if (tensorType(lhs).getElementType().isF32() && !product->hasAttr("tf32"))
     return "its operands are f32, and tf32 is not allowed";
-  if (isa<AddmmBsrOp>(product))
-    for (Expr blockSize : llvm::drop_begin(sizes.sizesOf(lhs)))
-      if (blockSize.range().upper < tile::kMmaGranule[kRows])
-        return "a side of its blocks is under 16";
+  auto isSmall = [](Expr side) {
+    return side.range().upper < tile::kMmaGranule[kRows];
+  };
+  if (isa<AddmmBsrOp>(product) &&
+      llvm::any_of(llvm::drop_begin(sizes.sizesOf(lhs)), isSmall))
+    return "a side of its blocks is under 16";
   return "";
 }
 

@@ -5,10 +5,6 @@
 using namespace mlir;
 using namespace raddle;
 
-using Kind = ReduceKind;
-
-static constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 Reducer::Reducer(KernelBuilder &k, ReduceOp op, Team *team)
     : op(op), k(k), team(team) {
   Type input = op.getInput().getType().getElementType();
@@ -33,24 +29,24 @@ static Val limitOf(TileBuilder &b, Type type, Type wide, bool greatest) {
 Vals Reducer::identity() const {
   Type input = op.getInput().getType().getElementType();
   switch (op.getKind()) {
-  case Kind::Sum:
-  case Kind::Mean:
+  case ReduceKind::Sum:
+  case ReduceKind::Mean:
     return {k.constant(k.getZeroAttr(wide))};
-  case Kind::Prod:
+  case ReduceKind::Prod:
     return {k.constant(k.getOneAttr(wide))};
-  case Kind::Max:
-  case Kind::Any:
+  case ReduceKind::Max:
+  case ReduceKind::Any:
     return {limitOf(k, input, wide, /*greatest=*/false)};
-  case Kind::Min:
-  case Kind::All:
+  case ReduceKind::Min:
+  case ReduceKind::All:
     return {limitOf(k, input, wide, /*greatest=*/true)};
-  case Kind::ArgMax:
-  case Kind::ArgMin: {
+  case ReduceKind::ArgMax:
+  case ReduceKind::ArgMin: {
     Type key = k.getIntegerType(wide.getIntOrFloatBitWidth());
     return {limitOf(k, key, key, /*greatest=*/false),
             limitOf(k, position, position, /*greatest=*/true)};
   }
-  case Kind::Var:
+  case ReduceKind::Var:
     return Vals(3, k.f32(0));
   }
   llvm_unreachable("unknown kind of reduction");
@@ -58,7 +54,7 @@ Vals Reducer::identity() const {
 
 /// An integer that is greater for a better element: NaN is best, and -0 is +0.
 Val Reducer::orderKey(Val value) const {
-  bool wantsLeast = op.getKind() == Kind::ArgMin;
+  bool wantsLeast = op.getKind() == ReduceKind::ArgMin;
   if (!wide.isFloat())
     return wantsLeast ? k.map<arith::XOrIOp>(value, value.like(-1)) : value;
   Val zero = k.f32(0);
@@ -79,7 +75,7 @@ Val Reducer::loadInput(Frame &frame) const {
 /// The element that any other is at least as good as, in a search.
 Val Reducer::worst() const {
   return limitOf(k, op.getInput().getType().getElementType(), wide,
-                 /*greatest=*/op.getKind() == Kind::ArgMin);
+                 /*greatest=*/op.getKind() == ReduceKind::ArgMin);
 }
 
 Expr Reducer::positionOfElement() const {
@@ -104,7 +100,7 @@ Vals Reducer::load(Frame &frame) const {
     states = {orderKey(states[0]),
               k.convert(frame.emit(positionOfElement()), position)};
   // Welford's state: the mean, the sum of squared deviations and the count.
-  if (op.getKind() == Kind::Var)
+  if (op.getKind() == ReduceKind::Var)
     states.append({k.f32(0), k.f32(1)});
   for (auto [state, nothing] : llvm::zip_equal(states, identity()))
     state = masked(frame, state, nothing);
@@ -135,25 +131,25 @@ static Val extreme(Val a, Val b, bool greatest) {
 
 Vals Reducer::combine(const Vals &a, const Vals &b) const {
   switch (op.getKind()) {
-  case Kind::Sum:
-  case Kind::Mean:
+  case ReduceKind::Sum:
+  case ReduceKind::Mean:
     return {a[0] + b[0]};
-  case Kind::Prod:
+  case ReduceKind::Prod:
     return {a[0] * b[0]};
-  case Kind::Max:
-  case Kind::Any:
+  case ReduceKind::Max:
+  case ReduceKind::Any:
     return {extreme(a[0], b[0], /*greatest=*/true)};
-  case Kind::Min:
-  case Kind::All:
+  case ReduceKind::Min:
+  case ReduceKind::All:
     return {extreme(a[0], b[0], /*greatest=*/false)};
-  case Kind::ArgMax:
-  case Kind::ArgMin: {
+  case ReduceKind::ArgMax:
+  case ReduceKind::ArgMin: {
     Val ties = equal(a[0], b[0]);
     Val winsTie = ties & (b[1] < a[1]);
     Val wins = winsTie | (a[0] < b[0]);
     return {k.select(wins, b[0], a[0]), k.select(wins, b[1], a[1])};
   }
-  case Kind::Var:
+  case ReduceKind::Var:
     return combineWelford(k, a, b);
   }
   llvm_unreachable("unknown kind of reduction");
@@ -181,9 +177,9 @@ Val Reducer::count() const {
 
 Val Reducer::finish(const Vals &state, Frame &) const {
   Val result = op.givesIndex() ? state[1] : state[0];
-  if (op.getKind() == Kind::Mean)
+  if (op.getKind() == ReduceKind::Mean)
     result = result / count();
-  if (op.getKind() == Kind::Var) {
+  if (op.getKind() == ReduceKind::Var) {
     Val freedom = count();
     freedom = freedom - k.f32(op.getCorrectionValue());
     result = state[1] / k.map<arith::MaxNumFOp>(freedom, k.f32(0));
@@ -217,7 +213,7 @@ Val Reducer::findExtreme(Frame &frame) const {
                       })[0];
   };
   Val input = loadInput(frame);
-  Val best = reduce(input, worst(), op.getKind() == Kind::ArgMax);
+  Val best = reduce(input, worst(), op.getKind() == ReduceKind::ArgMax);
   Val wins = equal(input, best);
   // Where there is a NaN the extreme is one too, and equals nothing.
   if (wide.isFloat())
@@ -230,7 +226,7 @@ Val Reducer::findExtreme(Frame &frame) const {
 }
 
 Val Reducer::reduceWhole(Frame &frame, Val mean) const {
-  if (op.getKind() == Kind::Var)
+  if (op.getKind() == ReduceKind::Var)
     return measureVariance(frame, mean);
   return op.givesIndex() ? findExtreme(frame)
                          : finish(combineRows(load(frame)), frame);
@@ -281,8 +277,9 @@ Vals Reducer::absorb(const Vals &running, Frame &frame, Val col) const {
   Val best = running[0];
   Val where = running[1];
   for (Val piece : cut(masked(frame, loadInput(frame), worst()), best)) {
-    auto [low, high] = op.getKind() == Kind::ArgMax ? std::pair(best, piece)
-                                                    : std::pair(piece, best);
+    auto [low, high] = op.getKind() == ReduceKind::ArgMax
+                           ? std::pair(best, piece)
+                           : std::pair(piece, best);
     Val wins = wide.isFloat() ? k.compare(arith::CmpFPredicate::ULT, low, high)
                               : low < high;
     // The first NaN stays.

@@ -19,11 +19,6 @@ static RankedTensorType tileType(Point shape, Type element, LayoutAttr layout) {
   return RankedTensorType::get(shape, element, layout);
 }
 
-Type raddle::withElement(Type type, Type element) {
-  auto tile = dyn_cast<RankedTensorType>(type);
-  return tile ? tile.clone(element) : element;
-}
-
 Type Val::element() const { return getElementTypeOrSelf(value); }
 
 Point Val::shape() const {

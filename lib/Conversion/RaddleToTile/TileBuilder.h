@@ -11,6 +11,9 @@ namespace raddle {
 using tile::kCols;
 using tile::kRows;
 using tile::Point;
+using tile::withElement;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 class TileBuilder;
 
@@ -101,9 +104,6 @@ public:
 private:
   Vals wrapAll(mlir::ValueRange values);
 };
-
-/// `type`, a scalar or a tile, with other elements.
-mlir::Type withElement(mlir::Type type, mlir::Type element);
 
 Val operator+(Val a, Val b);
 Val operator-(Val a, Val b);

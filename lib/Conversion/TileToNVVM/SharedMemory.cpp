@@ -86,12 +86,8 @@ static Origin threadOrigin(Lowering &l, const Distribution &distribution,
           l.originOf(distribution, kCols, fromThread)};
 }
 
-static Point operator+(Point a, Point b) {
+static Point shifted(Point a, Point b) {
   return {a[kRows] + b[kRows], a[kCols] + b[kCols]};
-}
-
-static Point operator-(Point a, Point b) {
-  return {a[kRows] - b[kRows], a[kCols] - b[kCols]};
 }
 
 /// The longest vector in which `tile` can be read from or written to `shared`.
@@ -123,9 +119,11 @@ static void forEachMatrixGroup(Lowering &l, Value shared, Origin origin,
   // groups must lie alike.
   size_t group = 1;
   for (; group < 4 && corners.size() % (2 * group) == 0; group *= 2) {
-    Point step = corners[group] - corners[0];
+    Point step =
+        shifted(corners[group], {-corners[0][kRows], -corners[0][kCols]});
     if (!llvm::all_of(llvm::seq(corners.size()), [&](size_t i) {
-          return (i & group) != 0 || corners[i + group] == corners[i] + step;
+          return (i & group) != 0 ||
+                 corners[i + group] == shifted(corners[i], step);
         }))
       break;
     Value chosen = l.bits(l.threadId(), 3 + llvm::Log2_64(group), 2);
@@ -204,7 +202,8 @@ void raddle::tile::lower(Lowering &l, ReadOp op) {
   }
   SmallVector<Point> starts;
   for (size_t position = 0; position < order.size(); position += width)
-    starts.push_back(corner + distribution.registers()[order[position]]);
+    starts.push_back(
+        shifted(corner, distribution.registers()[order[position]]));
 
   Values words;
   if (matrices) {

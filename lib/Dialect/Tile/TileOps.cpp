@@ -16,7 +16,7 @@ static Point shapeOf(Value tile) {
   return {type.getDimSize(kRows), type.getDimSize(kCols)};
 }
 
-static Type withElement(Type type, Type element) {
+Type raddle::tile::withElement(Type type, Type element) {
   auto tile = dyn_cast<RankedTensorType>(type);
   return tile ? tile.clone(element) : element;
 }

@@ -8,7 +8,7 @@
 namespace raddle::sim {
 namespace {
 
-void issue(Warp &warp, const Instruction &instruction, Mask lanes) {
+void issueCopy(Warp &warp, const Instruction &instruction, Mask lanes) {
   unsigned bytes = instruction.modes.bytes;
   PendingCopy &copy = warp.copies.emplace_back(lanes, bytes);
   copy.groups = warp.committedGroups;
@@ -41,7 +41,7 @@ void issue(Warp &warp, const Instruction &instruction, Mask lanes) {
   }
 }
 
-void commit(Warp &warp, const Instruction &, Mask lanes) {
+void commitCopies(Warp &warp, const Instruction &, Mask lanes) {
   for (unsigned lane = 0; lane < warpSize; ++lane)
     warp.committedGroups[lane] += hasLane(lanes, lane);
 }
@@ -63,7 +63,7 @@ void perform(Warp &warp, const PendingCopy &copy, Mask lanes) {
 }
 
 /// Completes all but the newest groups, whose number is the input.
-void wait(Warp &warp, const Instruction &instruction, Mask lanes) {
+void awaitCopies(Warp &warp, const Instruction &instruction, Mask lanes) {
   uint32_t allowed = (*warp.input(instruction, 0))[0];
   for (PendingCopy &copy : warp.copies) {
     Row due;
@@ -102,7 +102,7 @@ void decodeCopy(Decoder &d) {
     d.fail(concat("cannot copy ", bytes, " bytes"));
   d.modes.bytes = bytes;
   Slot size = takeCacheHints(d) > 3 ? useSourceSize(d) : d.literal(bytes);
-  d.emit(issue, {},
+  d.emit(issueCopy, {},
          {d.address(0, Space::Shared), d.address(1, Space::Global), size});
 }
 
@@ -115,12 +115,12 @@ void decodeAsync(Decoder &d) {
   } else if (d.take("mbarrier")) {
     decodeCopyArrival(d);
   } else if (d.take("commit_group")) {
-    d.emit(commit, {}, {});
+    d.emit(commitCopies, {}, {});
   } else if (d.take("wait_group")) {
-    d.emit(wait, {}, {d.literal(d.immediate(0))});
+    d.emit(awaitCopies, {}, {d.literal(d.immediate(0))});
   } else if (d.take("wait_all")) {
-    d.emit(commit, {}, {});
-    d.emit(wait, {}, {d.literal(0)});
+    d.emit(commitCopies, {}, {});
+    d.emit(awaitCopies, {}, {d.literal(0)});
   } else {
     decodeCopy(d);
   }

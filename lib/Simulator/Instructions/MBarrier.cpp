@@ -91,7 +91,7 @@ void invalidate(Warp &warp, const Instruction &instruction, Mask lanes) {
 }
 
 /// The inputs are the address, the count and the bytes to expect.
-void arrive(Warp &warp, const Instruction &instruction, Mask lanes) {
+void arriveAtMBarrier(Warp &warp, const Instruction &instruction, Mask lanes) {
   const Modes &modes = instruction.modes;
   ++warp.block.cluster.changes;
   forEachBarrier(
@@ -181,7 +181,7 @@ void decodeArrival(Decoder &d) {
   if (d.modes.remote && d.operand(0).name != "_")
     d.fail("an arrival in .shared::cluster returns no state");
   Slot count = !expects && d.operandCount() > 2 ? d.use(2, U32) : d.literal(1);
-  d.emit(arrive, {d.def(0, B64)},
+  d.emit(arriveAtMBarrier, {d.def(0, B64)},
          {address, count, expects ? d.use(2, U32) : d.literal(0)});
 }
 
@@ -224,7 +224,7 @@ void decodeCopyArrival(Decoder &d) {
   d.modes.order = Order::Release;
   Handler handler = [](Warp &warp, const Instruction &instruction, Mask lanes) {
     completeAllCopies(warp, lanes);
-    arrive(warp, instruction, lanes);
+    arriveAtMBarrier(warp, instruction, lanes);
   };
   d.emit(handler, {d.temporary(B64)},
          {useAddress(d, 0, false), d.literal(1), d.literal(0)});

@@ -21,7 +21,7 @@ using enum Type;
 // number of registers of B. The inputs are those of A, B and C.
 
 /// The bits of `modes.variant`.
-enum Variant : uint8_t {
+enum ProductFlag : uint8_t {
   HalfAccumulator = 1,
   XorBits = 2,
   ColumnMajorA = 4,

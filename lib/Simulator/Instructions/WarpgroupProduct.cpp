@@ -20,7 +20,7 @@ using enum Type;
 // number of tiles.
 
 /// The bits of `modes.variant`.
-enum Variant : uint8_t {
+enum WarpgroupFlag : uint8_t {
   HalfAccumulator = 1,
   Negated = 2,
   TransposedA = 4,
@@ -314,7 +314,7 @@ std::shared_ptr<Product> join(Warp &warp, const Instruction &instruction) {
   return product;
 }
 
-void issue(Warp &warp, const Instruction &instruction, Mask) {
+void issueProduct(Warp &warp, const Instruction &instruction, Mask) {
   ProductQueue &queue = warp.products;
   if (queue.uses.empty())
     warp.fault("missing_wgmma_fence", instruction, 0,
@@ -335,11 +335,11 @@ void issue(Warp &warp, const Instruction &instruction, Mask) {
     queue.uses[slot].written = group;
 }
 
-void fence(Warp &warp, const Instruction &, Mask) {
+void fenceProducts(Warp &warp, const Instruction &, Mask) {
   warp.products.uses.resize(warp.kernel.rows);
 }
 
-void commit(Warp &warp, const Instruction &, Mask) {
+void commitProducts(Warp &warp, const Instruction &, Mask) {
   ++warp.products.committed;
 }
 
@@ -367,7 +367,7 @@ bool tryToComplete(Warp &warp, uint32_t due) {
   return true;
 }
 
-void wait(Warp &warp, const Instruction &instruction, Mask) {
+void awaitProducts(Warp &warp, const Instruction &instruction, Mask) {
   uint32_t committed = warp.products.committed;
   uint32_t due =
       committed - std::min(committed, (*warp.input(instruction, 0))[0]);
@@ -411,7 +411,7 @@ bool isSet(Decoder &d, unsigned position, int64_t clear, int64_t set) {
   return value == set;
 }
 
-void decodeProduct(Decoder &d) {
+void decodeWarpgroupProduct(Decoder &d) {
   if (d.has("sp"))
     d.unsupported();
   Type result = takeProductForm(d);
@@ -432,7 +432,7 @@ void decodeProduct(Decoder &d) {
   inputs.insert(inputs.end(), outputs.begin(), outputs.end());
   d.takeOne({"sync"});
   d.takeOne({"aligned"});
-  Instruction &instruction = d.emit(issue, outputs, inputs).instruction;
+  Instruction &instruction = d.emit(issueProduct, outputs, inputs).instruction;
   instruction.flow = Flow::MeetComplete;
   instruction.reads = Reads::Accumulate;
 }
@@ -440,11 +440,13 @@ void decodeProduct(Decoder &d) {
 void decodeWarpgroup(Decoder &d) {
   d.requireSpecificHopper(false);
   if (d.take("mma_async"))
-    decodeProduct(d);
+    decodeWarpgroupProduct(d);
   else if (d.take("wait_group"))
-    emitBlocking(d, wait, d.immediate(0));
+    emitBlocking(d, awaitProducts, d.immediate(0));
   else
-    emitForWholeWarp(d, d.takeOne({"fence", "commit_group"}) ? commit : fence,
+    emitForWholeWarp(d,
+                     d.takeOne({"fence", "commit_group"}) ? commitProducts
+                                                          : fenceProducts,
                      {}, {});
 }
 

@@ -16,10 +16,6 @@ using CheckBuilder = llvm::function_ref<void(
     mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
     llvm::StringRef message, mlir::ValueRange values)>;
 
-/// `message` with `{0}`, `{1}`, ... replaced by `values`.
-std::string formatCheck(llvm::StringRef message,
-                        llvm::ArrayRef<std::string> values);
-
 /// `--convert-raddle-to-linalg`, with run-time checks of the caller's making.
 mlir::LogicalResult convertToLinalg(mlir::Operation *root, CheckBuilder check);
 

@@ -67,6 +67,9 @@ inline int64_t consumerRegisters(int64_t consumers, int64_t resident,
 /// The size of an element in memory; an index counts as 64 bits.
 int64_t bytesOf(mlir::Type element);
 
+/// `type`, a scalar or a tile, with other elements.
+mlir::Type withElement(mlir::Type type, mlir::Type element);
+
 /// Whether `kernel` holds a `tile.await_launches`.
 bool awaitsLaunches(mlir::Operation *kernel);
 

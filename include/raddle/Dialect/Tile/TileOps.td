@@ -339,7 +339,7 @@ def Tile_ReadOp : Tile_Op<"read"> {
 }
 
 def Tile_WriteOp : Tile_Op<"write"> {
-  let summary = "Writes a whole shared tile";
+  let summary = "Writes a shared tile, or its first part";
   let arguments = (ins Tile_Registers:$value,
                        Arg<Tile_SharedType, "", [MemWrite]>:$shared);
   let assemblyFormat = "$value `,` $shared attr-dict `:` type($value) `,` type($shared)";

@@ -15,7 +15,6 @@ namespace raddle {
 using namespace mlir;
 using namespace raddle;
 
-static constexpr double kHidden = -std::numeric_limits<double>::infinity();
 /// A score that is added to this, or less, leaves no trace in f32 or bf16.
 static constexpr double kAbsorbing = -1e30;
 /// The largest head that one kernel takes.
@@ -258,14 +257,14 @@ Value Match::matchExpandedSoftmax(Value weights) {
     return {};
   auto shifted = take<arith::SubFOp>(skipExact(exp.getOperand()));
   Value top = shifted ? perRow(shifted.getRhs()) : Value();
-  double leastTop = takeFloor(top).value_or(kHidden);
+  double leastTop = takeFloor(top).value_or(kHiddenScore);
   Value compared = reduced(top, ReduceKind::Max);
   // Only a row of -inf has a total below 1.
   if (!compared || skipExact(compared) != skipExact(shifted.getLhs()) ||
       !(leastTop <= std::numeric_limits<float>::lowest()) ||
       !(leastTotal.value_or(0) <= 1))
     return {};
-  zeroesMaskedRows = leastTop != kHidden && leastTotal > 0;
+  zeroesMaskedRows = leastTop != kHiddenScore && leastTotal > 0;
   return skipExact(compared);
 }
 
@@ -284,7 +283,7 @@ bool Match::findsMaskedRows(Value flags, Value input) {
   Value each = reduced(row, findsOthers ? ReduceKind::Any : ReduceKind::All);
   bool isNegated = skipNegations(each);
   auto compare = take<arith::CmpFOp>(each);
-  return compare && uniformFloatOf(compare.getRhs()) == kHidden &&
+  return compare && uniformFloatOf(compare.getRhs()) == kHiddenScore &&
          compare.getPredicate() == (isNegated == findsOthers
                                         ? arith::CmpFPredicate::OEQ
                                         : arith::CmpFPredicate::UNE) &&
@@ -460,7 +459,8 @@ Value Match::takeAddends(Value value) {
       auto choice = cast<arith::SelectOp>(op);
       double fill = uniformFloatOf(other).value_or(0);
       if (value == choice.getCondition() ||
-          !(fill == kHidden || (fill <= kAbsorbing && staysModerate(value))))
+          !(fill == kHiddenScore ||
+            (fill <= kAbsorbing && staysModerate(value))))
         break;
       addends.push_back(
           {choice.getCondition(), fill, other == choice.getTrueValue()});

@@ -7,7 +7,6 @@
 using namespace mlir;
 using namespace raddle;
 
-static constexpr double kHidden = -std::numeric_limits<double>::infinity();
 /// Masks are small expressions. This bounds the work on one that is not.
 static constexpr int64_t kMostOps = 256;
 
@@ -370,7 +369,8 @@ void raddle::splitMask(GraphEditor &editor, SdpaOp op) {
   if (!mask || !tensorType(mask).getElementType().isFloat())
     return;
   auto [keep, bias] =
-      MaskSplitter{editor, actsAsFlags(editor, op) ? -1 : kHidden}.split(mask);
+      MaskSplitter{editor, actsAsFlags(editor, op) ? -1 : kHiddenScore}.split(
+          mask);
   if (!keep)
     return;
   op.getMaskMutable().assign(keep);

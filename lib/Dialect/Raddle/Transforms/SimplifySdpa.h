@@ -7,6 +7,9 @@ namespace raddle {
 
 // Each of these three takes a round of its own, in this order.
 
+/// What a mask adds to a score that it hides.
+constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
 /// Takes keys and values from before they were repeated for a group's heads.
 void shareHeads(GraphEditor &editor, SdpaOp op);
 /// Makes what a float mask hides an i1 mask, and the rest of it a score input.
