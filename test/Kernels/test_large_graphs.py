@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from big_graphs import GRAPHS, Graph, tensor
-from harness import check, optimize, random, run
+from harness import check, optimize, random
 
 
 def largest_kernel(graph):
@@ -27,6 +27,21 @@ def test_reshapes_after_a_product():
     check(g.finish(x))
 
 
+def test_a_scatter_between_long_chains_of_views():
+    g = Graph()
+
+    def shuffled(x):
+        for _ in range(20):
+            x = g.op("transpose", [x], tensor(35, 6), " {permutation = array<i64: 1, 0>}")
+            x = g.op("reshape", [x], tensor(6, 35))
+        return x
+
+    types = tensor(1, 35), tensor(6, 35), tensor(1, 1, element="i64")
+    row, dest, at = map(g.argument, types)
+    scatter = f"raddle.scatter {row} into {shuffled(dest)}[{at}] {{dims = array<i64: 0>}}"
+    check(g.finish(shuffled(g.add(f"{scatter} : ({', '.join(types)}) -> {types[1]}", types[1]))))
+
+
 @pytest.mark.parametrize("after_product", [False, True])
 def test_a_chain_of_transposes(after_product):
     g = Graph()
@@ -45,5 +60,5 @@ def test_a_wide_concat(rows):
     arrays = [random([2, 8], seed=seed) for seed in range(70)]
     parts = [g.argument(tensor(rows, 8, element="f32")) for _ in arrays]
     joined = g.op("concat", parts, tensor(140 if rows == 2 else rows, 8, element="f32"), " {dim = 0 : i64}")
-    [y] = run(g.finish(joined), *arrays)
+    [y] = check(g.finish(joined), *arrays)
     np.testing.assert_array_equal(y, np.concatenate(arrays))

@@ -84,16 +84,43 @@ Value to_linalg::lower(LinalgBuilder &b, PadOp op, Sizes sizes) {
   return buildInserted(b, op.getInput(), filled, offsets);
 }
 
-Value to_linalg::lower(LinalgBuilder &b, ConcatOp op, Sizes sizes) {
-  Value whole = b.empty(sizes, op.getType().getElementType());
+/// `start` plus the size of `part` along `dim`.
+static OpFoldResult buildEnd(LinalgBuilder &b, OpFoldResult start, Value part,
+                             size_t dim) {
+  Value length = b.indexValue(buildSizes(b, part)[dim]);
+  return b.createOrFold<arith::AddIOp>(b.indexValue(start), length);
+}
+
+static Value buildJoined(LinalgBuilder &b, ValueRange parts, size_t dim,
+                         Sizes sizes) {
+  Value whole = b.empty(sizes, tensorType(parts.front()).getElementType());
   MixedSizes offsets(sizes.size(), b.getIndexAttr(0));
-  OpFoldResult &start = offsets[op.getDim()];
-  for (Value input : op.getInputs()) {
-    whole = buildInserted(b, input, whole, offsets);
-    Value length = b.indexValue(buildSizes(b, input)[op.getDim()]);
-    start = b.createOrFold<arith::AddIOp>(b.indexValue(start), length);
+  for (Value part : parts) {
+    whole = buildInserted(b, part, whole, offsets);
+    offsets[dim] = buildEnd(b, offsets[dim], part, dim);
   }
   return whole;
+}
+
+Value to_linalg::lower(LinalgBuilder &b, ConcatOp op, Sizes sizes) {
+  // Bufferizing a chain of insertions takes time in the cube of its length.
+  constexpr size_t kLongestChain = 32;
+  size_t dim = op.getDim();
+  SmallVector<Value> parts(op.getInputs());
+  while (parts.size() > kLongestChain) {
+    SmallVector<Value> groups;
+    for (size_t first = 0; first < parts.size(); first += kLongestChain) {
+      ArrayRef group =
+          ArrayRef(parts).drop_front(first).take_front(kLongestChain);
+      MixedSizes joined(sizes);
+      joined[dim] = b.getIndexAttr(0);
+      for (Value part : group)
+        joined[dim] = buildEnd(b, joined[dim], part, dim);
+      groups.push_back(buildJoined(b, group, dim, joined));
+    }
+    parts = std::move(groups);
+  }
+  return buildJoined(b, parts, dim, sizes);
 }
 
 Value to_linalg::lower(LinalgBuilder &b, IotaOp op, Sizes sizes) {

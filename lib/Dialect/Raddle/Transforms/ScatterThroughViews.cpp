@@ -183,6 +183,15 @@ static bool rearranges(Operation *op) {
   return isa_and_present<ReshapeOp, TransposeOp, tensor::CastOp>(op);
 }
 
+/// The most views on either side of the scatter. Each may double an index.
+static constexpr size_t kMostViews = 8;
+
+static ScatterOp scatterBehindViews(Value tensor) {
+  for (size_t n = 0; n < kMostViews && rearranges(tensor.getDefiningOp()); ++n)
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  return tensor.getDefiningOp<ScatterOp>();
+}
+
 /// `op` may be a scatter of the whole view, or the inverse of the view.
 static std::optional<WriteBack> matchWriteBack(SizeAnalysis &sizes,
                                                Operation *op) {
@@ -191,7 +200,8 @@ static std::optional<WriteBack> matchWriteBack(SizeAnalysis &sizes,
     return std::nullopt;
   WriteBack write = {op->getResult(0)};
   Value tensor = outer ? outer.getUpdates() : write.whole;
-  if (!stripViews(tensor).getDefiningOp<ScatterOp>())
+  write.scatter = scatterBehindViews(tensor);
+  if (!write.scatter)
     return std::nullopt;
   Exprs index = anyIndexOf(sizes, tensor);
   Exprs place = outer ? Indexing::of(op).value().locate(sizes, index) : index;
@@ -203,12 +213,10 @@ static std::optional<WriteBack> matchWriteBack(SizeAnalysis &sizes,
   };
   while (rearranges(tensor.getDefiningOp()))
     descend();
-  write.scatter = tensor.getDefiningOp<ScatterOp>();
-  if (!write.scatter)
-    return std::nullopt;
   tensor = write.scatter.getDest();
-  while (rearranges(tensor.getDefiningOp()) ||
-         tensor.getDefiningOp<SliceOp>()) {
+  while (
+      write.views.size() < kMostViews &&
+      (rearranges(tensor.getDefiningOp()) || tensor.getDefiningOp<SliceOp>())) {
     write.views.push_back(descend());
     write.base = tensor;
     if (index == place &&
