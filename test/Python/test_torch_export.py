@@ -123,7 +123,7 @@ class Running(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_a_plain_attribute_cannot_carry_state_by_assignment():
-    with pytest.raises(raddle.torch.UnsupportedError, match="reads 0.sums and assigns to it"):
+    with pytest.raises(raddle.torch.UnsupportedError, match=r"reads 0\.sums and assigns to it"):
         export(torch.nn.Sequential(Running(reads=True)), (randn(4),))
     assert_same(export(Running(reads=False), (randn(4),))(randn(4)), randn(4) + 1)
 
