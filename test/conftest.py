@@ -6,6 +6,8 @@ import pytest
 from c_api import Program
 from environment import BUILD_DIR, keep_seed, search_path
 
+pytest.register_assert_rewrite("assembly", "product_graphs")
+
 os.environ["PATH"] = search_path(BUILD_DIR)
 os.environ["PYTHONPATH"] = str(BUILD_DIR / "python")
 sys.path.insert(0, os.environ["PYTHONPATH"])

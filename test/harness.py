@@ -18,7 +18,7 @@ import ml_dtypes
 import numpy as np
 
 # Of a run that names none, so that no test depends on the machine's GPU.
-TARGET = os.environ.get("RADDLE_TEST_TARGET", "sm_89")
+TARGET = "sm_89"
 DTYPES = {
     "i1": np.bool_,
     "i8": np.int8,
@@ -51,9 +51,12 @@ def tensor(shape, element):
     return f"tensor<{'x'.join([*map(str, shape), element])}>"
 
 
+def element_of(array):
+    return next(name for name, dtype in DTYPES.items() if array.dtype == dtype)
+
+
 def type_of(array, dynamic=False):
-    element = next(name for name, dtype in DTYPES.items() if array.dtype == dtype)
-    return tensor(["?"] * array.ndim if dynamic else array.shape, element)
+    return tensor(["?"] * array.ndim if dynamic else array.shape, element_of(array))
 
 
 def random(shape, element="f32", seed=0):
@@ -95,6 +98,10 @@ def _save(path, array):
 def optimize(graph, *passes):
     """The graph after raddle-opt's `passes`, such as "--raddle-decompose-sdpa"."""
     return _call(["raddle-opt", *passes], _text_of(graph)).stdout
+
+
+def ptx_of(graph, target=None):
+    return _call(["raddle-compile", "-", f"--target={target or TARGET}", "--emit=ptx"], _text_of(graph)).stdout
 
 
 def run(graph, *inputs, device="sim", target=None, function=None, passes=(), flags=()):

@@ -2,16 +2,14 @@
 
 import itertools
 import re
-import subprocess
 
 import pytest
+from assembly import assemble
 from graphs import TARGETS
 from harness import optimize
 from problems import Attention, Fp8Product, Product, SparseLinear, graph_of
-from raddle_lit import find_ptxas
 from workloads import WORKLOADS, runs_on
 
-PTXAS = find_ptxas()
 SLOW_PATHS = ("ragged", " f32", "block-sparse 8")
 
 
@@ -22,28 +20,6 @@ def expected_instructions(name):
     # Four f16 rows are all the running variances that a thread holds.
     width = r"v2" if name.startswith("var outer") else r"(v4\.b32|v2\.b64)"
     return [rf"ld\.global\.nc\.{width}", *[r"shfl\.sync"] * reduces]
-
-
-def assemble(graph, target, patterns, folder):
-    ptx = folder / "kernels.ptx"
-    command = ["raddle-compile", "-", f"--target={target}", "--emit=ptx", "-o", ptx]
-    subprocess.run(command, input=graph, text=True, check=True, capture_output=True)
-    text = ptx.read_text()
-    assert [pattern for pattern in patterns if not re.search(pattern, text)] == []
-    if not PTXAS:
-        pytest.skip("there is no ptxas")
-    command = [PTXAS, "--verbose", "--gpu-name", target, ptx, "-o", folder / "kernels.cubin"]
-    report = subprocess.run(command, text=True, check=True, capture_output=True).stderr
-    frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
-    assert len(frames) >= text.count(".entry") and set(frames) == {("0", "0")}, report
-    # ptxas only informs that it has serialised wgmma.
-    assert "C75" not in report
-    # A consumer would wait for ever for registers that its block did not start with.
-    for kernel in text.split(".entry ")[1:]:
-        if counts := dict(re.findall(r"setmaxnreg\.(\w+)\S*\s+(\d+)", kernel)):
-            groups = int(re.search(r"\.reqntid (\d+)", kernel)[1]) // 128
-            used = re.search(rf"properties for {kernel.split('(')[0]}\n.*\n.*Used (\d+)", report)[1]
-            assert int(counts["dec"]) + (groups - 1) * int(counts["inc"]) <= groups * int(used)
 
 
 @pytest.mark.parametrize(("name", "target"), [(n, t) for n in WORKLOADS for t in TARGETS if runs_on(n, t)])

@@ -181,3 +181,10 @@ def test_scores_that_rise_along_the_keys(rise, has_bias, element, queries):
     mask = ([queries, 600], element) if has_bias else None
     graph = attention(q.shape, k.shape, mask=mask, element=element, attributes="scale = 1.0")
     check(graph, q, k, v, *[np.zeros([queries, 600], np.float32)] * has_bias)
+
+
+def test_attention_without_heads():
+    g = Graph(hidden=[0])
+    q, k, v = (g.argument([0, length, 2]) for length in (3, 8, 8))
+    arrays = [np.zeros(0, np.int8), *(random(x.shape) for x in (q, k, v))]
+    assert check(g.text(g.sdpa(q, k, v)), *arrays)[0].shape == (0, 3, 2)

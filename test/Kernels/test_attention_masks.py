@@ -1,13 +1,12 @@
 """Bands, lengths, index masks and score functions: their numbers against NumPy, and the tiles that they skip."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import Graph, kernels, pin, shapes
-from harness import check, error_of, optimize, random, run
+from harness import check, error_of, optimize, ptx_of, random, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 
@@ -385,8 +384,7 @@ def test_a_plain_score_takes_one_fma_and_one_exponential():
         g = Graph()
         _, values = operands(g, (1, 1, 128, 64), (1, 1, 256, 64))
         graph = g.text(g.sdpa(*values, attributes=pin([64, keys], [4], 2)))
-        command = ["raddle-compile", "-", "--emit=ptx"]
-        ptx = subprocess.run(command, input=graph, text=True, check=True, capture_output=True).stdout
+        ptx = ptx_of(graph)
         [tuned] = [kernel for kernel in ptx.split(".entry ")[1:] if "general" not in kernel.split("(")[0]]
         names = re.findall(r"^\s*(\w+)(?:\.approx\.ftz|\.rn)?\.f32\s", tuned, re.MULTILINE)
         return {name: names.count(name) for name in names}

@@ -1,34 +1,10 @@
 import numpy as np
 import pytest
 from graphs import TARGETS, Graph, in_tiles, kernels, pin
-from harness import DTYPES, check, error_of, random, run
+from harness import check, element_of, error_of, random, run
+from product_graphs import addmm, problem, sparse
 
 pytestmark = pytest.mark.usefixtures("each_target")
-
-
-def sparse(blocks_per_row, block_cols, block, element="f16", index="i32"):
-    generator = np.random.default_rng(0)
-    crow = np.cumsum([0, *blocks_per_row]).astype(DTYPES[index])
-    col = np.concatenate([np.sort(generator.permutation(block_cols)[:n]) for n in blocks_per_row])
-    return crow, col.astype(DTYPES[index]), random((len(col), *block), element)
-
-
-def element_of(array):
-    return next(name for name, dtype in DTYPES.items() if array.dtype == dtype)
-
-
-def addmm(*arrays, attributes="", dynamic=False):
-    g = Graph()
-    operands = [g.argument(["?"] * x.ndim if dynamic else x.shape, element_of(x)) for x in arrays]
-    _, crow, _, values, dense = arrays
-    shape = ["?", "?"] if dynamic else [(len(crow) - 1) * values.shape[1], dense.shape[1]]
-    return g.text(g.op("addmm_bsr", operands, shape, element_of(values), attributes))
-
-
-def problem(block, tokens, blocks_per_row=(2, 0, 7, 1), element="f16", index="i32", bias=None):
-    rows = len(blocks_per_row) * block[0]
-    matrix = sparse(blocks_per_row, 7, block, element, index)
-    return random(bias or (rows, tokens), element), *matrix, random((7 * block[1], tokens), element)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -1,11 +1,10 @@
 """Launches that start before the one ahead of them has finished."""
 
 import re
-import subprocess
 
 import pytest
 from graphs import ALL_TARGETS, Graph
-from harness import check, optimize
+from harness import check, optimize, ptx_of
 
 
 def chain():
@@ -23,8 +22,7 @@ def test_each_kernel_waits_before_it_touches_memory(target):
     overlaps = target in ("sm_90a", "sm_100", "sm_120")
     launches = re.findall(r"plan\.launch.*", optimize(chain(), f"--raddle-lower-to-nvvm=target={target}"))
     assert {"dependent" in launch for launch in launches} == {overlaps}
-    command = ["raddle-compile", f"--target={target}", "--emit=ptx"]
-    ptx = subprocess.run(command, input=chain(), capture_output=True, text=True, check=True).stdout
+    ptx = ptx_of(chain(), target)
     # Nothing keeps ptxas from moving such a load above the wait.
     assert (".nc" in ptx) != overlaps
     assert ptx.count("griddepcontrol.wait") == ptx.count("launch_dependents") == overlaps * ptx.count(".entry")

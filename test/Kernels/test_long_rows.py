@@ -6,22 +6,7 @@ import numpy as np
 import pytest
 from graphs import Graph, kernels, pin, shapes
 from harness import check, error_of, optimize, random, run
-
-
-def softmax(shape, element="bf16", attributes="", dim=1):
-    g = Graph()
-    return g.text(g.softmax(g.argument(shape, element), dim, attributes))
-
-
-def layer_norm(shape, element="bf16", attributes=""):
-    """With a residual, whose sum is a result too, as are the means."""
-    g = Graph()
-    x = g.map("arith.addf", g.argument(shape, element), g.argument(shape, element))
-    weight = g.broadcast(g.argument(shape[1:], element), shape)
-    mean = g.reduce("mean", x, [1], keepdim=True, attributes=attributes)
-    scale = g.map("math.rsqrt", g.reduce("var", x, [1], keepdim=True))
-    normal = g.map("arith.mulf", g.map("arith.subf", x, g.broadcast(mean, shape)), g.broadcast(scale, shape))
-    return g.text(g.map("arith.mulf", normal, weight), x, mean)
+from row_graphs import layer_norm, softmax
 
 
 def bounded_softmax(most, rows="?"):

@@ -2,28 +2,9 @@ import numpy as np
 import pytest
 from graphs import TARGETS, Graph, in_tiles, kernels, pin, shapes
 from harness import DTYPES, check, error_of, random, run
+from product_graphs import product, rowwise_product, run_exactly, small_integers
 
 pytestmark = pytest.mark.usefixtures("each_target")
-
-
-def small_integers(shape, element, seed=0):
-    """Every order of summing their products is exact, in TF32 and fp8 too."""
-    return np.random.default_rng(seed).integers(-3, 4, shape).astype(DTYPES[element])
-
-
-def product(m, n, k, element, attributes="", a_transposed=False, b_transposed=False):
-    g = Graph()
-    a = g.transpose(g.argument([k, m], element)) if a_transposed else g.argument([m, k], element)
-    b = g.transpose(g.argument([n, k], element)) if b_transposed else g.argument([k, n], element)
-    return g.text(g.matmul(a, b, "f32", attributes))
-
-
-def run_exactly(m, n, k, element, attributes="", a_transposed=False, b_transposed=False, dynamic=False, **options):
-    a, b = small_integers((m, k), element), small_integers((k, n), element, seed=1)
-    graph = product(*(["?"] * 3 if dynamic else [m, n, k]), element, attributes, a_transposed, b_transposed)
-    outputs = run(graph, a.T.copy() if a_transposed else a, b.T.copy() if b_transposed else b, **options)
-    np.testing.assert_array_equal(outputs[0], a.astype(np.float64) @ b.astype(np.float64))
-    return outputs
 
 
 @pytest.mark.parametrize("a_transposed", [False, True])
@@ -116,13 +97,6 @@ def test_nans_beside_the_operands_stay_out():
     padded = [np.full((32, 48), np.nan, np.float16) for _ in range(2)]
     padded[0][:19, :41], padded[1][:13, :41] = random((19, 41), "f16"), random((13, 41), "f16")
     assert np.isfinite(check(g.text(g.matmul(a, g.transpose(b))), *padded)[0]).all()
-
-
-def rowwise_product(leading, n, k, result="bf16", bias=True, rhs="f8E4M3FN", attributes=""):
-    g = Graph()
-    operands = [g.argument([*leading, k], "f8E4M3FN"), g.argument([n, k], rhs), g.argument(leading), g.argument([n])]
-    operands += [g.argument([n], "bf16")] if bias else []
-    return g.text(g.op("fp8_rowwise_mm", operands, [*leading, n], result, attributes))
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,8 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import DTYPES, check, error_of, random, run, type_of
+from harness import DTYPES, check, error_of, ptx_of, random, run, type_of
 from Reference.cases import BINARY, CAST, FP8, INTEGERS, NARROW, PLAIN, UNARY, Cases, all_numbers, rounded, wide
-
-pytestmark = pytest.mark.usefixtures("each_target")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -126,6 +124,7 @@ def f32_ops(count):
     return float_ops("f32", sweep(count), pairs(count), within=4)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_f32_ops():
     f32_ops(2000).verify()
 
@@ -201,6 +200,7 @@ def integer_ops(element):
 
 
 @pytest.mark.parametrize("element", ["i1", *INTEGERS])
+@pytest.mark.usefixtures("each_target")
 def test_integer_ops(element):
     integer_ops(element).verify()
 
@@ -253,6 +253,7 @@ def integer_casts(element):
 
 
 @pytest.mark.parametrize("element", ["f32", *NARROW])
+@pytest.mark.usefixtures("each_target")
 def test_casts_between_integers_and_floats(element):
     integer_casts(element).verify()
 
@@ -278,6 +279,7 @@ def test_each_op_rounds_and_no_cast_is_dropped(target, flags):
     np.testing.assert_array_equal(run(graph, x, target=target, flags=flags), expected)
 
 
+@pytest.mark.usefixtures("each_target")
 def test_sincos_and_constant_powers():
     graph = """
     !t = tensor<?xf32>
@@ -318,6 +320,7 @@ def scaled_by(scalars):
     }}"""
 
 
+@pytest.mark.usefixtures("each_target")
 def test_f64_scalars_round_once():
     graph = scaled_by("""
       %root = math.rsqrt %size : f64
@@ -341,11 +344,6 @@ def test_unsupported_scalars_get_one_error_at_the_op(scalars, message):
     [error] = re.findall(r".*error:.*", error_of(scaled_by(scalars), np.ones(16)))
     assert ":8:" in error
     assert message in error
-
-
-def ptx_of(graph, target):
-    command = ["raddle-compile", "-", f"--target={target}", "--emit=ptx", "-o", "-"]
-    return subprocess.run(command, input=graph, capture_output=True, text=True, check=True).stdout
 
 
 def test_hot_functions_have_no_branch_and_exp2_is_one_instruction():

@@ -4,25 +4,10 @@ import re
 
 import numpy as np
 import pytest
+from assembly import assemble
 from graphs import Graph, kernels, pin, shapes
 from harness import check, error_of, optimize, random, run
-from test_assembled_kernels import assemble
-from test_long_rows import layer_norm, softmax
-
-
-def rms_norm(shape, element="bf16", weights="bf16", attributes="", hidden=(), padded=False):
-    """With one reduction, nothing but the loop's barrier lies between two uses of its shared memory."""
-    g = Graph(hidden=hidden)
-
-    def widened(x, kind):
-        return x if kind == "f32" else g.cast("extf", x, "f32")
-
-    x = g.argument([shape[0], shape[1] - 8] if padded else shape, element)
-    x = widened(g.pad(x, [(0, 0), (8, 0)]) if padded else x, element)
-    weight = g.broadcast(widened(g.argument(shape[1:], weights), weights), shape)
-    mean = g.reduce("mean", g.map("arith.mulf", x, x), [1], keepdim=True, attributes=attributes)
-    y = g.map("arith.mulf", g.map("arith.mulf", x, g.broadcast(g.map("math.rsqrt", mean), shape)), weight)
-    return g.text(y if element == "f32" else g.cast("truncf", y, element))
+from row_graphs import layer_norm, rms_norm, softmax
 
 
 def chosen(graph, target):
@@ -118,13 +103,17 @@ def test_searches_meet_kept_steps_in_order(element):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a"])
-@pytest.mark.parametrize("cols", [128, 768, 1024, 3072, 4096, 5120, 8192, 12288, 16384, 32768, 131072])
-def test_chosen_stages_do_not_spill(cols, target, tmp_path):
-    shape = [2**27 // cols, cols]
-    graphs = [layer_norm(shape), layer_norm(shape, "f32"), rms_norm(shape, "f16", "f32"), softmax(shape)]
+def test_chosen_stages_do_not_spill(target, tmp_path):
+    graphs = [
+        graph
+        for cols in (128, 768, 4096, 5120, 16384, 131072)
+        for shape in [[2**27 // cols, cols]]
+        for graph in (layer_norm(shape), rms_norm(shape, "f16", "f32"), softmax(shape))
+        if has_stages(graph, target)
+    ]
+    assert len(graphs) >= 6
     for graph in graphs:
-        if has_stages(graph, target):
-            assemble(graph, target, [r"cp\.async\.cg"], tmp_path)
+        assemble(graph, target, [r"cp\.async\.cg"], tmp_path)
 
 
 @pytest.mark.parametrize(

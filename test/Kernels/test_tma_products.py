@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from graphs import Graph, in_tiles, kernels, pin, shapes
 from harness import DTYPES, check, error_of, replay, run
-from test_block_sparse_kernels import addmm, problem
-from test_matmul_kernels import product, rowwise_product, run_exactly
+from product_graphs import addmm, problem, product, rowwise_product, run_exactly
 
 HOPPER = {"target": "sm_90a"}
 

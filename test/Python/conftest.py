@@ -22,3 +22,12 @@ def launches(monkeypatch, tmp_path):
         return [json.loads(line) for line in lines]
 
     return take
+
+
+@pytest.fixture
+def inference():
+    import torch
+
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield

@@ -30,7 +30,9 @@ SIMULATOR = str(BUILD_DIR / "lib/libraddle_sim.so")
 
 
 def python(code, **environment):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment)
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | environment, timeout=600
+    )
 
 
 def cached(tmp_path):
@@ -95,16 +97,16 @@ except KeyboardInterrupt:
 def test_a_call_after_a_stopped_one_is_right(monkeypatch):
     """Blocks count their arrivals at a combine, and the stopped launch leaves that count halfway."""
     graph = """
-func.func @main(%x: tensor<2000000xf32>) -> tensor<1xf32> {
-  %y = raddle.reduce sum %x {dims = array<i64: 0>, keepdim} : (tensor<2000000xf32>) -> tensor<1xf32>
+func.func @main(%x: tensor<20000000xf32>) -> tensor<1xf32> {
+  %y = raddle.reduce sum %x {dims = array<i64: 0>, keepdim} : (tensor<20000000xf32>) -> tensor<1xf32>
   return %y : tensor<1xf32>
 }"""
-    total, x = raddle.compile(graph, target="sm_80", device="sim"), np.ones(2000000, np.float32)
+    total, x = raddle.compile(graph, target="sm_80", device="sim"), np.ones(20000000, np.float32)
     monkeypatch.setenv("RADDLE_SIM_TIMEOUT", "0.01")
     with pytest.raises(raddle.Error, match="CUDA_ERROR_LAUNCH_TIMEOUT"):
         total(x)
     monkeypatch.delenv("RADDLE_SIM_TIMEOUT")
-    assert total(2 * x) == 4000000
+    assert total(x / 4 * (np.arange(x.size) % 4 == 0).astype(x.dtype)) == 1250000
 
 
 def test_a_full_gpu_is_an_error_and_no_reason_to_simulate(tmp_path):

@@ -13,6 +13,8 @@ from torch.export import Dim
 import raddle
 from raddle.torch import Trace, UnsupportedError, export, export_functions, to_mlir
 
+pytestmark = pytest.mark.usefixtures("inference")
+
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
@@ -29,13 +31,6 @@ class Decoder(nn.Module):
         self.keys[:, positions], self.values[:, positions] = k, v
         y = F.scaled_dot_product_attention(q, self.keys, self.values, torch.arange(64) <= positions[:, None])
         return self.head(y.transpose(0, 1).flatten(1)[-1])
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
 
 
 def test_an_exported_file_runs_without_python(tmp_path):

@@ -15,14 +15,9 @@ from raddle.torch import BlockSparseLinear, Fp8Linear, UnsupportedError, convert
 
 FP8 = torch.float8_e4m3fn
 BF16 = torch.bfloat16
+pytestmark = pytest.mark.usefixtures("inference")
+
 CLOSE = {"rtol": 1.6e-2, "atol": 1e-2}
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +94,11 @@ def test_an_fp8_llama_generates(quantiser, launches):
     model, inputs = MODELS["llama"].make(num_hidden_layers=1)
     if quantiser == "raddle":
         convert_to_fp8(model, skip=["lm_head"])
-    for name, layer in list(model.model.named_modules()):
-        if isinstance(layer, nn.Linear):
-            model.model.set_submodule(name, OthersLinear(layer))
+    else:
+        for name, layer in list(model.model.named_modules()):
+            if isinstance(layer, nn.Linear):
+                model.model.set_submodule(name, OthersLinear(layer))
+    assert not any(isinstance(layer, nn.Linear) for layer in model.model.modules())
     check_tokens(model, inputs, target="sm_89", cache_implementation="static")
     assert any(launch["tensor_flops"] for launch in launches())
 

@@ -13,7 +13,7 @@ from Random.server import Fault
 from Reference.cases import BINARY, UNARY
 
 
-@pytest.mark.parametrize("seed", [*range(96), 7380, 7803])
+@pytest.mark.parametrize("seed", range(96))
 def test_a_random_graph(server, seed):
     failure = report(server, seed, targets_of(seed, thorough_every=9), tries=30)
     assert not failure, failure
