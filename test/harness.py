@@ -100,6 +100,12 @@ def optimize(graph, *passes):
     return _call(["raddle-opt", *passes], _text_of(graph)).stdout
 
 
+def output_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def ptx_of(graph, target=None):
     return _call(["raddle-compile", "-", f"--target={target or TARGET}", "--emit=ptx"], _text_of(graph)).stdout
 

@@ -5,21 +5,15 @@ arguments in arguments.npz.
 """
 
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from environment import SOURCE_DIR
+from harness import output_of
 
 RELEASES = sorted((Path(__file__).parent / "Inputs").glob("[0-9]*"))
 FUNCTIONS = ["attention", "products", "reductions", "views", "fused"]
-
-
-def output(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def unpack(archive, function, folder):
@@ -40,7 +34,7 @@ class TestRelease:
         results = [tmp_path / f"{number}.npy" for number in range(len(expected))]
         files = [*(f"--input={path}" for path in arguments), *(f"--output={path}" for path in results)]
         # The check reads the graph that an artifact holds.
-        output(
+        output_of(
             "raddle-run",
             release / stored,
             f"--function={function}",
@@ -56,7 +50,7 @@ class TestRelease:
 
     def test_the_tuning_file_still_finds_its_kernel(self, release):
         passes = ["--raddle-fuse", f"--raddle-apply-tuning=target=sm_90a file={release / 'tuning.json'}"]
-        assert "schedule<tile = [16, 64, 16], warps = [1, 4], stages = 7, tma = true, cluster = 2>" in output(
+        assert "schedule<tile = [16, 64, 16], warps = [1, 4], stages = 7, tma = true, cluster = 2>" in output_of(
             "raddle-opt", release / "every-op.mlir", *passes
         )
 

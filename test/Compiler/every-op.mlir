@@ -1,4 +1,4 @@
-// Every op, to PTX and to numbers, with attention both ways.
+// Products, reductions, views and attention both ways, to PTX and to numbers.
 // RUN: raddle-opt %s --raddle-lower-to-nvvm="target=sm_89 attention=fused" | FileCheck %s --check-prefixes=NVVM,FUSED
 // RUN: raddle-opt %s --raddle-lower-to-nvvm="attention=decomposed" | FileCheck %s --check-prefix=NVVM --implicit-check-not=@attention
 // RUN: raddle-compile %s --target=sm_89 --emit=ptx --attention=fused -o %t.fused.ptx && FileCheck %s --check-prefix=PTX < %t.fused.ptx

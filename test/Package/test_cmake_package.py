@@ -4,12 +4,9 @@ from pathlib import Path
 
 import pytest
 from environment import BUILD_DIR, SOURCE_DIR
+from harness import output_of
 
 HOST = Path(__file__).parent / "Inputs" / "host"
-
-
-def output_of(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def configure(folder, *options):

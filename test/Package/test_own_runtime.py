@@ -73,7 +73,7 @@ class Host:
             driver.call("cuFuncSetAttribute", kernel, driver.LARGE_CLUSTERS, 1)
         values = [value() if callable(value) else kind(value) for kind, value in zip(types, arguments, strict=True)]
         driver.launch(kernel, values, blocks, threads, int(shared), cluster, dependent)
-        self.used.update([name, *options])
+        self.used.update([name, *options, *["dependent"] * bool(dependent)])
 
     def call(self, *arrays, offset=0):
         """Each argument lies `offset` elements into its allocation."""
@@ -194,7 +194,7 @@ def test_clusters_and_dependent_launches():
     host, x = Host(graph, "sm_90a"), random((2, 140000))
     [p] = host.call(x)
     np.testing.assert_allclose(p, np.exp(x) / np.exp(x).sum(1, np.float64, keepdims=True), rtol=1e-5)
-    assert "cluster" in host.used
+    assert {"cluster", "dependent"} <= host.used
 
 
 def test_weights_and_the_status_word():

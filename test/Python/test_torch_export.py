@@ -87,6 +87,9 @@ def test_a_call_checks_which_way_a_branch_on_sizes_goes(holds, good, bad):
         (lambda n: not n == 0, 0),  # noqa: SIM201
         (lambda n: (n,) != (1,), 1),
         (lambda n: 3 * n >= 4, 1),
+        (lambda n: n > 1.5, 1),
+        (lambda n: n > 0.0, 0),
+        (lambda n: max(n, 1) == n, 0),
     ],
 )
 def test_a_call_checks_a_branch_that_tracing_takes_for_granted(holds, bad):
@@ -95,6 +98,21 @@ def test_a_call_checks_a_branch_that_tracing_takes_for_granted(holds, bad):
         assert_same(program(randn(good)), randn(good) + 1)
     with pytest.raises(raddle.Error, match=r"test_torch_export\.py:.*needs a size"):
         program(randn(bad))
+
+
+def test_a_branch_typed_at_a_prompt_is_checked():
+    program = export(eval("lambda x: x + 1 if x.shape[0] > 1 else x - 1"), (randn(4),), ({0: Dim("n")},))
+    with pytest.raises(raddle.Error, match="needs a size"):
+        program(randn(1))
+
+
+@pytest.mark.parametrize("second", [Dim("n"), Dim.STATIC])
+def test_a_compared_size_may_turn_out_to_be_another(second):
+    def function(x, y):
+        return x + y if x.shape[0] > 0 and y.shape[0] > 0 else x
+
+    program = export(function, (randn(4), randn(4)), ({0: Dim.AUTO if second is Dim.STATIC else second}, {0: second}))
+    assert_same(program(randn(4), randn(4)), 2 * randn(4))
 
 
 @pytest.mark.parametrize("size", [0, 1, 3])
@@ -120,7 +138,17 @@ class Running(torch.nn.Module):
 def test_a_plain_attribute_cannot_carry_state_by_assignment():
     with pytest.raises(raddle.torch.UnsupportedError, match=r"reads 0\.sums and assigns to it"):
         export(torch.nn.Sequential(Running(reads=True)), (randn(4),))
+    model = Running(reads=True)
+    with pytest.raises(raddle.torch.UnsupportedError, match="reads sums and assigns to it"):
+        export(model.forward, (randn(4),))
+    assert_same(model.sums, [torch.ones(4)])
     assert_same(export(Running(reads=False), (randn(4),))(randn(4)), randn(4) + 1)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_a_list_of_parameters_is_no_state():
+    model, x = nn.GRU(4, 4), randn(2, 1, 4)
+    assert_same(export(model, (x,))(x), model(x), **CLOSE)
 
 
 def test_a_call_checks_where_a_slice_ends_but_not_what_only_chose_strides():

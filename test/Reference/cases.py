@@ -4,7 +4,7 @@ import math
 
 import ml_dtypes
 import numpy as np
-from harness import DTYPES, run, tensor, type_of
+from harness import DTYPES, element_of, run, tensor, type_of
 
 FLOATS = ["f32", "f16", "bf16"]
 FP8 = ["f8E4M3FN", "f8E5M2"]
@@ -78,7 +78,7 @@ class Cases:
 
     def argument(self, array, static_ones=False):
         array = np.asarray(array)
-        element = type_of(array)[:-1].removeprefix("tensor<").split("x")[-1]
+        element = element_of(array)
         dynamic = [self.dynamic_operands and not (static_ones and size == 1) for size in array.shape]
         shape = ["?" if hidden else size for hidden, size in zip(dynamic, array.shape, strict=True)]
         self.inputs.append(array)

@@ -204,4 +204,4 @@ def test_result_of_another_type():
       %y = arith.extf %x : tensor<f32> to tensor<f64>
       return %y : tensor<f64>
     }"""
-    assert "f64" in failure(graph, random(()))
+    assert "cannot take or return 'tensor<f64>'" in failure(graph, random(()))

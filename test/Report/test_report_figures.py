@@ -132,8 +132,7 @@ def test_the_totals_and_launches_are_the_compilers_and_the_simulators(attention)
     graph = (SOURCE_DIR / "examples/transformer_block.mlir").read_text()
     flags = [f"--attention={attention}"]
     report = report_of(graph, "--target=sm_90a", *flags)
-    if not any(argument["dynamic"] for argument in report["arguments"]):
-        assert f"raddle.flops = {report['total']['flops']} " in optimize(graph, "--raddle-count-flops")
+    assert f"raddle.flops = {report['total']['flops']} " in optimize(graph, "--raddle-count-flops")
     assert report["total"]["flops"] == sum(op["flops"] for op in report["ops"]) > 0
     assert all(op["kernels"] for op in report["ops"])
     for kernel, launch in zip(report["kernels"], run(graph, target="sm_90a", flags=flags).launches, strict=True):

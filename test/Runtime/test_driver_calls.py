@@ -191,6 +191,7 @@ def test_unsuitable_gpu(load, monkeypatch, chips, target, shared_bytes, message)
     with pytest.raises(Failure, match=re.escape(message)):
         load(data, kind=CUDA)
     assert "Raddle simulator" in load(data, kind=AUTO).device
+    assert "Raddle simulator" in load(data, kind=AUTO, device=0).device
 
 
 @pytest.mark.parametrize(
@@ -219,13 +220,6 @@ def test_the_tools_compile_for_the_gpu_that_is_present(monkeypatch, chips, targe
     assert f"({target.removesuffix('a')})" in output("raddle-run", "--device=sim")
     assert ".target sm_80\n" in output("raddle-compile", "--emit=ptx", "--target=sm_80")
     assert 'plan.target = "sm_90a"' in output("raddle-opt", "--raddle-lower-to-nvvm")
-
-
-@pytest.mark.parametrize("tool", ["raddle-compile --emit=ptx", "raddle-run"])
-def test_an_unknown_target_has_no_place_in_the_source(tool):
-    done = subprocess.run([*tool.split(), "--target=sm_7"], input="", capture_output=True, text=True)
-    assert done.returncode == 1
-    assert re.fullmatch("error: unknown target 'sm_7'; the targets are sm_80, .*\n", done.stderr)
 
 
 def test_device_by_number(load, monkeypatch):

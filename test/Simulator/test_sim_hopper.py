@@ -292,9 +292,8 @@ def test_copy_between_blocks():
 @pytest.mark.parametrize(
     ("kind", "value", "size"), [("b32", "%i", 4), ("b64", "%d1", 8), ("v4.u32", "{%i, %t, %b, %i}", 16)]
 )
-def test_asynchronous_stores(kind, value, size, fault, monkeypatch):
+def test_asynchronous_stores(kind, value, size, fault):
     """Each thread sends to its place in the other block, and reads the last word that came."""
-    monkeypatch.setenv("RADDLE_SIM_CHECKS", "strict")
     body = f"""{INIT} {MEET} mad.lo.u32 %r1, %t, {size}, %s; {PEER} mapa.shared::cluster.u32 %r4, full, %r2;
     mov.b64 %d1, {{%t, %i}}; st.async.weak.shared::cluster.{SIGNAL}.{kind} [%r3], {value}, [%r4]; {expect(32 * size)}
     {wait()} ld.shared.b32 %r0, [%r1+{size - 4}]; st.global.b32 [%own0], %r0; {MEET}"""

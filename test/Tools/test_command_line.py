@@ -199,3 +199,10 @@ def test_without_ptxas():
 def test_help_lists_only_our_options(tool, options):
     listed = set(re.findall(r"^  --?([a-z-]+)", succeed(f"{tool} --help"), re.MULTILINE))
     assert listed == {*options.split(), "attention", "dump-dir", "target", "tuning", "help", "help-list", "version"}
+
+
+@pytest.mark.parametrize("tool", ["raddle-compile --emit=ptx", "raddle-run"])
+def test_an_unknown_target_has_no_place_in_the_source(tool):
+    done = subprocess.run([*tool.split(), "--target=sm_7"], input="", capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch("error: unknown target 'sm_7'; the targets are sm_80, .*\n", done.stderr)

@@ -123,17 +123,24 @@ def test_a_wrong_problem_fails(folder):
     assert (records[0]["verdict"], records[0]["times"]["raddle"]["us"]) == ("not measured", None)
 
 
-def test_a_crash_costs_one_problem_and_the_deadline_the_rest(folder):
+def run_problems(folder, faults, *flags):
     (folder / "speed.py").write_text(
         "import os, sys, time\n"
         "for number in sys.argv[2:-1]:\n"
-        "    {'1': lambda: os._exit(9), '3': lambda: time.sleep(3600)}.get(number, int)()\n"
+        f"    {faults}.get(number, int)()\n"
         """    print('{"outcome": "passed"}', flush=True)\n"""
     )
-    pack_index(folder, [{"name": f"problem {number}"} for number in range(5)])
-    _, records = run_check(folder, [], "--seconds", "8")
-    assert outcomes(records) == ["passed", "failed", "passed", "skipped", "skipped"]
-    assert "skipped 2 of speed: out of time" in (folder / "results/table.txt").read_text()
+    pack_index(folder, [{"name": f"problem {number}"} for number in range(3)])
+    return outcomes(run_check(folder, [], *flags)[1])
+
+
+def test_a_crash_costs_one_problem(folder):
+    assert run_problems(folder, "{'1': lambda: os._exit(9)}") == ["passed", "failed", "passed"]
+
+
+def test_the_deadline_ends_a_problem_and_skips_the_rest(folder):
+    assert run_problems(folder, "{'0': lambda: time.sleep(3600)}", "--seconds", "1") == ["skipped"] * 3
+    assert "skipped 3 of speed: out of time" in (folder / "results/table.txt").read_text()
 
 
 def test_times_are_held_to_their_targets(tmp_path):

@@ -165,13 +165,13 @@ private:
   /// Many rows that share inputs: each block loads those once, and takes one
   /// tile after another.
   std::optional<ScheduleAttr> inTurn() const {
-    constexpr int64_t kStages = 4, kLeastTurns = 4, kMostCommonBytes = 256;
+    constexpr int64_t kStages = 4, kLeastTurns = 4, kMostCommonRegisters = 64;
     ScheduleAttr once = inRegisters(/*mayBeWide=*/true);
     ArrayRef<int64_t> tile = once.getTile();
     int64_t threads = once.getWarps().front() * kWarpSize;
     RowInputs inputs(problem, run);
     if (!problem.isTuned() || inputs.own.empty() || inputs.common.empty() ||
-        inputs.commonBytes * mostHeld > kMostCommonBytes ||
+        inputs.commonRegisters * mostHeld > kMostCommonRegisters ||
         tile[kCols] % kStageGranule != 0)
       return std::nullopt;
     const Chip &chip = problem.chip;

@@ -33,7 +33,7 @@ RowInputs::RowInputs(Problem &problem, int64_t run) {
     if (space.row.variable.varies() &&
         !load.offset.dependsOn(space.row.variable)) {
       common.push_back(load);
-      commonBytes += bytes;
+      commonRegisters += llvm::divideCeilSigned(bytes, 4);
       continue;
     }
     int64_t width =

@@ -15,8 +15,8 @@ struct RowInputs {
   llvm::SmallVector<int64_t> widths;
   /// Those that all rows share, such as the weights of a norm.
   llvm::SmallVector<Access> common;
-  /// Of one element of each input of that kind.
-  int64_t ownBytes = 0, commonBytes = 0;
+  /// Of one element of each input of that kind. Narrow ones get widened.
+  int64_t ownBytes = 0, commonRegisters = 0;
 };
 
 /// Tiles of the rows' own inputs in shared memory, one for each of the

@@ -36,6 +36,7 @@ from raddle.torch._nodes import (
 from raddle.torch._signature import declare, define
 from raddle.torch._simplify import is_write
 from raddle.torch._sizes import formula
+from raddle.torch._watch import Comparison
 
 aten = torch.ops.aten
 
@@ -146,7 +147,7 @@ class _Function:
             for guard in self._shape_env.guards if self._shape_env else ():
                 self._require_guard(guard, place_of(node))
             for comparison, self._builder.place in captured.comparisons.items():
-                self._require(comparison)
+                self._require_comparison(comparison)
             results: list[tuple[Value, dict[str, Any]]] = []
             for node in captured.results:
                 results.append((self._result(node), {}))
@@ -246,6 +247,11 @@ class _Function:
             return
         self._builder.place = model if place.file.startswith(LIBRARIES) else place
         self._require(condition)
+
+    def _require_comparison(self, comparison: Comparison) -> None:
+        # SymPy would decide it as PyTorch did, since the symbols are positive.
+        if (gap := self._shape_env.replace(comparison.gap) if self._shape_env else sympy.S.Zero).free_symbols:
+            self._require(comparison.relation(gap, 0, evaluate=False))
 
     def _require(self, condition: Any) -> None:
         b = self._builder

@@ -1,8 +1,10 @@
 """Watches a model while `torch.export` traces it, for what the graph would silently leave out."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from raddle.torch._nodes import LIBRARIES, Place
-from raddle.torch._sizes import formula, traced
+from raddle.torch._sizes import formula
 
 #: Each comparison, and its opposite.
 _RELATIONS = {
@@ -24,45 +26,73 @@ _RELATIONS = {
     "__gt__": (sympy.Gt, sympy.Le),
     "__le__": (sympy.Le, sympy.Gt),
 }
+#: What holds if each gives its first operand, and if its second.
+_CHOICES = {"__sym_max__": (sympy.Ge, sympy.Le), "__sym_min__": (sympy.Le, sympy.Ge)}
+#: The functions of PyTorch by which `if n`, `min` and `max` reach those methods.
+_GO_BETWEENS = {"__bool__", "sym_max", "sym_min", "_tensor_min_max"}
+#: Code that is typed at a prompt has such a name as "<stdin>", and is the user's.
+_NOT_THE_MODELS = (*(start for start in LIBRARIES if start != "<"), "<eval_with_key", "<frozen")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`gap` stood in `relation` to 0."""
+
+    relation: type[Any]
+    gap: Any
+
+
+def _place_in_model() -> Place | None:
+    """Of the call of a watched method, unless a library made it."""
+    frame, is_direct = sys._getframe(2), True
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
+        frame, is_direct = frame.f_back, frame.f_code.co_name in _GO_BETWEENS
+    return Place(frame.f_code.co_filename, frame.f_lineno) if is_direct else None
+
+
+def _gap(size: SymInt, other: Any) -> Any:
+    """An integer with the sign of `size - other`, or None."""
+    if isinstance(other, float) and math.isfinite(other):
+        return 2 * formula(size) - math.floor(other) - math.ceil(other)
+    return formula(size) - formula(other) if isinstance(other, int | SymInt) else None
 
 
 @contextmanager
-def unguarded_comparisons() -> Iterator[dict[Any, Place]]:
+def unguarded_comparisons() -> Iterator[dict[Comparison, Place]]:
     """Collects the model's comparisons of sizes that PyTorch decides without a guard, each as it came out.
 
     PyTorch takes every dynamic size to be at least 2, but a call may bring 0 or 1.
     """
-    found: dict[Any, Place] = {}
+    found: dict[Comparison, Place] = {}
 
     def watching(name: str) -> Callable[[SymInt, Any], Any]:
-        compare = getattr(SymInt, name)
+        method = getattr(SymInt, name)
 
         def watched(size: SymInt, other: Any) -> Any:
-            result, frame = compare(size, other), sys._getframe(1)
-            if frame.f_code is SymInt.__bool__.__code__:
-                frame = sys._getframe(2)
-            if frame.f_code.co_filename.startswith(LIBRARIES) or not isinstance(other, int | SymInt):
-                return result
-            gap = sympy.sympify(formula(size) - formula(other))
-            if gap.free_symbols and traced(size) is not None and traced(other) is not None:
-                for relation, outcome in zip(_RELATIONS[name], (result, torch.sym_not(result)), strict=True):
-                    if statically_known_true(outcome):
-                        place = Place(frame.f_code.co_filename, frame.f_lineno)
-                        found.setdefault(relation(gap, 0, evaluate=False), place)
+            result = method(size, other)
+            if (place := _place_in_model()) and isinstance(gap := _gap(size, other), sympy.Expr):
+                if name in _CHOICES:
+                    outcomes = [formula(result) == formula(operand) for operand in (size, other)]
+                else:
+                    outcomes = [statically_known_true(outcome) for outcome in (result, torch.sym_not(result))]
+                for relation, holds in zip((_RELATIONS | _CHOICES)[name], outcomes, strict=True):
+                    if holds:
+                        found.setdefault(Comparison(relation, gap), place)
             return result
 
         return watched
 
     with ExitStack() as patches:
-        for name in _RELATIONS:
+        for name in _RELATIONS | _CHOICES:
             patches.enter_context(patch.object(SymInt, name, watching(name)))
         yield found
 
 
 def _plain_attributes(model: torch.nn.Module) -> dict[str, list[Tensor]]:
     """The tensors that are neither parameters nor buffers, by the attribute that holds them."""
+    registered = {*model.parameters(), *model.buffers()}
     return {
-        f"{prefix}.{name}".lstrip("."): [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+        f"{prefix}.{name}".lstrip("."): [x for x in tree_leaves(value) if isinstance(x, Tensor) and x not in registered]
         for prefix, module in model.named_modules()
         for name, value in vars(module).items()
         if name not in ("_parameters", "_buffers", "_modules")
@@ -71,14 +101,24 @@ def _plain_attributes(model: torch.nn.Module) -> dict[str, list[Tensor]]:
 
 @contextmanager
 def replaced_attributes(model: torch.nn.Module) -> Iterator[dict[str, list[Tensor]]]:
-    """Collects the plain attributes that a call of `model` assigns to, with the tensors that they lose."""
-    before, lost = _plain_attributes(model), {}
+    """Collects the plain attributes that a call of `model` assigns to, with the tensors that they lose.
+
+    If its `forward` is a method of another module, they are that module's, and get their values back.
+    """
+    owner = getattr(model.forward, "__self__", None)
+    owner = owner if isinstance(owner, torch.nn.Module) else model
+    before, lost = _plain_attributes(owner), {}
+    saved = [(module, dict(vars(module))) for module in owner.modules() if owner is not model]
 
     def compare(*_: Any) -> None:
-        after = _plain_attributes(model)
+        after = _plain_attributes(owner)
         for name, tensors in before.items():
             if gone := [old for old in tensors if not any(old is new for new in after.get(name, ()))]:
                 lost[name] = gone
 
-    with model.register_forward_hook(compare):
-        yield lost
+    try:
+        with model.register_forward_hook(compare):
+            yield lost
+    finally:
+        for module, attributes in saved:
+            vars(module).update(attributes)

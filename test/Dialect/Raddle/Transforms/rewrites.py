@@ -2,7 +2,10 @@
 
 import ml_dtypes
 import numpy as np
-from harness import DTYPES, optimize, run, tensor, type_of
+import pytest
+from harness import DTYPES, element_of, optimize, run, tensor
+
+both_sizes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 
 class Graph:
@@ -13,7 +16,7 @@ class Graph:
         self.inputs, self.arguments, self.lines, self.results = [], [], [], []
 
     def argument(self, array):
-        element = type_of(array).removeprefix("tensor<").removesuffix(">").split("x")[-1]
+        element = element_of(array)
         shape = ["?" if self.dynamic and size != 1 else size for size in array.shape]
         self.inputs.append(array)
         self.arguments.append((f"%arg{len(self.arguments)}", tensor(shape, element)))

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 from harness import error_of, optimize, random
-from rewrites import Graph
+from rewrites import Graph, both_sizes
 
 PASS = "--raddle-decompose-sdpa"
 # The decomposition rounds probabilities to the operands' type. Values are of order 1, so the error is that epsilon.
 ERROR = {"f32": 2e-6, "f16": 2e-3, "bf16": 1.6e-2, "f8E4M3FN": 2e-3}
-both_sizes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 
 def add_attention(graph, query, key, value, mask=None, attributes="", element="f32", result=None):

@@ -1,11 +1,10 @@
 import ml_dtypes
 import numpy as np
-import pytest
 from harness import DTYPES, random
-from rewrites import Graph
+from rewrites import Graph, both_sizes
 
 PASS = "--raddle-expand-composites"
-pytestmark = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+pytestmark = both_sizes
 
 
 def special_rows(element):

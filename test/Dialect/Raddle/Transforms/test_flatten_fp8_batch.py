@@ -1,6 +1,6 @@
 import pytest
 from harness import error_of, optimize, random
-from rewrites import Graph
+from rewrites import Graph, both_sizes
 
 PASS = "--raddle-flatten-fp8-batch"
 
@@ -10,7 +10,7 @@ def add_product(graph, rows, bias=False, scale_shape=None):
     graph.add("fp8_rowwise_mm", operands + [random((8,), "bf16")] * bias, [((*rows, 8), "bf16")])
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@both_sizes
 def test_any_rank_gives_the_same_bits(dynamic):
     graph = Graph(dynamic)
     for rows in [(2, 5), (3, 1, 4), (2, 2, 2, 3), (2, 0)]:

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 from graphs import Graph, kernels
-from harness import DTYPES, check, optimize, random, run
+from harness import DTYPES, check, element_of, optimize, random, run
+from rewrites import both_sizes
 
 PASS = "--raddle-recognize-sdpa"
 ERROR = {"f32": 5e-6, "f16": 4e-3, "bf16": 4e-2, "f8E4M3FN": 4e-3}
@@ -27,7 +28,7 @@ class Attention(Graph):
 
     def given(self, array):
         self.inputs.append(array)
-        return self.argument(array.shape, next(name for name, dtype in DTYPES.items() if array.dtype == dtype))
+        return self.argument(array.shape, element_of(array))
 
     def times(self, x, number, op="arith.mulf"):
         return self.map(op, x, self.full(number, x))
@@ -80,9 +81,6 @@ class Attention(Graph):
 
 def operands_of(sdpa):
     return sdpa.rsplit(": (", 1)[1].count("tensor")
-
-
-both_sizes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 
 @both_sizes

@@ -1,21 +1,20 @@
 import numpy as np
 import pytest
-from harness import DTYPES, error_of, optimize, random, run, tensor
-from rewrites import Graph
+from harness import DTYPES, element_of, error_of, optimize, random, run, tensor
+from rewrites import Graph, both_sizes
 
 DEFAULT = "--raddle-split-reductions"
 # A low threshold gives small tensors three levels.
 DEEP = "--raddle-split-reductions=threshold=16"
 # Inner and exact, inner and ragged, outer, apart, and everything.
 LAYOUTS = [((2, 512), [1]), ((2, 331), [1]), ((331, 3), [0]), ((7, 2, 41), [2, 0]), ((19, 23), [0, 1])]
-both_sizes = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 
 
 def add_reduce(graph, kind, x, dims, result, dynamic=False, attributes=""):
     """Only reduced sizes are `dynamic`, since a reduction with dynamic outputs is not split."""
-    name, static = graph.argument(x)
+    name, _ = graph.argument(x)
     shape = ["?" if dynamic and dim in dims else size for dim, size in enumerate(x.shape)]
-    graph.arguments[-1] = (name, tensor(shape, static.removesuffix(">").split("x")[-1]))
+    graph.arguments[-1] = (name, tensor(shape, element_of(x)))
     kept = [size for dim, size in enumerate(x.shape) if dim not in dims]
     attributes = f"dims = array<i64: {', '.join(map(str, dims))}>{attributes}"
     graph.add(f"reduce {kind}", [graph.arguments[-1]], [(kept, result)], attributes)
