@@ -3,7 +3,6 @@
 import operator_samples
 import pytest
 import torch
-from eager import check, randn
 
 from raddle.torch.lowering import table
 
@@ -17,15 +16,6 @@ def test_samples_match_eager(name):
     counts, faults = operator_samples.check(name, torch.float32, most=8)
     assert not faults
     assert counts["same"]
-
-
-def test_take_with_an_index_of_rank_0():
-    check(torch.take, (randn(3, 4), torch.tensor(-2)))
-
-
-@pytest.mark.filterwarnings("ignore:.*aten.linspace")
-def test_linspace_of_integers():
-    check(lambda x: x + torch.linspace(0, 7, 50, dtype=torch.int64), (torch.arange(50),), options={"strict": False})
 
 
 def test_a_wrong_lowering_is_caught(monkeypatch):

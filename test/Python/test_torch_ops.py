@@ -260,3 +260,20 @@ def test_pytorchs_own_transformer_layers(norm_first):
 
     masks = torch.arange(6) >= torch.tensor([[6], [4]]), torch.ones(6, 6, dtype=torch.bool).triu(1)
     check(function, (randn(2, 6, 32), *masks), rtol=1e-4, atol=1e-5)
+
+
+def test_take_with_an_index_of_rank_0():
+    check(torch.take, (randn(3, 4), torch.tensor(-2)))
+
+
+@pytest.mark.filterwarnings("ignore:.*aten.linspace")
+def test_linspace_of_integers():
+    check(lambda x: x + torch.linspace(0, 7, 50, dtype=torch.int64), (torch.arange(50),), options={"strict": False})
+
+
+@pytest.mark.filterwarnings("ignore:.*interpolate_bytes")
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+@pytest.mark.parametrize("how", [{"size": (13, 7)}, {"scale_factor": 1.7}])
+def test_bytes_are_interpolated_as_in_eager(mode, how):
+    image = randint(0, 256, 2, 3, 9, 9, dtype=torch.uint8)
+    check(lambda x: F.interpolate(x, mode=mode, **how).float() / 2, (image,), options={"strict": mode == "nearest"})

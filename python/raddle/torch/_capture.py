@@ -52,6 +52,40 @@ def attention(
     return _whole_attention(*tensors, bool(is_causal), None if scale is None else float(scale), bool(enable_gqa))
 
 
+def _eager_resize(
+    x: Tensor, size: Sequence[int], scales: Sequence[float], mode: str, align_corners: bool, recompute: bool
+) -> Tensor:
+    result: Tensor = F.interpolate(x, list(size) or None, list(scales) or None, mode, align_corners, recompute)
+    return result.contiguous()
+
+
+# Eager PyTorch interpolates bytes in fixed point. What tracing puts in its place is off by one here and there.
+_whole_resize = torch.library.custom_op("raddle::interpolate_bytes", _eager_resize, mutates_args=())
+_whole_resize.register_fake(_eager_resize)
+
+
+def interpolate_bytes(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    if antialias or mode not in ("bilinear", "bicubic"):
+        return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    size, scales = (x if isinstance(x, Sequence) else [] if x is None else [x, x] for x in (size, scale_factor))
+    return _whole_resize(input, size, scales, mode, bool(align_corners), bool(recompute_scale_factor))
+
+
+def upsample_bytes(input: Tensor, size: Any = None, scale_factor: Any = None) -> Any:
+    return interpolate_bytes(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+_FOR_BYTES: dict[Any, Callable[..., Any]] = {F.interpolate: interpolate_bytes, F.upsample_bilinear: upsample_bytes}
+
+
 def _self_attention(
     x: Tensor, heads: int, qkv: Sequence[Tensor], projection: Sequence[Tensor], mask: Tensor | None, kind: int | None
 ) -> Tensor:
@@ -134,6 +168,8 @@ def compile_as_aten(module: GraphModule, inputs: Sequence[Any], compiler: Compil
             for node in part.graph.nodes:
                 if node.target in (F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default):
                     node.target = attention
+                elif getattr(node.meta.get("example_value"), "dtype", None) == torch.uint8:
+                    node.target = _FOR_BYTES.get(node.target, node.target)
             part.recompile()
     if graph := trace_pure(module, decompositions()):
         forward: Callable[..., Any] = compiler(graph, inputs).forward
