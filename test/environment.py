@@ -11,6 +11,8 @@ SOURCE_DIR = Path(__file__).resolve().parents[1]
 BUILD_DIR = Path(os.environ.get("RADDLE_BUILD_DIR", SOURCE_DIR / "build")).resolve()
 # For new Python processes: without bytecode, importing PyTorch takes several times as long.
 SHARED_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(BUILD_DIR / "bytecode")}
+# What a program with an otherwise empty environment needs under scripts/sanitize.
+SANITIZER = {name: os.environ[name] for name in ("LD_PRELOAD", "ASAN_OPTIONS") if name in os.environ}
 
 
 def search_path(build_dir):

@@ -5,7 +5,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from environment import BUILD_DIR, SOURCE_DIR
+from environment import BUILD_DIR, SANITIZER, SOURCE_DIR
 
 pytest.importorskip("transformers", reason="the model comes from transformers")
 pytest.importorskip("raddle", reason="the Python package is not built")
@@ -25,7 +25,7 @@ def llama(tmp_path_factory):
 
     def generate(*words):
         command = [folder / "generate", folder / "llama.rdl", *map(str, words)]
-        return subprocess.run(command, env={"RADDLE_SIM_CHECKS": "strict"}, capture_output=True, text=True)
+        return subprocess.run(command, env=SANITIZER | {"RADDLE_SIM_CHECKS": "strict"}, capture_output=True, text=True)
 
     return SimpleNamespace(folder=folder, model=model, generate=generate, expect=script.generate)
 
