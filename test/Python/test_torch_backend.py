@@ -52,6 +52,12 @@ def test_numbers_are_passed_by_value(texts):
     assert len(texts) == 1
 
 
+def test_every_int64_is_passed_by_value(texts):
+    x = torch.tensor([1, -2, 3])
+    check(lambda x, n: torch.where(x > 0, x, n), *((x, n) for n in (5, -1, 2**63 - 1, -(2**63))), dynamic=True)
+    assert len(texts) == 1
+
+
 @pytest.mark.filterwarnings("ignore::raddle.torch.FallbackWarning")
 def test_numbers_from_sizes_are_exact():
     def function(x):

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import sympy
@@ -171,26 +171,29 @@ class _PartFunction:
         attributes = {"align": ALIGNMENT if is_aligned else None, "strides": spell_strides(fake) if strides else None}
         return declare(self._builder, fake.dtype, shape, **attributes).untranspose(order)
 
-    def _take_number(self, number: Node, value: float | None = None) -> tuple[str, str]:
+    def _take_number(self, number: Node, value: float | None = None) -> list[str]:
         self.numbers.append(number)
         name = self._builder.argument(NUMBER_TYPE, None if value is None else sizes_of(value))
-        return self._builder.dim(name, NUMBER_TYPE, 0), self._builder.dim(name, NUMBER_TYPE, 1)
+        return [self._builder.dim(name, NUMBER_TYPE, dim) for dim in range(3)]
+
+    def _integer_of(self, sizes: Sequence[str]) -> str:
+        return reduce(partial(self._builder.numbers.apply, "subi"), sizes)
 
     def _take_symbol(self, symbol: sympy.Symbol) -> str:
         b = self._builder
         value = self._assembly.traced_symbols[symbol]
-        above, below = self._take_number(self._assembly.symbol(symbol), value)
+        sizes = self._take_number(self._assembly.symbol(symbol), value)
         if b.numbers.bounds(symbol).lower < 0:
-            return b.numbers.apply("subi", above, below)
-        define(b, symbol, above)
-        return above
+            return self._integer_of(sizes)
+        define(b, symbol, sizes[0])
+        return sizes[0]
 
     def _take_scalar(self, node: Node) -> Value:
         b, dtype = self._builder, example(node).dtype
-        first, second = self._take_number(self._assembly.graph.call_method("item", (self._assembly.copy(node),)))
+        sizes = self._take_number(self._assembly.graph.call_method("item", (self._assembly.copy(node),)))
         if not dtype.is_floating_point:
-            integer = b.emit(f"arith.index_cast {b.numbers.apply('subi', first, second)} : index to i64")
+            integer = b.emit(f"arith.index_cast {self._integer_of(sizes)} : index to i64")
             return b.splat(integer, torch.int64, ()).to(dtype)
-        bits = b.numbers.apply("addi", b.numbers.apply("muli", first, b.index(1 << 16)), second)
+        bits = b.numbers.apply("addi", b.numbers.apply("muli", sizes[0], b.index(1 << 16)), sizes[1])
         real = b.emit(f"arith.bitcast {b.emit(f'arith.index_cast {bits} : index to i32')} : i32 to f32")
         return b.splat(real, torch.float32, ()).to(torch.float32 if dtype == torch.float64 else dtype)

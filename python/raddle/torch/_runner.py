@@ -39,15 +39,18 @@ class Result:
 
 # A function takes only tensors, but its kernels get sizes by value. So a number travels as the sizes of a tensor
 # without elements, and costs no copy to the device.
-NUMBER_TYPE = "tensor<?x?x0xi8>"
+NUMBER_TYPE = "tensor<?x?x?x0xi8>"
 
 
-def sizes_of(number: float) -> tuple[int, int, int]:
-    """An integer is the first size minus the second. The bits of an f32 are the first times 2^16 plus the second."""
+def sizes_of(number: float) -> tuple[int, int, int, int]:
+    """An integer is the first size minus the next two, since no one size holds 2^63.
+
+    The bits of an f32 are the first size times 2^16 plus the second.
+    """
     if isinstance(number, int):
-        return max(number, 0), max(-number, 0), 0
+        return (0, ~number, 1, 0) if number < 0 else (int(number), 0, 0, 0)
     high, low = divmod(ctypes.c_uint32.from_buffer(ctypes.c_float(number)).value, 1 << 16)
-    return high, low, 0
+    return high, low, 0, 0
 
 
 class _Binding(NamedTuple):
