@@ -18,34 +18,42 @@ RUNNERS = ["eager", "raddle", "inductor"]
 ROOM_IN_CACHE = 256
 
 
-def workload(name: str, device: str, small: bool = False) -> tuple[Callable[[Tensor], Any], Tensor]:
-    """GPT-2 on 1024 tokens, or two layers of Llama 3 8B on 2048 tokens or on one with a nearly full cache, in bf16."""
-    torch.manual_seed(0)
+def architecture(name: str, small: bool = False, layers: int | None = None) -> tuple[Any, int]:
+    """GPT-2 or two layers of Llama 3 8B in bf16, on the default device, and how many tokens it is run on."""
     kinds: Any = transformers
-    if name == "gpt2":
-        config = kinds.GPT2Config(**({"n_embd": 64, "n_layer": 1, "n_head": 2} if small else {}))
-        architecture, tokens = kinds.GPT2LMHeadModel, 1024
+    if name.startswith("gpt2"):
+        sizes = {"n_embd": 64, "n_layer": 1, "n_head": 2} if small else {"n_layer": layers or 12}
+        model, tokens = kinds.GPT2LMHeadModel(kinds.GPT2Config(**sizes)), 1024
     else:
         shrink = 16 if small else 1
         sizes = {"hidden_size": 4096 // shrink, "intermediate_size": 14336 // shrink, "head_dim": 128}
         heads = {"num_attention_heads": 32 // shrink, "num_key_value_heads": max(8 // shrink, 1)}
-        config = kinds.LlamaConfig(vocab_size=1024, num_hidden_layers=2, **sizes, **heads)
-        architecture, tokens = kinds.LlamaModel, 2048
-    tokens = 32 if small else tokens
-    with torch.device(device):
-        model = architecture(config).to(torch.bfloat16).eval()
+        config = kinds.LlamaConfig(vocab_size=1024, num_hidden_layers=layers or 2, **sizes, **heads)
+        model, tokens = kinds.LlamaModel(config), 2048
+    return model.to(torch.bfloat16).eval(), 32 if small else tokens
+
+
+def call_of(model: Any, tokens: int, decodes: bool) -> tuple[Callable[[Tensor], Any], Tensor]:
+    """A function and its argument: all the tokens, or if it `decodes`, one with a nearly full cache of them."""
     cache = None
-    if name == "llama-decode":
-        cache = kinds.StaticCache(config=config, max_cache_len=tokens)
-        cache.early_initialization(1, config.num_key_value_heads, 128, torch.bfloat16, torch.device(device))
+    if decodes:
+        kinds: Any = transformers
+        cache = kinds.StaticCache(config=model.config, max_cache_len=tokens)
+        cache.early_initialization(1, model.config.num_key_value_heads, 128, torch.bfloat16, model.device)
         for layer in cache.layers:
             layer.cumulative_length += max(tokens - ROOM_IN_CACHE, 0)
-        tokens = 1
 
     def forward(ids: Tensor) -> Any:
-        return model(input_ids=ids, past_key_values=cache, use_cache=cache is not None)[0]
+        return model(input_ids=ids, past_key_values=cache, use_cache=decodes)[0]
 
-    return forward, torch.randint(1024, (1, tokens), device=device)
+    return forward, torch.randint(1024, (1, 1 if decodes else tokens), device=model.device)
+
+
+def workload(name: str, device: str, small: bool = False) -> tuple[Callable[[Tensor], Any], Tensor]:
+    torch.manual_seed(0)
+    with torch.device(device):
+        model, tokens = architecture(name, small)
+    return call_of(model, tokens, "decode" in name)
 
 
 def microseconds(call: Callable[[], object], calls: int, rounds: int) -> float:

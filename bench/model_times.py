@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import torch
 import transformers
+from full_size import architecture, call_of
 from program import Program, RaddleTensor
 from timing import Time, measure
 from torch import Tensor
@@ -46,26 +47,12 @@ def model_without_data(name: str, layers: int | None = None) -> tuple[Callable[[
     """The weights' pages are never touched."""
     kinds: Any = transformers
     kinds.logging.set_verbosity_error()
-    if name.startswith("gpt2"):
-        architecture, config, tokens = kinds.GPT2LMHeadModel, kinds.GPT2Config(n_layer=layers or 12), 1024
-    else:
-        sizes = {"vocab_size": 1024, "hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8}
-        architecture, config, tokens = kinds.LlamaModel, kinds.LlamaConfig(num_hidden_layers=layers or 2, **sizes), 2048
     with torch.device("meta"):
-        model = architecture(config).to(torch.bfloat16).eval()
+        model, tokens = architecture(name, layers=layers)
     model.to_empty(device="cpu")
     if name.endswith("fp8"):
         _make_fp8(model)
-    cache = None
-    if "decode" in name:
-        cache = kinds.StaticCache(config=config, max_cache_len=tokens)
-        cache.early_initialization(1, 8, 128, torch.bfloat16, torch.device("cpu"))
-        tokens = 1
-
-    def forward(ids: Tensor) -> Any:
-        return model(input_ids=ids, past_key_values=cache, use_cache=cache is not None)[0]
-
-    return forward, torch.zeros(1, tokens, dtype=torch.long)
+    return call_of(model, tokens, "decode" in name)
 
 
 @dataclass(frozen=True)
@@ -177,8 +164,7 @@ def layer_rows() -> Iterator[Sequence[object]]:
 
 @torch.no_grad()
 def simulator_rows(targets: Sequence[str], repeats: int) -> Iterator[Sequence[object]]:
-    kinds: Any = transformers
-    model = kinds.GPT2LMHeadModel(kinds.GPT2Config()).to(torch.bfloat16).eval()
+    model, _ = architecture("gpt2")
     ids = torch.randint(1024, (1, 64))
     yield "GPT-2 on 64 tokens", "checks off, s", "on, s", "on over off"
     for target in targets:
