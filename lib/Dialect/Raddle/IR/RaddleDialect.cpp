@@ -114,10 +114,13 @@ static LogicalResult verifyInPlace(FunctionOpInterface function,
   if (llvm::any_of(llvm::seq(result + 1, function.getNumResults()), homeOf))
     return success();
   DenseMap<Attribute, unsigned> taken;
-  for (result = 0; result < function.getNumResults(); ++result)
-    if ((value = homeOf(result)))
-      if (auto [first, isNew] = taken.try_emplace(value, result); !isNew)
-        return error() << "which takes result " << first->second;
+  for (result = 0; result < function.getNumResults(); ++result) {
+    value = homeOf(result);
+    if (!value)
+      continue;
+    if (auto [first, isNew] = taken.try_emplace(value, result); !isNew)
+      return error() << "which takes result " << first->second;
+  }
   return success();
 }
 
