@@ -279,6 +279,29 @@ def test_each_op_rounds_and_no_cast_is_dropped(target, flags):
     np.testing.assert_array_equal(run(graph, x, target=target, flags=flags), expected)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("element", "number", "op"),
+    [
+        ("i64", 1000, "arith.uitofp %c : !c to !r"),
+        ("i32", 1000, "arith.sitofp %c : !c to !r"),
+        ("f32", 1000.0, "arith.truncf %c : !c to !r"),
+        ("f8E4M3FN", 448.0, "arith.addf %c, %c : !r"),
+        ("f8E4M3FN", 448.0, "arith.mulf %c, %c : !r"),
+    ],
+)
+def test_constants_saturate_where_upstream_folds_them_to_nan(element, number, op, target):
+    graph = f"""
+    !c = tensor<4x{element}>
+    !r = tensor<4xf8E4M3FN>
+    func.func @main() -> !r {{
+      %c = arith.constant dense<{number}> : !c
+      %r = {op}
+      return %r : !r
+    }}"""
+    np.testing.assert_array_equal(run(graph, target=target), np.full((1, 4), 448))
+
+
 @pytest.mark.usefixtures("each_target")
 def test_sincos_and_constant_powers():
     graph = """
