@@ -30,4 +30,6 @@ cmake_path(GET library PARENT_PATH folder)
 set(CMAKE_CXX_FLAGS_RELEASE "")
 add_compile_options(${flags} -fno-sanitize-recover=all -gline-tables-only
                     -fno-omit-frame-pointer)
-add_link_options(${flags} -shared-libsan LINKER:-rpath,${folder})
+# Users of the installed libraries need these too.
+set(RADDLE_SANITIZER_LINK_OPTIONS ${flags} -shared-libsan LINKER:-rpath,${folder})
+add_link_options(${RADDLE_SANITIZER_LINK_OPTIONS})

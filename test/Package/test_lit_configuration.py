@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from environment import SOURCE_DIR
+from environment import SANITIZER, SOURCE_DIR
 from raddle_lit import find_ptxas
 
 
@@ -19,7 +19,7 @@ def run_suite(package, tmp_path):
     def run(**variables):
         environment = {"PATH": os.defpath, "RADDLE_PTXAS": "", "RADDLE_CUDA_DRIVER": "absent.so", **variables}
         command = [sys.executable, "-c", "import lit.main; lit.main.main()", "-v", f"-Draddle={package}", tmp_path]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, env=SANITIZER | environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         results = re.findall(r"^(\w+): \S+ :: (\S+)", done.stdout, re.MULTILINE)
         assert len(results) >= 7

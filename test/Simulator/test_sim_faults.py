@@ -194,6 +194,8 @@ def test_blocks_race_in_global_memory_only_when_strict(fault, monkeypatch):
     assert kind(fault("red.cta.global.max.u32 [%arg0], %i;", words(1), grid=8, block=64)) == "global_race"
     assert kind(fault("st.global.b32 [%own0], 1; ld.global.nc.b32 %r0, [%own0];", words(32))) == "global_race"
     monkeypatch.setenv("RADDLE_SIM_CHECKS", "on")
+    # Unchecked, the blocks' race would be one between the host's threads too.
+    monkeypatch.setenv("RADDLE_SIM_THREADS", "1")
     assert fault(body, words(1), grid=4, block=1) == ""
 
 

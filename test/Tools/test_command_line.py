@@ -134,7 +134,9 @@ def test_only_the_chosen_function_must_suit_the_target():
         ("raddle-run graph.mlir --shape=-3x4", "--shape=-3x4: expected sizes such as"),
         ("raddle-run graph.mlir --shape=1:3x4", "has no argument left for this shape"),
         ("raddle-run graph.mlir --shape=4000000000000000000x4", "is too large"),
-        ("raddle-run graph.mlir --shape=100000000000000000x4", "out of host memory"),
+        pytest.param(
+            "raddle-run graph.mlir --shape=100000000000000000x4", "out of host memory", marks=pytest.mark.unsanitized
+        ),
         ("raddle-run graph.mlir --input=x.npy --seed=1", "for random arguments, not for --input"),
         ("raddle-run graph.mlir --check --tolerance=-1", "--tolerance must be a number from 0 up"),
         ("raddle-run graph.mlir --profile --device=cuda", "--profile shows the simulator's counters"),
