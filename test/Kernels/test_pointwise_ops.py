@@ -303,6 +303,23 @@ def test_constants_saturate_where_upstream_folds_them_to_nan(element, number, op
 
 
 @pytest.mark.usefixtures("each_target")
+def test_integers_cancel_where_upstream_folds_them_to_invalid_ir():
+    graph = """
+    !t = tensor<?xi32>
+    !b = tensor<?xi1>
+    func.func @main(%x: !t, %y: !t) -> (!t, !t, !b, !b) {
+      %xor = arith.xori %x, %x : !t
+      %less_y = arith.subi %x, %y : !t
+      %minus_y = arith.subi %less_y, %x : !t
+      %equal = arith.cmpi eq, %x, %x : !t
+      %less = arith.cmpi slt, %x, %x : !t
+      return %xor, %minus_y, %equal, %less : !t, !t, !b, !b
+    }"""
+    results = check(graph, np.int32([3, -7, 0]), np.int32([1, 2, -5]))
+    assert [result.tolist() for result in results] == [[0] * 3, [-1, -2, 5], [True] * 3, [False] * 3]
+
+
+@pytest.mark.usefixtures("each_target")
 def test_sincos_and_constant_powers():
     graph = """
     !t = tensor<?xf32>

@@ -13,8 +13,8 @@ import raddle
 
 COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
-#: What MLIR 22's own fold makes of `arith.xori %x, %x` with a dynamic size. It does not parse.
-DYNAMIC_CONSTANT = re.compile(r"arith\.constant dense<(0|false)> : tensor<[^>]*\?")
+#: What MLIR 22's own folds make of `x ^ x`, `x == x` and the like with a dynamic size. It does not parse.
+DYNAMIC_CONSTANT = re.compile(r"arith\.constant dense<(0|false|true)> : tensor<[^>]*\?")
 #: Upstream's folds make one where Raddle saturates. Large constants are printed as a string of bytes.
 E4M3_NAN = re.compile(r'dense<("0x(?:\w\w)*?[7F]F\w*"|[^">]*0x[7F]F[^>]*)> : tensor<[^>]*f8E4M3FN>')
 REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
@@ -47,7 +47,7 @@ def check_printing(server, text):
 
 
 def _is_misfolded(text, canonical):
-    """By one of the two folds of upstream's that docs/passes.md warns of."""
+    """By one of the two kinds of upstream's folds that docs/passes.md warns of."""
     return bool(DYNAMIC_CONSTANT.search(canonical) or {*E4M3_NAN.findall(canonical)} - {*E4M3_NAN.findall(text)})
 
 
