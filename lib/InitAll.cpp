@@ -14,6 +14,7 @@
 #include "raddle/Dialect/Tile/TileOps.h"
 #include "raddle/Outline/Passes.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -29,11 +30,12 @@ using namespace mlir;
 
 void raddle::registerDialects(DialectRegistry &registry) {
   registry.insert<plan::PlanDialect, RaddleDialect, tile::TileDialect>();
-  registry.insert<arith::ArithDialect, cf::ControlFlowDialect,
-                  func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
-                  LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
-                  scf::SCFDialect, tensor::TensorDialect>();
+  registry.insert<affine::AffineDialect, arith::ArithDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
+                  linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect,
+                  NVVM::NVVMDialect, scf::SCFDialect, tensor::TensorDialect>();
   registerFlopModels(registry);
+  registerTosa(registry);
   func::registerInlinerExtension(registry);
 }
 

@@ -1,4 +1,5 @@
 raddle_library(RaddleAnalysis
+  Constants.cpp
   Contiguity.cpp
   Expr.cpp
   ExprBuilder.cpp
@@ -7,5 +8,7 @@ raddle_library(RaddleAnalysis
   Indexing.cpp
   KernelSpace.cpp
   LinalgProducts.cpp
+  SizeArithmetic.cpp
+  SizeConditions.cpp
   Sizes.cpp
   LINK RaddleDialect)

@@ -88,8 +88,11 @@ Expr ExprContext::constant(int64_t value) {
   return unique(std::move(terms));
 }
 
-Expr ExprContext::size(std::string name) {
-  return makeAtom({.kind = Kind::Size, .name = std::move(name)});
+Expr ExprContext::size(std::string name, bool mayBeNegative) {
+  return makeAtom(
+      {.kind = Kind::Size,
+       .name = std::move(name),
+       .bounds = mayBeNegative ? Interval() : Interval{.lower = 0}});
 }
 
 Expr ExprContext::variable(std::string name, Expr extent) {
@@ -359,6 +362,11 @@ Expr raddle::floorDiv(Expr a, Expr b) { return divMod(a, b).first; }
 Expr raddle::mod(Expr a, Expr b) { return divMod(a, b).second; }
 
 static Expr extreme(Kind kind, Expr a, Expr b) {
+  for (auto [whole, part] : {std::pair(a, b), std::pair(b, a)})
+    if (const Atom *atom = whole.asAtom();
+        atom && (atom->kind == Kind::Min || atom->kind == Kind::Max) &&
+        (atom->lhs == part || atom->rhs == part))
+      return atom->kind == kind ? whole : part;
   if (isAtMost(a, b))
     return kind == Kind::Min ? a : b;
   if (isAtMost(b, a))

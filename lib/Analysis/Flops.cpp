@@ -3,6 +3,7 @@
 #include "raddle/Analysis/LinalgProducts.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -10,6 +11,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/Support/Regex.h"
 
 #include <set>
 
@@ -95,14 +97,16 @@ struct LinalgModel : FlopCountOpInterface::FallbackModel<LinalgModel> {
   static Expr countFlops(Operation *op, SizeAnalysis &sizes,
                          const FlopOptions &) {
     auto structured = dyn_cast<linalg::LinalgOp>(op);
-    if (!structured || !matchProduct(structured))
-      return sizes.context().constant(0);
+    std::optional<int64_t> products =
+        structured ? countProducts(structured) : 0;
+    if (!products || *products == 0)
+      return products ? sizes.context().constant(0) : Expr();
     Exprs extents;
     for (unsigned loop : llvm::seq(structured.getNumLoops()))
       extents.push_back(extentOf(structured, loop, sizes));
     return llvm::is_contained(extents, Expr())
                ? Expr()
-               : sizes.context().product(extents) * 2;
+               : sizes.context().product(extents) * (2 * *products);
   }
 };
 
@@ -126,8 +130,9 @@ void raddle::registerFlopModels(DialectRegistry &registry) {
 static bool isFree(Operation *op) {
   return isa<QuantizeFp8RowwiseOp, ReduceOp, SoftmaxOp, ReshapeOp, TransposeOp,
              BroadcastOp, SliceOp, WindowOp, PadOp, ConcatOp, GatherOp,
-             ScatterOp, ScanOp, IotaOp, AdditiveMaskOp, AssumeOp, YieldOp,
-             cf::AssertOp, scf::InParallelOp>(op) ||
+             ScatterOp, ScanOp, IotaOp, AdditiveMaskOp, AssumeOp, CheckOp,
+             YieldOp, affine::AffineApplyOp, affine::AffineMinOp,
+             affine::AffineMaxOp, cf::AssertOp, scf::InParallelOp>(op) ||
          op->hasTrait<OpTrait::ReturnLike>() ||
          isa<RegionBranchTerminatorOpInterface>(op) ||
          isa_and_present<arith::ArithDialect, math::MathDialect,
@@ -145,7 +150,12 @@ std::string FlopCount::str() const {
     terms.insert(counted.str());
   for (Operation *op : uncounted)
     terms.insert(("unknown(" + op->getName().getStringRef() + ")").str());
-  return llvm::join(terms, " + ");
+  std::string formula = llvm::join(terms, " + ");
+  // An argument that counts a loop's steps reads as itself, as a size does.
+  static const llvm::Regex steps(R"(max\((arg[0-9]+), 0\))");
+  while (steps.match(formula))
+    formula = steps.sub("\\1", formula);
+  return formula;
 }
 
 FlopAnalysis::FlopAnalysis(Operation *root, FlopOptions options)
@@ -312,6 +322,14 @@ std::optional<FlopCount> FlopAnalysis::countLoop(LoopLikeOpInterface loop) {
     return Expr();
   });
   if (!trips || varies)
+    return std::nullopt;
+  // A bound that comes from data has no name in the formula.
+  explain(trips).substitute([&](const Atom &symbol) {
+    Value origin = sizes.originOf(symbol).value;
+    varies |= origin.getType().isIndex() && origin.getDefiningOp();
+    return Expr();
+  });
+  if (varies)
     return std::nullopt;
   count.counted = count.counted * explain(trips);
   return count;

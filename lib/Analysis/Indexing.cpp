@@ -10,8 +10,7 @@
 using namespace mlir;
 using namespace raddle;
 
-/// Moves an element of `tensor` to the tensor under its views.
-static void skipViews(SizeAnalysis &sizes, Value &tensor, Exprs &index) {
+void raddle::skipViews(SizeAnalysis &sizes, Value &tensor, Exprs &index) {
   while (isView(tensor.getDefiningOp())) {
     Operation *view = tensor.getDefiningOp();
     tensor = view->getOperand(0);
@@ -28,14 +27,21 @@ struct FormulaReader {
     skipViews(sizes, value, index);
     Expr formula;
     if (Operation *op = value.getDefiningOp();
-        op && getElementTypeOrSelf(value).isInteger(64) && --budget >= 0)
+        op &&
+        (getElementTypeOrSelf(value).isInteger(64) ||
+         (takesNarrow && getElementTypeOrSelf(value).isInteger(32))) &&
+        --budget >= 0)
       formula = readOp(op, index);
+    if (formula && getElementTypeOrSelf(value).isInteger(32) &&
+        !(llvm::isInt<32>(formula.range().lower) &&
+          llvm::isInt<32>(formula.range().upper)))
+      formula = Expr();
     // Small coefficients multiply without overflow.
     if (formula && llvm::all_of(formula.terms(), [](const Term &term) {
           return llvm::isInt<30>(term.coefficient);
         }))
       return formula;
-    return nameUnknown ? nameUnknown(index) : Expr();
+    return nameUnknown ? nameUnknown(value, index) : Expr();
   }
 
   Expr readOp(Operation *op, const Exprs &index) {
@@ -50,6 +56,8 @@ struct FormulaReader {
     if (auto cast = dyn_cast<arith::IndexCastOp>(op);
         cast && cast.getIn().getType().isIndex())
       return sizes.valueOf(cast.getIn());
+    if (takesNarrow && isa<arith::ExtSIOp, arith::TruncIOp>(op))
+      return read(op->getOperand(0), index);
     if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op))
       return {};
     Expr a = read(op->getOperand(0), index);
@@ -62,15 +70,16 @@ struct FormulaReader {
   }
 
   SizeAnalysis &sizes;
-  /// Optional: what to put for the element at an index of any other tensor.
-  function_ref<Expr(ArrayRef<Expr>)> nameUnknown;
+  ElementNamer nameUnknown;
+  bool takesNarrow = false;
   int64_t budget = 32;
 };
 
 } // namespace
 
-Expr raddle::formulaOf(SizeAnalysis &sizes, Value tensor, const Exprs &index) {
-  return FormulaReader{sizes}.read(tensor, index);
+Expr raddle::formulaOf(SizeAnalysis &sizes, Value tensor, const Exprs &index,
+                       bool takesNarrow, ElementNamer nameUnknown) {
+  return FormulaReader{sizes, nameUnknown, takesNarrow}.read(tensor, index);
 }
 
 std::optional<Indexing> Indexing::of(Operation *op) {
@@ -125,7 +134,7 @@ static int64_t stepOf(SizeAnalysis &sizes, ScatterOp scatter, Value index,
     return llvm::none_of(scatter.getDims(),
                          [&](int64_t dim) { return e.dependsOn(entry[dim]); });
   };
-  auto nameShared = [&](ArrayRef<Expr> at) {
+  auto nameShared = [&](Value, ArrayRef<Expr> at) {
     return llvm::all_of(at, isShared) ? context.size("start") : Expr();
   };
   Expr formula = FormulaReader{sizes, nameShared}.read(
@@ -155,6 +164,27 @@ bool raddle::hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter) {
     }
     return false;
   });
+}
+
+Value raddle::unreversed(Value tensor, int64_t first) {
+  auto gather = tensor.getDefiningOp<GatherOp>();
+  auto type = tensorType(tensor);
+  if (!gather || !type.hasStaticShape() ||
+      gather.getSource().getType() != type ||
+      !llvm::equal(gather.getDims(), llvm::seq(first, type.getRank())))
+    return {};
+  SizeAnalysis sizes(gather);
+  Exprs index(llvm::map_range(sizes.sizesOf(tensor), [&](Expr size) {
+    return sizes.context().variable("index", size);
+  }));
+  Exprs place = Indexing::of(gather)->locate(sizes, index);
+  return llvm::all_of(gather.getDims(),
+                      [&](int64_t dim) {
+                        return place[dim] + index[dim] ==
+                               type.getDimSize(dim) - 1;
+                      })
+             ? gather.getSource()
+             : Value();
 }
 
 bool raddle::hasConsecutiveIndices(SizeAnalysis &sizes, ScatterOp scatter) {

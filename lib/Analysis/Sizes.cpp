@@ -1,8 +1,7 @@
-#include "raddle/Analysis/Sizes.h"
+#include "SizeArithmetic.h"
 
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -13,17 +12,10 @@
 using namespace mlir;
 using namespace raddle;
 
-/// The block whose ops all run if one in `block` does.
-static Block *scopeOf(Block *block) {
-  while (block && isa_and_present<KernelOp>(block->getParentOp()))
-    block = block->getParentOp()->getBlock();
-  return block;
-}
-
 /// The constraints of one op: the dynamic side of its verifier.
-class SizeAnalysis::Rules {
+class SizeAnalysis::Rules : Conditions {
 public:
-  Rules(SizeAnalysis &analysis, Operation *op) : analysis(analysis), op(op) {}
+  Rules(SizeAnalysis &analysis, Operation *op) : Conditions(analysis, op) {}
 
   void apply() {
     if (isPointwise(op))
@@ -33,12 +25,21 @@ public:
               Fp8RowwiseMmOp, ReduceOp, ReshapeOp, TransposeOp, BroadcastOp,
               SliceOp, WindowOp, PadOp, ConcatOp, GatherOp, ScatterOp, ConvOp,
               AdditiveMaskOp, KernelOp, tensor::DimOp, tensor::CollapseShapeOp,
+              tensor::PadOp, tensor::ConcatOp, tensor::ReshapeOp,
               linalg::LinalgOp>([&](auto typed) { apply(typed); })
         .Case([&](IotaOp iota) { defineFrom(iota.getSizes()); })
         .Case<tensor::SplatOp, tensor::EmptyOp>(
             [&](auto typed) { defineFrom(typed.getDynamicSizes()); })
+        .Case([&](tensor::GenerateOp generate) {
+          defineFrom(generate.getDynamicExtents());
+        })
         .Case(
             [&](tensor::ExtractSliceOp slice) { defineFrom(slice.getSizes()); })
+        .Case<tensor::InsertOp, tensor::InsertSliceOp>(
+            [&](auto insert) { define(sizes(insert.getDest())); })
+        .Case([&](cf::AssertOp assertion) {
+          Arithmetic(analysis, op).require(assertion);
+        })
         .Case([&](tensor::ExpandShapeOp expand) {
           defineAs(getMixedValues(expand.getStaticOutputShape(),
                                   expand.getOutputShape(), op->getContext()));
@@ -49,7 +50,10 @@ public:
               isa<RankedTensorType>(op->getResult(0).getType()))
             define(sizes(op->getOperand(0)));
         })
-        .Default([&](Operation *) { applyArithmetic(); });
+        .Default([&](Operation *) {
+          if (op->getNumResults() == 1 && op->getResult(0).getType().isIndex())
+            analysis.integerOf(op->getResult(0));
+        });
   }
 
   void apply(AssumeOp assume) {
@@ -63,58 +67,11 @@ public:
              "needs a size of at most {1}, but it is {0}");
     auto divisor = static_cast<int64_t>(assume.getMultipleOf().value_or(1));
     divides(constant(divisor), size, "needs a multiple of {0}, but has {1}");
-    if (const Atom *symbol = size.asAtom();
-        symbol && symbol->isSymbol() && speaksFor(size))
-      analysis.exprs.assume(*symbol, bounds, divisor);
+    learn(size, bounds, divisor);
   }
 
 private:
-  using Relation = SizeCheck::Relation;
-
   Exprs sizes(Value tensor) { return analysis.sizesOf(tensor); }
-  Expr constant(int64_t value) { return analysis.exprs.constant(value); }
-
-  /// Whether the op runs whenever the symbols of `size` exist. What it needs
-  /// under a condition or in a loop says nothing of the sizes outside.
-  bool speaksFor(Expr size) {
-    bool isLocal = true;
-    size.substitute([&](const Atom &symbol) {
-      Block *home = analysis.originOf(symbol).value.getParentBlock();
-      isLocal &= scopeOf(home) == scopeOf(op->getBlock());
-      return Expr();
-    });
-    return isLocal;
-  }
-
-  void check(Expr lhs, Relation relation, Expr rhs, const Twine &message,
-             Exprs values) {
-    lhs = analysis.resolve(lhs);
-    rhs = analysis.resolve(rhs);
-    if (lhs == rhs || (relation == Relation::AtMost && isAtMost(lhs, rhs)))
-      return;
-    analysis.conditions.push_back(
-        {op->getLoc(), lhs, relation, rhs,
-         ("'" + op->getName().getStringRef() + "' op " + message).str(),
-         std::move(values)});
-    if (relation == Relation::Equal && speaksFor(lhs - rhs))
-      analysis.unify(lhs, rhs);
-  }
-
-  void equal(Expr a, Expr b, const Twine &what) {
-    check(a, Relation::Equal, b, what + " must agree, but are {0} and {1}",
-          {a, b});
-  }
-  void equal(ArrayRef<Expr> a, ArrayRef<Expr> b, const Twine &what) {
-    for (auto [left, right] : llvm::zip_equal(a, b))
-      equal(left, right, what);
-  }
-  void atMost(Expr a, Expr b, const Twine &message) {
-    check(a, Relation::AtMost, b, message, {a, b});
-  }
-  void divides(Expr divisor, Expr size, const Twine &message) {
-    check(mod(size, divisor), Relation::Equal, constant(0), message,
-          {divisor, size});
-  }
 
   /// Matches `tensor` against the last of `to`, but for its static 1s.
   void broadcasts(Value tensor, ArrayRef<Expr> to, const Twine &what) {
@@ -146,7 +103,8 @@ private:
     Exprs shape;
     for (OpFoldResult size : mixedSizes) {
       shape.push_back(analysis.valueOf(size));
-      atMost(constant(0), shape.back(), "has the negative size {1}");
+      atMost(constant(0), shape.back(), "has the negative size or offset {1}");
+      learn(shape.back(), {.lower = 0});
     }
     return analysis.known[op->getResult(0)] = shape;
   }
@@ -170,39 +128,6 @@ private:
       define(*shape);
   }
 
-  void applyArithmetic() {
-    if (op->getNumResults() != 1 || op->getNumOperands() != 2 ||
-        !op->getResult(0).getType().isIndex() ||
-        !isa_and_present<arith::ArithDialect>(op->getDialect()))
-      return;
-    Expr a = analysis.valueOf(op->getOperand(0));
-    Expr b = analysis.valueOf(op->getOperand(1));
-    // On these operands, signed and unsigned ops agree and both round down.
-    auto natural = [&](int64_t leastRhs, Expr (*operation)(Expr, Expr)) {
-      atMost(constant(0), a, "needs a size, but has {1}");
-      atMost(constant(leastRhs), b, "needs at least {0}, but has {1}");
-      return b.range().upper < leastRhs ? a : operation(a, b);
-    };
-    using namespace arith;
-    Expr result =
-        TypeSwitch<Operation *, Expr>(op)
-            .Case([&](AddIOp) { return a + b; })
-            .Case([&](SubIOp) { return a - b; })
-            .Case([&](MulIOp) { return a * b; })
-            .Case([&](MinSIOp) { return min(a, b); })
-            .Case([&](MaxSIOp) { return max(a, b); })
-            .Case([&](MinUIOp) { return natural(0, min); })
-            .Case([&](MaxUIOp) { return natural(0, max); })
-            .Case<DivUIOp, DivSIOp, FloorDivSIOp>(
-                [&](auto) { return natural(1, floorDiv); })
-            .Case<CeilDivUIOp, CeilDivSIOp>(
-                [&](auto) { return natural(1, ceilDiv); })
-            .Case<RemUIOp, RemSIOp>([&](auto) { return natural(1, mod); })
-            .Default(Expr());
-    if (result)
-      analysis.known[op->getResult(0)] = {result};
-  }
-
   void apply(tensor::DimOp dim) {
     std::optional<int64_t> index = dim.getConstantIndex();
     auto type = dyn_cast<RankedTensorType>(dim.getSource().getType());
@@ -219,6 +144,25 @@ private:
       shape.push_back(analysis.exprs.product(
           ArrayRef(from).slice(group.front(), group.size())));
     define(shape);
+  }
+
+  void apply(tensor::PadOp pad) {
+    Exprs shape = sizes(pad.getSource());
+    for (auto [size, low, high] :
+         llvm::zip_equal(shape, pad.getMixedLowPad(), pad.getMixedHighPad()))
+      size = size + analysis.valueOf(low) + analysis.valueOf(high);
+    define(shape);
+  }
+
+  void apply(tensor::ReshapeOp reshape) {
+    auto list = reshape.getShape().getDefiningOp<tensor::FromElementsOp>();
+    if (!list || !isa<RankedTensorType>(reshape.getType()))
+      return;
+    Exprs shape(llvm::map_range(list.getElements(), [&](Value size) {
+      return analysis.integerOf(size);
+    }));
+    if (!llvm::is_contained(shape, Expr()))
+      define(shape);
   }
 
   void apply(linalg::LinalgOp structured) {
@@ -362,7 +306,7 @@ private:
              slice.getMixedOffsets(), shape, sizes(slice.getInput()))) {
       Expr offset = analysis.valueOf(start);
       int64_t step = slice.getStep(static_cast<int64_t>(dim));
-      atMost(constant(0), offset, "has the negative offset {1}");
+      atMost(constant(0), offset, "has the negative size or offset {1}");
       atMost(offset + (size - 1) * step + 1, limit,
              "reaches {0} elements into dimension " + Twine(dim) +
                  ", which has {1}");
@@ -411,13 +355,16 @@ private:
       atMost(from + pad.getStart(dim), to, "cannot shrink {0} to {1}");
   }
 
-  void apply(ConcatOp concat) {
-    if (concat.getInputs().empty())
+  void apply(ConcatOp concat) { join(concat.getDim()); }
+  void apply(tensor::ConcatOp concat) { join(concat.getDim()); }
+
+  void join(uint64_t along) {
+    if (op->getNumOperands() == 0)
       return;
-    Exprs shape = sizes(concat.getInputs().front());
-    for (Value input : concat.getInputs().drop_front())
+    Exprs shape = sizes(op->getOperand(0));
+    for (Value input : op->getOperands().drop_front())
       for (auto [dim, total, size] : llvm::enumerate(shape, sizes(input)))
-        if (dim == concat.getDim())
+        if (dim == along)
           total = total + size;
         else
           equal(total, size, "sizes of the inputs");
@@ -459,9 +406,6 @@ private:
          llvm::enumerate(kernel.getBody()->back().getOperands()))
       define(sizes(value), number);
   }
-
-  SizeAnalysis &analysis;
-  Operation *op;
 };
 
 SizeAnalysis::SizeAnalysis(Operation *root) {
@@ -477,9 +421,28 @@ SizeAnalysis::SizeAnalysis(Operation *root) {
     else
       Rules(*this, op).apply();
   });
+  std::optional<Exprs> differences = std::exchange(postponed, std::nullopt);
+  for (Expr difference : *differences)
+    unify(resolve(difference), exprs.constant(0));
   // Last, so that the facts reach the symbols that unification kept.
   for (AssumeOp assume : assumptions)
     Rules(*this, assume).apply(assume);
+}
+
+void SizeAnalysis::add(Operation *op) { Rules(*this, op).apply(); }
+
+void SizeAnalysis::forget(Operation *op) {
+  for (Value result : op->getResults()) {
+    for (Expr size : known.lookup(result))
+      if (auto *origin = origins.find(size.asAtom());
+          origin != origins.end() && origin->second.value == result)
+        origin->second.value = nullptr;
+    known.erase(result);
+  }
+}
+
+Expr SizeAnalysis::integerOf(Value scalar) {
+  return Arithmetic::read(*this, scalar);
 }
 
 Exprs &SizeAnalysis::declare(Value value) {
@@ -488,9 +451,11 @@ Exprs &SizeAnalysis::declare(Value value) {
     return entry->second;
   auto symbol = [&](const Twine &suffix, int64_t dim) {
     auto argument = dyn_cast<BlockArgument>(value);
+    // An index may be negative until an op takes it as a size.
     Expr size = exprs.size(
         argument ? ("arg" + Twine(argument.getArgNumber()) + suffix).str()
-                 : "size" + std::to_string(origins.size()));
+                 : "size" + std::to_string(origins.size()),
+        /*mayBeNegative=*/value.getType().isIndex());
     origins[size.asAtom()] = {value, dim};
     return size;
   };
@@ -549,7 +514,7 @@ Expr SizeAnalysis::valueOf(OpFoldResult index) {
 }
 
 Expr SizeAnalysis::resolve(Expr expr) {
-  if (bindings.empty())
+  if (!hasLearnt)
     return expr;
   return expr.substitute([&](const Atom &symbol) {
     Expr bound = bindings.lookup(&symbol);
@@ -560,6 +525,10 @@ Expr SizeAnalysis::resolve(Expr expr) {
 
 void SizeAnalysis::unify(Expr a, Expr b) {
   Expr difference = a - b;
+  if (postponed && llvm::any_of(difference.terms(), [](const Term &term) {
+        return !llvm::all_of(term.factors, std::mem_fn(&Atom::isSymbol));
+      }))
+    return postponed->push_back(difference);
   for (const Term &term : llvm::reverse(difference.terms())) {
     if (term.factors.size() != 1 || !term.factors.front()->isSymbol())
       continue;
@@ -577,6 +546,9 @@ void SizeAnalysis::unify(Expr a, Expr b) {
     // A solution that may be negative would lose what is known about a size.
     if (Expr solved = exprs.sum(solution); solved.range().lower >= 0) {
       bindings[symbol] = solved;
+      hasLearnt = true;
+      if (const Atom *kept = solved.asAtom(); kept && kept->isSymbol())
+        exprs.assume(*kept, symbol->bounds, symbol->divisor);
       return;
     }
   }

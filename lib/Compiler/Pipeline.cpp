@@ -10,16 +10,50 @@
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Outline/Passes.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace raddle;
 
-static void buildGraphStage(OpPassManager &pm, const CompileOptions &options) {
+namespace {
+
+/// A graph has no calls at run time, so `no_inline` cannot be followed.
+struct AllowInlining : PassWrapper<AllowInlining, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AllowInlining)
+
+  StringRef getArgument() const override { return "raddle-allow-inlining"; }
+  void runOnOperation() override {
+    getOperation().walk([](func::FuncOp op) { op.setNoInline(false); });
+    getOperation().walk([](func::CallOp op) { op.setNoInline(false); });
+  }
+};
+
+struct ReportRefusals : PassWrapper<ReportRefusals, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ReportRefusals)
+
+  StringRef getArgument() const override { return "raddle-report-refusals"; }
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (!function.isExternal() && failed(reportRefusals(function)))
+        signalPassFailure();
+  }
+};
+
+} // namespace
+
+static void buildInlining(OpPassManager &pm) {
+  pm.addPass(std::make_unique<AllowInlining>());
   pm.addPass(
       createInlinerPass({}, /*defaultPipelineBuilder=*/[](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
+}
+
+static void buildGraphStage(OpPassManager &pm, const CompileOptions &options) {
+  buildInlining(pm);
+  pm.addPass(std::make_unique<ReportRefusals>());
   pm.addPass(createCountFlops());
   if (options.attention == AttentionMode::Decomposed)
     pm.addPass(createDecomposeSdpa());
@@ -65,6 +99,11 @@ void raddle::buildFusionPipeline(OpPassManager &pm,
 
 void raddle::buildImportPipeline(OpPassManager &pm,
                                  const CompileOptions &options) {
+  // Front ends put parts of a softmax or a norm into functions of their own.
+  if (options.linalg && !options.mixed) {
+    pm.addPass(createCheckLimits());
+    buildInlining(pm);
+  }
   if (options.linalg)
     pm.addPass(createConvertLinalgToRaddle());
   if (options.mixed) {

@@ -1,2 +1,2 @@
 raddle_library(RaddleOutline IsolateGraphs.cpp Outline.cpp Ownership.cpp
-  LINK RaddleDialect)
+  LINK RaddleAnalysis)

@@ -1,5 +1,6 @@
 #include "Ownership.h"
 
+#include "raddle/Analysis/Sizes.h"
 #include "raddle/Dialect/Raddle/IR/GraphTypes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -22,7 +23,6 @@ bool raddle::isTensorOp(Operation *op) {
 }
 
 bool raddle::isScalarOp(Operation *op) {
-  using namespace arith;
   if (op->getNumResults() != 1 ||
       !llvm::all_of(op->getOperandTypes(), isGraphType))
     return false;
@@ -30,11 +30,21 @@ bool raddle::isScalarOp(Operation *op) {
     return dim.getConstantIndex().has_value();
   Type type = op->getResult(0).getType();
   if (type.isIndex())
-    return isa<ConstantOp, AddIOp, SubIOp, MulIOp, MinSIOp, MaxSIOp, MinUIOp,
-               MaxUIOp, DivUIOp, DivSIOp, FloorDivSIOp, CeilDivUIOp,
-               CeilDivSIOp, RemUIOp, RemSIOp>(op);
+    return isSizeArithmetic(op);
   return isElementType(type) &&
-         isa_and_present<ArithDialect, math::MathDialect>(op->getDialect());
+         isa_and_present<arith::ArithDialect, math::MathDialect>(
+             op->getDialect());
+}
+
+/// A whole graph may hold tensors of f64, but a part cannot take or give one.
+static bool computesInnerDoubles(Operation *op) {
+  auto values = llvm::concat<Value>(op->getOperands(), op->getResults());
+  return (isPointwise(op) || isa<arith::ConstantOp, tensor::CastOp,
+                                 tensor::SplatOp, tensor::DimOp>(op)) &&
+         llvm::all_of(values, [](Value value) {
+           return isGraphType(value.getType()) ||
+                  isInnerDouble(value.getType());
+         });
 }
 
 static bool hasGraphSignature(Operation *op) {
@@ -71,6 +81,8 @@ bool Ownership::checkBody(Operation *op) {
                    if (auto call = dyn_cast<func::CallOp>(inner))
                      return checkBody(symbols.lookup(call.getCallee()));
                    return isTensorOp(&inner) || isScalarOp(&inner) ||
+                          isSizeArithmetic(&inner) ||
+                          computesInnerDoubles(&inner) ||
                           isa<func::ReturnOp>(inner);
                  });
   return bodies[op] = isGraph;

@@ -1,11 +1,13 @@
 #include "HostProgram.h"
 
+#include "raddle/Conversion/RaddleToLinalg/FloatCodec.h"
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -86,10 +88,12 @@ public:
       return failure();
     protectScalarOps();
     auto check = [this](auto &&...parts) { buildCheck(parts...); };
-    if (failed(convertToLinalg(entry, check)))
+    if (failed(convertToReference(entry, check)))
       return failure();
-    scalars::expandCasts(
-        entry, [](Type type) { return type.isF16() || type.isBF16(); });
+    entry.walk([](Operation *op) {
+      scalars::expandCast(
+          op, [](Type type) { return type.getIntOrFloatBitWidth() < 32; });
+    });
 
     OpBuilder b(entry);
     for (unsigned number = 0; number < entry.getNumArguments(); ++number)
@@ -155,6 +159,12 @@ private:
   /// compute on narrow floats.
   void protectScalarOps() {
     entry.walk([&](Operation *op) {
+      if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
+        ImplicitLocOpBuilder b(op->getLoc(), op);
+        buildCheck(b, assertion.getArg(),
+                   ("'cf.assert' op failed: " + assertion.getMsg()).str(), {});
+        return op->erase();
+      }
       if (op->getNumResults() != 1 ||
           !op->getResult(0).getType().isIntOrIndexOrFloat())
         return;
@@ -168,8 +178,8 @@ private:
                        .str(),
                    {});
       } else if (scalars::computesOnNarrowFloats(op)) {
-        op->getResult(0).replaceAllUsesWith(
-            scalars::buildElementwise(b, op, op->getOperands()));
+        op->getResult(0).replaceAllUsesWith(scalars::buildElementwise(
+            b, op, op->getOperands(), /*inF64=*/true));
         op->erase();
       }
     });
@@ -182,14 +192,15 @@ private:
     for (int64_t size : alloc.getType().getShape())
       if (ShapedType::isStatic(size))
         staticElements *= static_cast<double>(size);
-    Value elements = scalars::buildF64(b, staticElements);
+    Value elements = scalars::buildFloat(b, staticElements, b.getF64Type());
     for (Value size : alloc.getDynamicSizes()) {
       size = arith::IndexCastOp::create(b, b.getI64Type(), size);
       elements = arith::MulFOp::create(
           b, elements, arith::UIToFPOp::create(b, b.getF64Type(), size));
     }
     Value fits = b.createOrFold<arith::CmpFOp>(
-        arith::CmpFPredicate::OLT, elements, scalars::buildF64(b, 0x1p56));
+        arith::CmpFPredicate::OLT, elements,
+        scalars::buildFloat(b, 0x1p56, b.getF64Type()));
     buildCheck(b, fits, "a tensor here has too many elements", {});
   }
 
@@ -205,7 +216,7 @@ private:
     llvm::append_range(parts, values);
     parts.resize(checker.getNumArguments(), parts.front());
     func::CallOp::create(b, checker, parts);
-    program.checks.push_back({b.getLoc(), message.str()});
+    program.checks.push_back({b.getLoc(), message.str(), values.size()});
   }
 
   HostProgram program;

@@ -22,6 +22,8 @@ struct HostProgram {
   struct Check {
     mlir::Location loc;
     std::string message;
+    /// How many values the message names.
+    size_t values;
   };
 
   /// LLVM is slow on large constants, so they follow the function's arguments.

@@ -119,10 +119,10 @@ private:
     if (holds != 0)
       return;
     const HostProgram::Check &broken = current->program.checks[number];
-    emitError(broken.loc,
-              formatCheck(broken.message,
-                          std::array{std::to_string(a), std::to_string(b),
-                                     std::to_string(c), std::to_string(d)}));
+    std::array values = {std::to_string(a), std::to_string(b),
+                         std::to_string(c), std::to_string(d)};
+    emitError(broken.loc, formatCheck(broken.message,
+                                      std::span(values).first(broken.values)));
     fail();
   }
 

@@ -25,8 +25,7 @@ ConcreteSizes::ConcreteSizes(func::FuncOp function,
     Exprs blocks = analysis.sizesOf(addmm.getValues());
     Expr room = (analysis.sizeOf(addmm.getCrow(), 0) - 1) *
                 floorDiv(analysis.sizeOf(addmm.getDense(), 0), blocks[2]);
-    addConstraint(
-        {addmm.getLoc(), blocks[0], SizeCheck::Relation::AtMost, room});
+    addConstraint({addmm, blocks[0], SizeCheck::Relation::AtMost, room});
   });
 
   if (!solve())

@@ -29,8 +29,15 @@ public:
       char next = rest.front();
       if (rest.starts_with("//"))
         rest = rest.substr(rest.find('\n'));
+      else if (hasResources && rest.starts_with("\"0x00000000"))
+        refuse("a resource must start with its alignment in four bytes, such "
+               "as 04000000");
       else if (next == '"')
         skipString();
+      else if (rest.consume_front("{-#"))
+        hasResources = true;
+      else if (next == 'o' && hasUnrankedOutput()) // MLIR 22 crashes on it.
+        refuse("an output of a linalg op must have a rank");
       else if (next == '#' || next == '!')
         scanAlias();
       else if (rest.consume_front("affine_map<") ||
@@ -74,6 +81,13 @@ private:
     rest = rest.drop_front();
   }
 
+  bool hasUnrankedOutput() const {
+    return rest.starts_with("outs(") &&
+           rest.drop_front(5)
+               .take_until([](char c) { return c == ')' || c == '('; })
+               .contains("<*x");
+  }
+
   void skipString() {
     size_t end = 0;
     auto isEscaped = [&] {
@@ -110,6 +124,7 @@ private:
   StringRef name;
   StringRef rest;
   size_t depth = 0;
+  bool hasResources = false;
   /// Each operator of an affine expression is a level. 0 outside such a map.
   size_t affineDepth = 0;
   size_t operators = 0;

@@ -12,17 +12,45 @@
 using namespace mlir;
 using namespace raddle;
 
+/// Takes a number in bytecode's encoding: as many bytes follow the first as
+/// that has trailing zeros.
+static uint64_t takeNumber(StringRef &bytes) {
+  size_t extra = bytes.empty() ? 0 : llvm::countr_zero<uint8_t>(bytes.front());
+  StringRef digits = bytes.substr(extra / 8, std::min<size_t>(extra + 1, 8));
+  uint64_t number = 0;
+  llvm::copy(digits, reinterpret_cast<char *>(&number));
+  bytes = bytes.substr(extra + 1);
+  return extra == 8 ? number : number >> (extra + 1);
+}
+
+/// What the section of the resources, the only one that can, asks for.
+static llvm::Align alignmentOf(StringRef bytecode) {
+  constexpr uint64_t kLeast = 4096, kMost = 1 << 30;
+  StringRef rest = bytecode.substr(4);
+  takeNumber(rest);
+  for (rest = rest.split('\0').second; !rest.empty();) {
+    bool isAligned = static_cast<int8_t>(rest.front()) < 0;
+    rest = rest.drop_front();
+    uint64_t length = takeNumber(rest);
+    if (isAligned)
+      return llvm::Align(
+          llvm::bit_floor(std::clamp(takeNumber(rest), kLeast, kMost)));
+    rest = rest.substr(length);
+  }
+  return llvm::Align(kLeast);
+}
+
 std::unique_ptr<llvm::MemoryBuffer>
 raddle::makeSourceBuffer(const InputFile &file) {
-  // Bytecode is used where it lies, weights and all, if it starts on a page as
-  // its resources may require. The text parser needs a copy with a final zero.
-  constexpr llvm::Align page = llvm::Align::Constant<4096>();
+  // Bytecode is used where it lies, weights and all, if that is aligned as its
+  // resources require. The text parser needs a copy with a final zero.
   StringRef text = file.text();
   if (isBytecode({text, file.name})) {
-    if (llvm::isAddrAligned(page, text.data()))
+    llvm::Align alignment = alignmentOf(text);
+    if (llvm::isAddrAligned(alignment, text.data()))
       return llvm::MemoryBuffer::getMemBuffer(text, file.name, false);
     auto copy = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(
-        text.size(), file.name, page);
+        text.size(), file.name, alignment);
     llvm::copy(text, copy->getBufferStart());
     return copy;
   }

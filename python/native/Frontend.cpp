@@ -1,6 +1,7 @@
 #include "Frontend.h"
 
 #include "raddle/Analysis/Flops.h"
+#include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Report/Compile.h"
 #include "raddle/Target/Ptx.h"
 #include "raddle/Tools/Shapes.h"
@@ -8,6 +9,7 @@
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -132,6 +134,11 @@ report::Report python::reportOn(const Request &request,
 
 std::vector<Flops> python::countFlops(const InputFile &file) {
   return withSource(file, [](Source &source) {
+    // Front ends write some products, such as a transposed convolution, with
+    // more work than they have.
+    PassManager importing(source.getModule()->getContext());
+    importing.addPass(createConvertLinalgToRaddle());
+    orThrow(importing.run(source.getModule()));
     FlopAnalysis analysis(source.getModule());
     std::vector<Flops> counts;
     for (auto function : source.getModule().getOps<FunctionOpInterface>()) {

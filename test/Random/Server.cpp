@@ -13,6 +13,7 @@
 #include "raddle/Target/Ptx.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
@@ -153,6 +154,8 @@ int main() {
   std::ios::sync_with_stdio(false);
   registerPasses();
   registerTransformsPasses();
+  registerLinalgGeneralizeNamedOpsPass();
+  registerLinalgElementwiseOpFusionPass();
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);

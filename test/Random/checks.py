@@ -83,12 +83,30 @@ def check_passes(server, case, target, is_thorough):
             raise Fault(f"the FLOPs are wrong {origin}", f"{flops}, not {case.flops}")
         if is_thorough or text == graph:
             check_results(case, server.reference(text, arrays, elements), f"the reference {origin}")
-    if is_thorough:
-        text = server.transform(start, "convert-raddle-to-linalg,convert-linalg-to-raddle")
-        check_printing(server, text)
-        # The reference has checks of its own, and takes no others.
-        text = re.sub(r"(?m)^ *cf\.assert .*$", "", text)
-        check_results(case, server.reference(text, arrays, elements), "the reference after linalg and back")
+
+
+def check_round_trip(server, case, target, is_thorough):
+    """Out to linalg and back, and also through upstream's generalisation and fusion on the way."""
+    start = server.transform(PIN.sub("", case.text), "inline{default-pipeline=cse}")
+    linalg = server.transform(start, "convert-raddle-to-linalg")
+    if "f64" in linalg:
+        raise Fault("linalg computes in f64", linalg)
+    fused = server.transform(linalg, "linalg-generalize-named-ops,linalg-fuse-elementwise-ops")
+    arrays, elements = [x.layout.array for x in case.arguments], [x.element for x in case.results]
+    # No result depends on a product that is scaled by 0, or that only an empty tensor needs.
+    may_drop_product = "alpha = 0.0," in case.text or case.has_empty_tensor
+    for text, origin in [(fused, "after fused linalg")] + [(linalg, "after linalg")] * is_thorough:
+        graph = server.transform(text, f"convert-linalg-to-raddle,{COUNT}")
+        if left := re.search(r"(linalg|scf)\.\w+", graph):
+            raise Fault(f"{left[0]} is left {origin}", graph)
+        flops = _flops(case, graph)
+        if flops != case.flops and not (may_drop_product and flops < case.flops):
+            raise Fault(f"the FLOPs are wrong {origin}", f"{flops}, not {case.flops}")
+        check_results(case, server.reference(graph, arrays, elements), f"the reference {origin}")
+        if is_thorough:
+            check_printing(server, graph)
+            server.lower(graph, target, case.attention)
+            check_results(case, call(server.emit(), case), f"{target} {origin}")
 
 
 def untouched_bytes(count):
@@ -175,4 +193,6 @@ def check(server, case, targets):
     ran, is_thorough = check_kernels(server, case, targets) or check_kernels(server, case, ["sm_89"]), len(targets) > 1
     for text in ran[0][: None if is_thorough else -1]:
         check_printing(server, text)
-    check_passes(server, case, re.search(r'plan.target = "(\w+)"', ran[0][-1])[1], is_thorough)
+    target = re.search(r'plan.target = "(\w+)"', ran[0][-1])[1]
+    check_passes(server, case, target, is_thorough)
+    check_round_trip(server, case, target, is_thorough)

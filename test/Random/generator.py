@@ -52,6 +52,7 @@ class Case:
             self.homes.append(g.pick([None, *(y for y in free if 0 not in (y.layout.strides or []))]))
         self.promises = [not home and g.chance(g.promised_share) for home in self.homes]
         self.arguments, self.flops = g.arguments, sum(x.flops for x in g.tensors)
+        self.has_empty_tensor = any(0 in x.shape for x in g.tensors + g.arguments)
         self.text = "".join(g.functions) + g.text(*self.results, in_place=self.homes, aligned=self.promises)
 
 

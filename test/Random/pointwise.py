@@ -178,6 +178,13 @@ def select(g):
     return selected(g, g.partner(x.shape, "i1"), *g.choices.shuffled([x, g.partner(x.shape, x.element)]))
 
 
+def check(g):
+    x = g.operand()
+    flags = g.given(np.ones(x.shape, bool), x.shape, "i1")
+    text = f'raddle.check {x.name}, {flags.name} {{message = "holds"}} : ({x.type}, {flags.type}) -> RESULT'
+    return known(g.line(text, x.shape, x.element), x.bounds)
+
+
 def cast(g):
     x = g.operand()
     others = [element for element in ELEMENTS if element != x.element]
@@ -209,3 +216,4 @@ def call(g):
 
 
 STEPS = [binary] * 5 + [unary] * 4 + [cast, integer_op] * 3 + [other_float_op, comparison, select, scale_by_size, call]
+STEPS += [check]

@@ -108,8 +108,8 @@ public:
   ExprContext &operator=(const ExprContext &) = delete;
 
   Expr constant(int64_t value);
-  /// A new symbol for a size, which is never negative.
-  Expr size(std::string name);
+  /// A new symbol for a size, or for an index that `mayBeNegative`.
+  Expr size(std::string name, bool mayBeNegative = false);
   /// A new symbol in [0, extent); the constant 0 for an extent of 1.
   Expr variable(std::string name, Expr extent);
   Expr product(llvm::ArrayRef<Expr> factors);

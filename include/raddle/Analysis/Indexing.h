@@ -29,9 +29,20 @@ struct Indexing {
 Expr lookUp(SizeAnalysis &sizes, mlir::OpOperand &operand,
             llvm::ArrayRef<Expr> entry, Expr limit);
 
+using ElementNamer = llvm::function_ref<Expr(mlir::Value, const Exprs &)>;
+
 /// The element at `index` of an i64 tensor that comes from iotas, sizes and
-/// constants; null for any other.
-Expr formulaOf(SizeAnalysis &sizes, mlir::Value tensor, const Exprs &index);
+/// constants; null for any other. With `takesNarrow`, an i32 that cannot wrap
+/// is read too. `nameUnknown` may give a formula for an element of the others.
+Expr formulaOf(SizeAnalysis &sizes, mlir::Value tensor, const Exprs &index,
+               bool takesNarrow = false, ElementNamer nameUnknown = nullptr);
+
+/// Moves an element of `tensor` to the tensor under its views.
+void skipViews(SizeAnalysis &sizes, mlir::Value &tensor, Exprs &index);
+
+/// What `tensor` is with its dimensions from `first` on backwards, if a gather
+/// makes it so; else null.
+mlir::Value unreversed(mlir::Value tensor, int64_t first);
 
 /// Whether no two updates of `scatter` can have the same place.
 bool hasUniqueIndices(SizeAnalysis &sizes, ScatterOp scatter);

@@ -13,7 +13,7 @@ using Exprs = llvm::SmallVector<Expr, 4>;
 /// A condition on sizes that only a call can decide.
 struct SizeCheck {
   enum class Relation : uint8_t { Equal, AtMost };
-  mlir::Location loc;
+  mlir::Operation *op;
   Expr lhs;
   Relation relation;
   Expr rhs;
@@ -37,12 +37,20 @@ public:
   Expr sizeOf(mlir::Value tensor, int64_t dim) { return sizesOf(tensor)[dim]; }
   Expr elementsOf(mlir::Value tensor) { return exprs.product(sizesOf(tensor)); }
   Expr valueOf(mlir::OpFoldResult index);
+  /// The same for an integer scalar of any type, where an i1 is 0 or 1. Null
+  /// unless it follows from sizes.
+  Expr integerOf(mlir::Value scalar);
   /// The strides of an argument that declares them; empty for any other tensor.
   Exprs stridesOf(mlir::Value tensor);
   llvm::ArrayRef<SizeCheck> checks() const { return conditions; }
 
+  /// Takes in an op that was built after the analysis.
+  void add(mlir::Operation *op);
+  /// Must hear of each op that is erased while ops are still added.
+  void forget(mlir::Operation *op);
+
   /// What a symbol stands for: a size or a stride of a tensor, or an `index`
-  /// value.
+  /// value. That is null once its op is forgotten.
   struct Origin {
     mlir::Value value;
     int64_t dim = 0;
@@ -57,6 +65,8 @@ public:
   llvm::DenseMap<mlir::Value, mlir::OpOperand *> returns;
 
 private:
+  class Arithmetic;
+  class Conditions;
   class Rules;
 
   /// Gives `value` its static sizes, and new symbols for the rest.
@@ -67,13 +77,22 @@ private:
   void unify(Expr a, Expr b);
 
   ExprContext exprs;
-  /// The sizes of a tensor, or the one value of an `index`.
+  /// The sizes of a tensor, or the one value of an integer.
   llvm::DenseMap<mlir::Value, Exprs> known;
   llvm::DenseMap<mlir::Value, Exprs> strides;
   llvm::DenseMap<const Atom *, Expr> bindings;
   llvm::MapVector<const Atom *, Origin> origins;
   llvm::SmallVector<SizeCheck, 0> conditions;
+  /// Differences that are 0 and hold a division or an extreme. They wait until
+  /// all ops are read, so that the order of the ops does not hide a plain one.
+  std::optional<Exprs> postponed = Exprs();
+  /// Whether a symbol has been bound or bounded since it was made.
+  bool hasLearnt = false;
 };
+
+/// Whether `SizeAnalysis` has a formula for the scalar that `op` gives, or for
+/// the condition that it asserts, in terms of `index` values.
+bool isSizeArithmetic(mlir::Operation *op);
 
 } // namespace raddle
 

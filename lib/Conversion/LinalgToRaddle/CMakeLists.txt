@@ -1,2 +1,20 @@
-raddle_library(RaddleFromLinalg GuardedBroadcast.cpp LinalgToRaddle.cpp Structured.cpp
-  LINK RaddleAnalysis)
+raddle_library(RaddleFromLinalg
+  Accesses.cpp
+  Combinations.cpp
+  Convolutions.cpp
+  Doubles.cpp
+  GuardedBroadcast.cpp
+  Lifter.cpp
+  LinalgToRaddle.cpp
+  Pointwise.cpp
+  Products.cpp
+  Refusals.cpp
+  ScatterLoops.cpp
+  Selections.cpp
+  ShapeTensors.cpp
+  SparseLoops.cpp
+  Structured.cpp
+  Sums.cpp
+  TensorOps.cpp
+  Tosa.cpp
+  LINK RaddleToLinalg RaddleTransforms)

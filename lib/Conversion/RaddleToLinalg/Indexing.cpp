@@ -1,7 +1,6 @@
 #include "Lowerings.h"
 
 #include "raddle/Analysis/Indexing.h"
-#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -61,21 +60,31 @@ Value to_linalg::lower(LinalgBuilder &b, ScatterOp op, Sizes sizes,
       Value value = tensor::ExtractOp::create(b, op.getUpdates(), entry);
       if (op.getAccumulate()) {
         Value old = tensor::ExtractOp::create(b, result, place);
-        value =
-            buildCombined(b, ReduceKind::Sum, old, scalars::widen(b, value));
+        value = buildCombined(b, ReduceKind::Sum, old, b.widen(value));
       }
-      return tensor::InsertOp::create(b, value, result, place);
+      auto insert = tensor::InsertOp::create(b, value, result, place);
+      if (op.getUnique())
+        insert->setAttr(RaddleDialect::kUniqueAttr, b.getUnitAttr());
+      return insert;
     };
     return op.getMask()
                ? b.when(readBroadcast(b, op.getMask(), entry), write, result)
                : write();
   };
   // The copy keeps a bufferisation from writing to an argument.
-  Type element = op.getType().getElementType();
-  Value start = op.getAccumulate()
-                    ? b.widened(op.getDest())
-                    : b.map(sizes, element, b.leading(op.getDest()),
-                            [](ValueRange elements) { return elements[0]; });
-  Value result = b.inOrder(buildSizes(b, op.getUpdates()), start, update);
-  return op.getAccumulate() ? b.narrowed(result, element) : result;
+  Value start = op.getAccumulate() ? b.widened(op.getDest()) : op.getDest();
+  if (start == op.getDest())
+    start = b.copy(sizes, b.leading(start));
+  return b.converted(b.inOrder(buildSizes(b, op.getUpdates()), start, update),
+                     op.getType().getElementType());
+}
+
+Value to_linalg::lower(LinalgBuilder &b, CheckOp op, Sizes sizes,
+                       CheckBuilder check) {
+  return b.map(sizes, op.getType().getElementType(),
+               {b.leading(op.getInput()), b.leading(op.getCondition())},
+               [&](ValueRange elements) {
+                 check(b, elements[1], op.getMessage(), {});
+                 return elements[0];
+               });
 }

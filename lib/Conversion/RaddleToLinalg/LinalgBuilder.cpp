@@ -12,6 +12,16 @@ using namespace mlir;
 using namespace raddle;
 using namespace raddle::to_linalg;
 
+Type LinalgBuilder::sumType(Type element) {
+  if (!element.isFloat() || element.isF64())
+    return element;
+  return isReference() ? getF64Type() : getF32Type();
+}
+
+Value LinalgBuilder::widen(Value number) {
+  return scalars::convert(*this, number, sumType(number.getType()));
+}
+
 Indices LinalgBuilder::loops(size_t count) {
   return Indices(getMultiDimIdentityMap(count).getResults());
 }
@@ -37,9 +47,9 @@ Value LinalgBuilder::indexValue(OpFoldResult index) {
   return getValueOrCreateConstantIndexOp(*this, getLoc(), index);
 }
 
-Value LinalgBuilder::indexAsF64(Value index) {
+Value LinalgBuilder::indexAsFloat(Value index, Type type) {
   return createOrFold<arith::SIToFPOp>(
-      getF64Type(), createOrFold<arith::IndexCastOp>(getI64Type(), index));
+      type, createOrFold<arith::IndexCastOp>(getI64Type(), index));
 }
 
 Value LinalgBuilder::empty(Sizes sizes, Type element) {
@@ -49,6 +59,10 @@ Value LinalgBuilder::empty(Sizes sizes, Type element) {
 Value LinalgBuilder::fill(Sizes sizes, Value scalar) {
   return linalg::FillOp::create(*this, scalar, empty(sizes, scalar.getType()))
       .getResult(0);
+}
+
+Value LinalgBuilder::zeros(Sizes sizes, Type element) {
+  return fill(sizes, arith::ConstantOp::create(*this, getZeroAttr(element)));
 }
 
 Value LinalgBuilder::map(Sizes sizes, Type element, ArrayRef<Access> inputs,
@@ -69,19 +83,46 @@ Value LinalgBuilder::gather(Sizes sizes, Value input,
   });
 }
 
-Value LinalgBuilder::widened(Value tensor) {
-  Type wide = tensorType(tensor).getElementType().isFloat() ? Type(getF64Type())
-                                                            : getI64Type();
-  return map(
-      buildSizes(*this, tensor), wide, leading(tensor),
-      [&](ValueRange elements) { return scalars::widen(*this, elements[0]); });
+Value LinalgBuilder::copy(Sizes sizes, const Access &from) {
+  return map(sizes, tensorType(from.tensor).getElementType(), from,
+             [](ValueRange elements) { return elements[0]; });
 }
 
-Value LinalgBuilder::narrowed(Value tensor, Type element) {
+Value LinalgBuilder::converted(Value tensor, Type element) {
+  if (tensorType(tensor).getElementType() == element)
+    return tensor;
   return map(buildSizes(*this, tensor), element, leading(tensor),
              [&](ValueRange elements) {
-               return scalars::narrow(*this, elements[0], element);
+               return scalars::convert(*this, elements[0], element);
              });
+}
+
+Value LinalgBuilder::widened(Value tensor) {
+  return converted(tensor, sumType(tensorType(tensor).getElementType()));
+}
+
+Value LinalgBuilder::reshaped(Value tensor, Sizes sizes) {
+  RankedTensorType from = tensorType(tensor);
+  Values unused;
+  RankedTensorType to = typeOfSizes(sizes, from.getElementType(), unused);
+  if (from.hasStaticShape() && to.hasStaticShape()) {
+    if (from == to)
+      return tensor;
+    if (to.getNumElements() == 0)
+      return empty(sizes, to.getElementType());
+    if (auto groups = getReassociationIndicesForReshape(from, to))
+      return to.getRank() < from.getRank()
+                 ? Value(tensor::CollapseShapeOp::create(*this, to, tensor,
+                                                         *groups))
+                 : tensor::ExpandShapeOp::create(*this, to, tensor, *groups);
+  }
+  if (sizes.empty())
+    return gather(sizes, tensor, [&](Values &indices) {
+      indices.assign(from.getRank(), indexValue(getIndexAttr(0)));
+    });
+  Value shape = tensor::FromElementsOp::create(
+      *this, getValueOrCreateConstantIndexOp(*this, getLoc(), sizes));
+  return tensor::ReshapeOp::create(*this, to, tensor, shape);
 }
 
 Value LinalgBuilder::when(Value condition, function_ref<Value()> build,

@@ -15,10 +15,28 @@ struct Access {
   Indices indices;
 };
 
+enum class Style : uint8_t {
+  /// Sums and functions are f64, and each op is lowered by itself.
+  Reference,
+  /// The program's own types, and named ops. fp8 is decoded by integer ops.
+  Portable,
+  /// Likewise, for a back end that has fp8.
+  NativeFp8,
+};
+
 /// Builds `linalg.generic` ops. While it calls a body, it inserts there.
 class LinalgBuilder : public mlir::ImplicitLocOpBuilder {
 public:
-  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  LinalgBuilder(mlir::Operation *before, Style style)
+      : ImplicitLocOpBuilder(before->getLoc(), before), style(style) {}
+
+  const Style style;
+  bool isReference() const { return style == Style::Reference; }
+  /// The type in which `element`s are summed.
+  mlir::Type sumType(mlir::Type element);
+  /// The scalar `number` in that type.
+  mlir::Value widen(mlir::Value number);
+
   using Body = llvm::function_ref<mlir::Value(mlir::ValueRange)>;
 
   /// The first `count` loops.
@@ -31,10 +49,11 @@ public:
   /// Within a body, the current value of loop `number`.
   mlir::Value loopIndex(size_t number);
   mlir::Value indexValue(mlir::OpFoldResult index);
-  mlir::Value indexAsF64(mlir::Value index);
+  mlir::Value indexAsFloat(mlir::Value index, mlir::Type type);
 
   mlir::Value empty(Sizes sizes, mlir::Type element);
   mlir::Value fill(Sizes sizes, mlir::Value scalar);
+  mlir::Value zeros(Sizes sizes, mlir::Type element);
 
   /// A tensor whose elements `body` computes from those of `inputs`.
   mlir::Value map(Sizes sizes, mlir::Type element,
@@ -44,9 +63,11 @@ public:
   mlir::Value gather(Sizes sizes, mlir::Value input,
                      llvm::function_ref<void(Values &)> locate);
 
-  /// `tensor` as f64 or i64, and back again.
+  mlir::Value copy(Sizes sizes, const Access &from);
+  mlir::Value converted(mlir::Value tensor, mlir::Type element);
+  /// `tensor` in the type of its sums.
   mlir::Value widened(mlir::Value tensor);
-  mlir::Value narrowed(mlir::Value tensor, mlir::Type element);
+  mlir::Value reshaped(mlir::Value tensor, Sizes sizes);
 
   /// What `build` gives if `condition` holds, else `otherwise`.
   mlir::Value when(mlir::Value condition,

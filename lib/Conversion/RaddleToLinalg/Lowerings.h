@@ -10,14 +10,32 @@
 
 namespace raddle::to_linalg {
 
+// Pointwise.cpp
+mlir::Value lowerPointwise(LinalgBuilder &b, mlir::Operation *op, Sizes sizes);
+
 // Products.cpp
-mlir::Value lower(LinalgBuilder &b, SdpaOp op, Sizes sizes, CheckBuilder check);
 mlir::Value lower(LinalgBuilder &b, BmmOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, MatmulOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, Fp8RowwiseMmOp op, Sizes sizes);
+/// Decodes narrow floats once, where a product's inner loop would have to.
+mlir::Value buildOperand(LinalgBuilder &b, mlir::Value tensor);
+mlir::Value buildTransposed(LinalgBuilder &b, mlir::Value matrices);
+/// The third of the scalars `elements` plus the product of the first two.
+mlir::Value buildMultiplyAdd(LinalgBuilder &b, mlir::ValueRange elements);
+/// Adds `lhs[..., k] * rhs[..., k, n]` to `sums[..., n]`; the batch dimensions
+/// of `rhs` are the first of `lhs`. Only the reference needs no `source`.
+mlir::Value buildProducts(LinalgBuilder &b, mlir::Value lhs, mlir::Value rhs,
+                          mlir::Value sums, mlir::Operation *source = nullptr);
+/// Notes on the op of `sums` which tensor cores `source` may use.
+mlir::Value withHints(mlir::Value sums, mlir::Operation *source);
+
+// Attention.cpp
+mlir::Value lower(LinalgBuilder &b, SdpaOp op, Sizes sizes, CheckBuilder check);
+mlir::Value lower(LinalgBuilder &b, AdditiveMaskOp op, Sizes sizes);
+
+// BlockSparse.cpp
 mlir::Value lower(LinalgBuilder &b, AddmmBsrOp op, Sizes sizes,
                   CheckBuilder check);
-mlir::Value lower(LinalgBuilder &b, AdditiveMaskOp op, Sizes sizes);
 
 // Convolution.cpp
 mlir::Value lower(LinalgBuilder &b, ConvOp op, Sizes sizes);
@@ -26,6 +44,8 @@ mlir::Value lower(LinalgBuilder &b, ConvOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, GatherOp op, Sizes sizes,
                   CheckBuilder check);
 mlir::Value lower(LinalgBuilder &b, ScatterOp op, Sizes sizes,
+                  CheckBuilder check);
+mlir::Value lower(LinalgBuilder &b, CheckOp op, Sizes sizes,
                   CheckBuilder check);
 
 // Reductions.cpp
@@ -45,6 +65,11 @@ mlir::Value lower(LinalgBuilder &b, PadOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, WindowOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, ConcatOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, IotaOp op, Sizes sizes);
+mlir::Value buildPermuted(LinalgBuilder &b, mlir::Value tensor,
+                          llvm::ArrayRef<int64_t> order);
+mlir::Value buildPadded(LinalgBuilder &b, mlir::Value tensor,
+                        llvm::ArrayRef<int64_t> low, Sizes sizes,
+                        mlir::TypedAttr fill);
 
 } // namespace raddle::to_linalg
 

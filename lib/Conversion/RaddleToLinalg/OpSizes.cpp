@@ -4,7 +4,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::arith;
@@ -12,26 +11,13 @@ using namespace raddle;
 using namespace raddle::to_linalg;
 
 LogicalResult OpSizes::buildChecks(CheckBuilder check) {
-  // The analysis takes it for granted that an unexplained index is a size.
-  for (Value operand : op->getOperands()) {
-    if (!operand.getType().isIndex() || matchPattern(operand, m_Constant()) ||
-        operand.getDefiningOp<tensor::DimOp>() || isPointwise(op))
-      continue;
-    Value zero = ConstantIndexOp::create(b, 0);
-    check(b, CmpIOp::create(b, CmpIPredicate::sge, operand, zero),
-          ("'" + op->getName().getStringRef() +
-           "' op has the negative size or offset {0}")
-              .str(),
-          operand);
-  }
-
   for (const SizeCheck &condition : analysis.checks()) {
     // The analysis has dropped the conditions on constants that hold.
     if (condition.lhs.asConstant() && condition.rhs.asConstant()) {
       auto values = llvm::map_to_vector(condition.values, [](Expr value) {
         return value.asConstant() ? value.str() : "?";
       });
-      return emitError(condition.loc, formatCheck(condition.message, values));
+      return emitError(op->getLoc(), formatCheck(condition.message, values));
     }
     Value lhs = build(condition.lhs);
     Value rhs = build(condition.rhs);

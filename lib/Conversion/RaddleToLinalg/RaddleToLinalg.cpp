@@ -2,7 +2,8 @@
 #include "OpSizes.h"
 
 #include "raddle/Artifact/Placeholders.h"
-#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
+#include "raddle/Conversion/RaddleToLinalg/FloatCodec.h"
+#include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -24,22 +25,6 @@ using namespace mlir;
 using namespace raddle;
 using namespace raddle::to_linalg;
 
-static Value lowerPointwise(LinalgBuilder &b, Operation *op, Sizes sizes) {
-  // The condition of a select may be a scalar.
-  Values operands(op->getOperands());
-  auto tensors = llvm::make_filter_range(operands, [](Value operand) {
-    return isa<RankedTensorType>(operand.getType());
-  });
-  SmallVector<Access> inputs;
-  for (Value tensor : tensors)
-    inputs.push_back(b.leading(tensor));
-  return b.map(sizes, tensorType(op->getResult(0)).getElementType(), inputs,
-               [&](ValueRange elements) {
-                 llvm::copy(elements, tensors.begin());
-                 return scalars::buildElementwise(b, op, operands);
-               });
-}
-
 static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
                       CheckBuilder check) {
   return TypeSwitch<Operation *, Values>(op)
@@ -47,43 +32,91 @@ static Values lowerOp(LinalgBuilder &b, Operation *op, Sizes sizes,
             SoftmaxOp, QuantizeFp8RowwiseOp, ReshapeOp, TransposeOp,
             BroadcastOp, SliceOp, PadOp, IotaOp, WindowOp, ConcatOp, ConvOp,
             ScanOp>([&](auto typed) { return Values{lower(b, typed, sizes)}; })
-      .Case<SdpaOp, AddmmBsrOp, GatherOp, ScatterOp>(
+      .Case<SdpaOp, AddmmBsrOp, GatherOp, ScatterOp, CheckOp>(
           [&](auto typed) { return Values{lower(b, typed, sizes, check)}; })
       .Default([&](auto) { return Values{lowerPointwise(b, op, sizes)}; });
 }
 
-/// Builds the checks of `op`, and then the values that replace its results.
-static FailureOr<Values> buildConverted(LinalgBuilder &b, Operation *op,
-                                        CheckBuilder check) {
+static bool isGraphOp(Operation *op) {
+  return isPointwise(op) || (isa_and_present<RaddleDialect>(op->getDialect()) &&
+                             !isa<YieldOp>(op));
+}
+
+/// The decomposition has no condition on `lengths`.
+static void checkLengths(ImplicitLocOpBuilder &b, SdpaOp op) {
+  Value lengths = buildCast(b, op.getLengths(), b.getI64Type());
+  OpFoldResult keys = buildSizes(b, op.getKey()).end()[-2];
+  Value most = buildSplat(b, buildNumber(b, keys, b.getI64Type()),
+                          buildSizes(b, lengths));
+  Value fits =
+      arith::CmpIOp::create(b, arith::CmpIPredicate::ule, lengths, most);
+  op.getLengthsMutable().assign(CheckOp::create(
+      b, lengths, fits, "'raddle.sdpa' op has a length that is out of range"));
+}
+
+static void replaceOp(Operation *op, Style style, CheckBuilder check);
+
+/// Takes `op` apart as the compiler does, which can thus put it together again.
+static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
+  struct Collector : RewriterBase::Listener {
+    void notifyOperationInserted(Operation *part,
+                                 OpBuilder::InsertPoint) override {
+      parts.push_back(part);
+    }
+    SmallVector<Operation *> parts;
+  } collector;
+  IRRewriter rewriter(op, &collector);
+  if (auto sdpa = dyn_cast<SdpaOp>(op)) {
+    if (ImplicitLocOpBuilder b(op->getLoc(), rewriter); sdpa.getLengths())
+      checkLengths(b, sdpa);
+    decomposeSdpa(rewriter, sdpa);
+  } else {
+    expandComposite(rewriter, op);
+  }
+  for (Operation *part : llvm::make_filter_range(collector.parts, isGraphOp))
+    replaceOp(part, style, check);
+}
+
+/// For an op whose sizes have been checked.
+static void replaceOp(Operation *op, Style style, CheckBuilder check) {
+  LinalgBuilder b(op, style);
+  if (!b.isReference() && isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op))
+    return replaceComposite(op, style, check);
+  Values results;
+  if (!isa<AssumeOp>(op))
+    results = lowerOp(b, op, OpSizes(b, op).buildResultSizes(), check);
+  for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
+    result = buildShapeCast(b, result, old.getType());
+  IRRewriter(op).replaceOp(op, results);
+}
+
+static LogicalResult convertOp(Operation *op, Style style, CheckBuilder check) {
   if (auto cast = dyn_cast<arith::TruncFOp>(op);
       cast &&
       cast.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
           arith::RoundingMode::to_nearest_even)
     return cast.emitOpError("can only round to nearest even, but asks for ")
            << stringifyRoundingMode(*cast.getRoundingmode());
-
-  OpSizes sizes(b, op);
-  if (failed(sizes.buildChecks(check)))
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  if (failed(OpSizes(b, op).buildChecks(check)))
     return failure();
-  if (isa<AssumeOp, tensor::CastOp, tensor::SplatOp>(op))
-    return Values();
-  Values results = lowerOp(b, op, sizes.buildResultSizes(), check);
-  for (auto [old, result] : llvm::zip_equal(op->getResults(), results))
-    result = buildShapeCast(b, result, old.getType());
-  return results;
+  if (isGraphOp(op))
+    replaceOp(op, style, check);
+  return success();
 }
 
-static LogicalResult convertOp(Operation *op, CheckBuilder check) {
-  LinalgBuilder b(op->getLoc(), op);
-  FailureOr<Values> results = buildConverted(b, op, check);
-  if (succeeded(results) && !isa<tensor::TensorDialect>(op->getDialect()))
-    IRRewriter(op).replaceOp(op, *results);
-  return results;
-}
-
-static bool isGraphOp(Operation *op) {
-  return isPointwise(op) || (isa_and_present<RaddleDialect>(op->getDialect()) &&
-                             !isa<YieldOp>(op));
+/// Gives the scalar fp8 casts under `root` the meaning that they have in a
+/// graph. Those of the `foreign` linalg ops keep upstream's.
+static void lowerCasts(Operation *root, Style style,
+                       const DenseSet<Operation *> &foreign = {}) {
+  root->walk([&](Operation *op) {
+    if (foreign.contains(op->getParentOfType<linalg::LinalgOp>()))
+      return;
+    if (style == Style::NativeFp8)
+      scalars::saturateCast(op);
+    else
+      scalars::expandCast(op, isFp8);
+  });
 }
 
 static void inlineKernel(RewriterBase &rewriter, KernelOp kernel) {
@@ -99,7 +132,8 @@ static void separateSincos(RewriterBase &rewriter, math::SincosOp op) {
                           math::CosOp::create(b, op.getOperand())});
 }
 
-LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
+static LogicalResult convertAll(Operation *root, Style style,
+                                CheckBuilder check) {
   root->getContext()
       ->loadDialect<arith::ArithDialect, linalg::LinalgDialect,
                     math::MathDialect, scf::SCFDialect,
@@ -110,15 +144,18 @@ LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
 
   // Casts and splats stay, but their sizes are checked like the rest.
   SmallVector<Operation *> graph;
+  DenseSet<Operation *> foreign;
   root->walk([&](Operation *op) {
+    if (isa<linalg::LinalgOp>(op))
+      foreign.insert(op);
     op->removeDiscardableAttr(RaddleDialect::kScheduleAttr);
     if (isGraphOp(op) || isa<tensor::CastOp, tensor::SplatOp>(op))
       graph.push_back(op);
   });
   for (Operation *op : graph)
-    if (failed(convertOp(op, check)))
+    if (failed(convertOp(op, style, check)))
       return failure();
-  scalars::expandCasts(root, isFp8);
+  lowerCasts(root, style, foreign);
 
   // Folding sizes as they are built leaves unused constants behind. The users
   // of an op go first.
@@ -127,6 +164,10 @@ LogicalResult raddle::convertToLinalg(Operation *root, CheckBuilder check) {
       op->erase();
   });
   return success();
+}
+
+LogicalResult raddle::convertToReference(Operation *root, CheckBuilder check) {
+  return convertAll(root, Style::Reference, check);
 }
 
 /// The message of `cf.assert` is fixed, so it can show only the constants.
@@ -160,16 +201,20 @@ struct ConvertGraphOp : RewritePattern {
     // Built aside, so that a failure leaves nothing and the driver hears only
     // of the final ops.
     OwningOpRef<ModuleOp> draft = ModuleOp::create(op->getLoc());
-    LinalgBuilder b(op->getLoc(), draft->getBodyRegion());
-    FailureOr<Values> results = buildConverted(b, op, buildAssert);
-    if (failed(results))
+    ImplicitLocOpBuilder b(op->getLoc(), draft->getBodyRegion());
+    Operation *copy = b.clone(*op);
+    Operation *user = UnrealizedConversionCastOp::create(b, b.getNoneType(),
+                                                         copy->getResults());
+    if (failed(convertOp(copy, Style::Portable, buildAssert)))
       return failure();
-    scalars::expandCasts(*draft, isFp8);
+    lowerCasts(*draft, Style::Portable);
+    Values results(user->getOperands());
+    user->erase();
     for (Operation &built : llvm::make_early_inc_range(*draft->getBody())) {
       built.remove();
       rewriter.insert(&built);
     }
-    rewriter.replaceOp(op, *results);
+    rewriter.replaceOp(op, results);
     return success();
   }
 };
@@ -184,8 +229,11 @@ namespace {
 
 struct ConvertRaddleToLinalg
     : raddle::impl::ConvertRaddleToLinalgBase<ConvertRaddleToLinalg> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(convertToLinalg(getOperation(), buildAssert)))
+    Style style = expandFp8 ? Style::Portable : Style::NativeFp8;
+    if (failed(convertAll(getOperation(), style, buildAssert)))
       signalPassFailure();
   }
 };

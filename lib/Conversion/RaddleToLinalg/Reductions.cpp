@@ -3,7 +3,9 @@
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 #include <limits>
@@ -16,18 +18,42 @@ using namespace raddle::to_linalg;
 
 static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+/// Of the sum, product, maximum or minimum.
+static Value buildIdentity(LinalgBuilder &b, ReduceKind kind, Type type) {
+  bool isExtreme = kind == ReduceKind::Max || kind == ReduceKind::Min;
+  bool isLow = kind == ReduceKind::Max || kind == ReduceKind::Sum;
+  if (type.isFloat())
+    return buildFloat(b,
+                      !isExtreme ? !isLow
+                      : isLow    ? -kInfinity
+                                 : kInfinity,
+                      type);
+  unsigned bits = type.getIntOrFloatBitWidth();
+  if (!isExtreme || bits == 1)
+    return buildInt(b, !isLow, type);
+  return buildInt(b, isLow ? llvm::minIntN(bits) : llvm::maxIntN(bits), type);
+}
+
+static Value buildStep(ImplicitLocOpBuilder &b, ReduceKind kind, Value term,
+                       Value total) {
+  if (!total.getType().isInteger(1))
+    return buildCombined(b, kind, term, total);
+  return kind == ReduceKind::Max ? Value(OrIOp::create(b, term, total))
+                                 : AndIOp::create(b, term, total);
+}
+
 namespace {
 
-/// Reduces one tensor over `dims`, in f64 or i64. A reduced tensor is returned
-/// with the indices that read it in the loops over the input.
+/// Reduces one tensor over `dims`, in the type `total`. A reduced tensor is
+/// returned with the indices that read it in the loops over the input.
 class Reducer {
 public:
-  Reducer(LinalgBuilder &b, Value input, ArrayRef<int64_t> dims)
+  Reducer(LinalgBuilder &b, Value input, ArrayRef<int64_t> dims, Type total)
       : b(b), input(b.leading(input)), sizes(buildSizes(b, input)),
-        isFloat(isa<FloatType>(tensorType(input).getElementType())) {
+        total(total) {
     for (auto [dim, loop, size] : llvm::enumerate(this->input.indices, sizes)) {
       if (llvm::is_contained(dims, static_cast<int64_t>(dim))) {
-        reducedDims.push_back(dim);
+        reducedDims.push_back(static_cast<int64_t>(dim));
         continue;
       }
       keptLoops.push_back(loop);
@@ -35,71 +61,47 @@ public:
     }
   }
 
-  /// Combines by `Op` what `term` makes of each element and of `others`.
-  template <typename Op>
-  Access fold(Value identity, ArrayRef<Access> others,
+  /// The sum, product, maximum or minimum.
+  Access fold(ReduceKind kind) { return fold(kind, input.tensor); }
+
+  /// Likewise for what `term` makes of each element and of `others`.
+  Access fold(ReduceKind kind, ArrayRef<Access> others,
               LinalgBuilder::Body term) {
     SmallVector<Access> inputs{input};
     llvm::append_range(inputs, others);
-    Value result = b.accumulate(
-        sizes.size(), inputs, start(identity), [&](ValueRange elements) {
-          Values terms(elements.drop_back());
-          terms[0] = widen(b, terms[0]);
-          return Op::create(b, elements.back(), term(terms));
-        });
-    return {result, keptLoops};
+    return fold(kind, b.map(sizes, total, inputs, [&](Values elements) {
+      elements[0] = convert(b, elements[0], total);
+      return term(elements);
+    }));
   }
 
-  template <typename FloatOp, typename IntOp>
-  Access fold(Value identity) {
-    auto itself = [](ValueRange terms) { return terms[0]; };
-    return isFloat ? fold<FloatOp>(identity, {}, itself)
-                   : fold<IntOp>(identity, {}, itself);
-  }
-
-  Value number(int value) {
-    return isFloat ? buildF64(b, value) : buildInt(b, value, b.getI64Type());
-  }
-
-  /// The identity of the maximum, or of the minimum.
-  Value worst(bool ofMax) {
-    if (isFloat)
-      return buildF64(b, ofMax ? -kInfinity : kInfinity);
-    unsigned bits = tensorType(input.tensor).getElementTypeBitWidth();
-    if (bits == 1)
-      return number(ofMax ? 0 : 1);
-    return buildInt(b, ofMax ? llvm::minIntN(bits) : llvm::maxIntN(bits),
-                    b.getI64Type());
-  }
-
-  Access sum() { return fold<AddFOp, AddIOp>(number(0)); }
-  Access max() { return fold<MaximumFOp, MaxSIOp>(worst(/*ofMax=*/true)); }
-
-  /// How many elements each result stands for, as f64.
-  Value count() {
-    auto reduced = llvm::map_to_vector(reducedDims,
-                                       [&](size_t dim) { return sizes[dim]; });
-    return b.indexAsF64(b.indexValue(buildProduct(b, reduced)));
-  }
+  /// How many elements each result stands for.
+  Value count() { return b.indexAsFloat(b.indexValue(reducedCount()), total); }
 
   Access squaredDeviations() {
     Value n = count();
-    Access total = sum();
-    return fold<AddFOp>(number(0), total, [&](ValueRange terms) {
-      Value deviation =
-          SubFOp::create(b, terms[0], DivFOp::create(b, terms[1], n));
-      return MulFOp::create(b, deviation, deviation);
-    });
+    Value means =
+        b.map(keptSizes, total, b.leading(fold(ReduceKind::Sum).tensor),
+              [&](ValueRange sum) { return DivFOp::create(b, sum[0], n); });
+    return fold(ReduceKind::Sum, Access{means, keptLoops},
+                [&](ValueRange terms) {
+                  Value deviation = SubFOp::create(b, terms[0], terms[1]);
+                  return MulFOp::create(b, deviation, deviation);
+                });
   }
 
   /// Ties go by position, so the order of the loops does not matter.
   Access argExtreme(bool ofMax) {
-    Access best = start(worst(ofMax));
-    Access where = start(buildInt(b, llvm::maxIntN(64), b.getI64Type()));
+    if (reducedDims.size() != 1)
+      return {flattened().argExtreme(ofMax).tensor, keptLoops};
+    Access best = start(
+        buildIdentity(b, ofMax ? ReduceKind::Max : ReduceKind::Min, total));
+    Access where = start(buildInt(b, 0, b.getI64Type()));
     Values results = b.accumulate(
         sizes.size(), input, {best, where}, [&](ValueRange elements) {
-          Value x = widen(b, elements[0]);
-          Value here = position();
+          Value x = convert(b, elements[0], total);
+          Value here = IndexCastOp::create(b, b.getI64Type(),
+                                           b.loopIndex(reducedDims.front()));
           Value wins = beats(x, elements[1], ofMax);
           Value loses = beats(elements[1], x, ofMax);
           Value first = MinSIOp::create(b, here, elements[2]);
@@ -111,23 +113,49 @@ public:
   }
 
 private:
+  Access fold(ReduceKind kind, Value terms) {
+    Value init = start(buildIdentity(b, kind, total)).tensor;
+    auto reduce = linalg::ReduceOp::create(
+        b, terms, init, reducedDims,
+        [&](OpBuilder &outer, Location loc, ValueRange elements) {
+          ImplicitLocOpBuilder inner(loc, outer);
+          Value next = buildStep(
+              inner, kind, convert(inner, elements[0], total), elements[1]);
+          // Once fused with a multiplication, it would look like a product.
+          if (kind == ReduceKind::Sum && !b.isReference())
+            next.getDefiningOp()->setAttr(RaddleDialect::kFlopsAttr,
+                                          inner.getI64IntegerAttr(0));
+          linalg::YieldOp::create(inner, next);
+        });
+    return {reduce.getResult(0), keptLoops};
+  }
+
   Access start(Value identity) {
     return {b.fill(keptSizes, identity), keptLoops};
   }
 
-  /// The current element's row-major position among those reduced with it.
-  Value position() {
-    Value flat = ConstantIndexOp::create(b, 0);
-    for (size_t dim : reducedDims) {
-      flat = b.createOrFold<MulIOp>(flat, b.indexValue(sizes[dim]));
-      flat = b.createOrFold<AddIOp>(b.loopIndex(dim), flat);
-    }
-    return IndexCastOp::create(b, b.getI64Type(), flat);
+  /// The same reduction, with what it reduces as one dimension at the end.
+  Reducer flattened() {
+    auto order =
+        llvm::filter_to_vector(llvm::seq(std::ssize(sizes)), [&](int64_t dim) {
+          return !llvm::is_contained(reducedDims, dim);
+        });
+    llvm::append_range(order, reducedDims);
+    MixedSizes rows = keptSizes;
+    rows.push_back(reducedCount());
+    return {b, b.reshaped(buildPermuted(b, input.tensor, order), rows),
+            std::ssize(keptSizes), total};
+  }
+
+  OpFoldResult reducedCount() {
+    return buildProduct(b, llvm::map_to_vector(reducedDims, [&](int64_t dim) {
+                          return sizes[dim];
+                        }));
   }
 
   /// A NaN beats every number.
   Value beats(Value x, Value y, bool ofMax) {
-    if (!isFloat)
+    if (!total.isFloat())
       return CmpIOp::create(b, ofMax ? CmpIPredicate::sgt : CmpIPredicate::slt,
                             x, y);
     Value beyond = CmpFOp::create(
@@ -139,8 +167,8 @@ private:
   LinalgBuilder &b;
   Access input;
   MixedSizes sizes;
-  bool isFloat;
-  SmallVector<size_t> reducedDims;
+  Type total;
+  SmallVector<int64_t> reducedDims;
   Indices keptLoops;
   MixedSizes keptSizes;
 };
@@ -149,25 +177,20 @@ private:
 
 static Access buildTotals(Reducer &reducer, ReduceKind kind) {
   switch (kind) {
-  case ReduceKind::Sum:
   case ReduceKind::Mean:
-    return reducer.sum();
-  case ReduceKind::Prod:
-  case ReduceKind::All:
-    return reducer.fold<MulFOp, MulIOp>(reducer.number(1));
+    return reducer.fold(ReduceKind::Sum);
   case ReduceKind::Any:
-    return reducer.fold<MaximumFOp, MaxSIOp>(reducer.number(0));
-  case ReduceKind::Max:
-    return reducer.max();
-  case ReduceKind::Min:
-    return reducer.fold<MinimumFOp, MinSIOp>(reducer.worst(/*ofMax=*/false));
+    return reducer.fold(ReduceKind::Max);
+  case ReduceKind::All:
+    return reducer.fold(ReduceKind::Min);
   case ReduceKind::ArgMax:
   case ReduceKind::ArgMin:
     return reducer.argExtreme(kind == ReduceKind::ArgMax);
   case ReduceKind::Var:
     return reducer.squaredDeviations();
+  default:
+    return reducer.fold(kind);
   }
-  llvm_unreachable("unknown kind of reduction");
 }
 
 /// What the totals are divided by; null for nothing.
@@ -177,68 +200,90 @@ static Value buildDivisor(LinalgBuilder &b, Reducer &reducer, ReduceOp op) {
   if (op.getKind() != ReduceKind::Var)
     return nullptr;
   Value n = reducer.count();
-  Value zero = buildF64(b, 0);
-  Value freedom = SubFOp::create(b, n, buildF64(b, op.getCorrectionValue()));
-  freedom = MaximumFOp::create(b, freedom, zero);
+  Value zero = buildFloat(b, 0, n.getType());
+  Value freedom = b.createOrFold<SubFOp>(
+      n, buildFloat(b, op.getCorrectionValue(), n.getType()));
+  freedom = b.createOrFold<MaximumFOp>(freedom, zero);
   // No elements give NaN even with a negative correction.
-  Value isEmpty = CmpFOp::create(b, CmpFPredicate::OEQ, n, zero);
-  return SelectOp::create(b, isEmpty, zero, freedom);
+  Value isEmpty = b.createOrFold<CmpFOp>(CmpFPredicate::OEQ, n, zero);
+  return b.createOrFold<SelectOp>(isEmpty, zero, freedom);
+}
+
+static Type totalTypeOf(LinalgBuilder &b, ReduceOp op) {
+  Type input = op.getInput().getType().getElementType();
+  if (input.isFloat())
+    return b.sumType(input);
+  if (!op.givesIndex())
+    return op.getType().getElementType();
+  return input.isInteger(1) ? b.getI8Type() : input;
 }
 
 Value to_linalg::lower(LinalgBuilder &b, ReduceOp op, Sizes sizes) {
-  Reducer reducer(b, op.getInput(), op.getDims());
+  Reducer reducer(b, op.getInput(), op.getDims(), totalTypeOf(b, op));
   Access totals = buildTotals(reducer, op.getKind());
   Value divisor = buildDivisor(b, reducer, op);
   Type element = op.getType().getElementType();
+  if (!divisor && !op.getKeepdim())
+    return b.converted(totals.tensor, element);
   return b.map(sizes, element,
                op.getKeepdim() ? totals : b.leading(totals.tensor),
                [&](ValueRange elements) {
                  Value total = elements[0];
                  if (divisor)
                    total = DivFOp::create(b, total, divisor);
-                 return narrow(b, total, element);
+                 return convert(b, total, element);
                });
 }
 
 Value to_linalg::lower(LinalgBuilder &b, ScanOp op, Sizes sizes) {
-  auto step = [&](const Values &index, Value totals) {
-    Value along = index[op.getDim()];
-    Value zero = ConstantIndexOp::create(b, 0);
-    Value own = tensor::ExtractOp::create(b, totals, index);
-    auto carryOn = [&] {
-      Values previous = index;
-      previous[op.getDim()] =
-          SubIOp::create(b, along, ConstantIndexOp::create(b, 1));
-      return buildCombined(b, op.getKind(),
-                           tensor::ExtractOp::create(b, totals, previous), own);
-    };
-    Value total =
-        b.when(CmpIOp::create(b, CmpIPredicate::ne, along, zero), carryOn, own);
-    return tensor::InsertOp::create(b, total, totals, index).getResult();
+  Value terms = b.widened(op.getInput());
+  Type type = tensorType(terms).getElementType();
+  // Only -0 leaves every first term as it is.
+  Value identity = type.isFloat() && op.getKind() == ReduceKind::Sum
+                       ? buildFloat(b, -0.0, type)
+                       : buildIdentity(b, op.getKind(), type);
+  MixedSizes rows(sizes);
+  rows.erase(rows.begin() + op.getDim());
+  Values range = {b.indexValue(b.getIndexAttr(0)),
+                  b.indexValue(sizes[op.getDim()]),
+                  b.indexValue(b.getIndexAttr(1))};
+  auto scanRow = [&](Values index, Value totals) {
+    auto loop = scf::ForOp::create(b, range[0], range[1], range[2],
+                                   ValueRange{totals, identity});
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(loop.getBody());
+    index.insert(index.begin() + op.getDim(), loop.getInductionVar());
+    Value total = buildCombined(b, op.getKind(), loop.getRegionIterArg(1),
+                                tensor::ExtractOp::create(b, terms, index));
+    totals =
+        tensor::InsertOp::create(b, total, loop.getRegionIterArg(0), index);
+    scf::YieldOp::create(b, ValueRange{totals, total});
+    return loop.getResult(0);
   };
-  return b.narrowed(b.inOrder(sizes, b.widened(op.getInput()), step),
-                    op.getType().getElementType());
+  return b.converted(b.inOrder(rows, b.empty(sizes, type), scanRow),
+                     op.getType().getElementType());
 }
 
 Value to_linalg::buildSoftmax(LinalgBuilder &b, Value input, int64_t dim,
                               bool zeroMaskedRows, Type element) {
+  Type wide = b.sumType(element);
   MixedSizes sizes = buildSizes(b, input);
-  Access max = Reducer(b, input, dim).max();
-  Value powers = b.map(
-      sizes, b.getF64Type(), {b.leading(input), max}, [&](ValueRange elements) {
+  Access max = Reducer(b, input, dim, wide).fold(ReduceKind::Max);
+  Value powers =
+      b.map(sizes, wide, {b.leading(input), max}, [&](ValueRange elements) {
         return math::ExpOp::create(
-            b, SubFOp::create(b, widen(b, elements[0]), elements[1]));
+            b, SubFOp::create(b, b.widen(elements[0]), elements[1]));
       });
-  Access sum = Reducer(b, powers, dim).sum();
+  Access sum = Reducer(b, powers, dim, wide).fold(ReduceKind::Sum);
   return b.map(
       sizes, element, {b.leading(powers), sum, max}, [&](ValueRange elements) {
         Value share = DivFOp::create(b, elements[0], elements[1]);
         if (zeroMaskedRows) {
           Value isMasked = CmpFOp::create(b, CmpFPredicate::OEQ, elements[2],
-                                          buildF64(b, -kInfinity));
-          share = SelectOp::create(b, isMasked, buildF64(b, 0), share);
+                                          buildFloat(b, -kInfinity, wide));
+          share = SelectOp::create(b, isMasked, buildFloat(b, 0, wide), share);
         }
-        return narrow(b, share, element);
+        return convert(b, share, element);
       });
 }
 
@@ -251,21 +296,21 @@ Values to_linalg::lower(LinalgBuilder &b, QuantizeFp8RowwiseOp op,
                         Sizes sizes) {
   Type f32 = b.getF32Type();
   auto fp8 = cast<FloatType>(op.getQuantized().getType().getElementType());
-  auto constant = [&](double value) -> Value {
-    return ConstantOp::create(b, b.getFloatAttr(f32, value));
-  };
+  auto constant = [&](double value) { return buildFloat(b, value, f32); };
   double top = APFloat::getLargest(fp8.getFloatSemantics()).convertToDouble();
 
-  Reducer reducer(b, op.getInput(), static_cast<int64_t>(sizes.size()) - 1);
+  Reducer reducer(b, op.getInput(), static_cast<int64_t>(sizes.size()) - 1,
+                  f32);
   SmallVector<Access> inputs{
-      reducer.fold<MaxNumFOp>(buildF64(b, 0), {}, [&](ValueRange terms) {
-        return math::AbsFOp::create(b, terms[0]);
+      reducer.fold(ReduceKind::Max, {}, [&](ValueRange terms) {
+        Value magnitude = math::AbsFOp::create(b, terms[0]);
+        return MaxNumFOp::create(b, magnitude, constant(0));
       })};
   if (Value bound = op.getBound())
     inputs.push_back({bound, Indices(tensorType(bound).getRank(),
                                      b.getAffineConstantExpr(0))});
   Value scale = b.map(sizes.drop_back(), f32, inputs, [&](ValueRange elements) {
-    Value largest = narrow(b, elements[0], f32);
+    Value largest = elements[0];
     if (op.getBound())
       largest = MinimumFOp::create(b, largest, elements[1]);
     largest = MaximumFOp::create(b, largest, constant(1e-12));
@@ -275,9 +320,7 @@ Values to_linalg::lower(LinalgBuilder &b, QuantizeFp8RowwiseOp op,
   Value quantized =
       b.map(sizes, fp8, {b.leading(op.getInput()), b.leading(scale)},
             [&](ValueRange elements) {
-              Value x = elements[0];
-              if (x.getType() != f32)
-                x = ExtFOp::create(b, f32, x);
+              Value x = convert(b, elements[0], f32);
               x = DivFOp::create(b, x, elements[1]);
               x = MinimumFOp::create(b, x, constant(top));
               x = MaximumFOp::create(b, x, constant(-top));

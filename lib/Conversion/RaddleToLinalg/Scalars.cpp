@@ -1,10 +1,11 @@
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
-#include <bit>
 #include <cmath>
 
 using namespace mlir;
@@ -15,27 +16,22 @@ Value scalars::buildInt(ImplicitLocOpBuilder &b, int64_t value, Type type) {
   return ConstantOp::create(b, b.getIntegerAttr(type, value));
 }
 
-Value scalars::buildF64(ImplicitLocOpBuilder &b, double value) {
-  return ConstantOp::create(b, b.getF64FloatAttr(value));
+Value scalars::buildFloat(ImplicitLocOpBuilder &b, double value, Type type) {
+  return ConstantOp::create(b, b.getFloatAttr(type, value));
 }
 
-Value scalars::widen(ImplicitLocOpBuilder &b, Value number) {
-  Type type = number.getType();
-  if (type.isF64() || type.isInteger(64))
+Value scalars::convert(ImplicitLocOpBuilder &b, Value number, Type type) {
+  Type from = number.getType();
+  if (from == type)
     return number;
-  if (isa<FloatType>(type))
-    return ExtFOp::create(b, b.getF64Type(), number);
-  if (type.isInteger(1))
-    return ExtUIOp::create(b, b.getI64Type(), number);
-  return ExtSIOp::create(b, b.getI64Type(), number);
-}
-
-Value scalars::narrow(ImplicitLocOpBuilder &b, Value wide, Type type) {
-  if (wide.getType() == type)
-    return wide;
-  if (isa<FloatType>(type))
-    return TruncFOp::create(b, type, wide);
-  return TruncIOp::create(b, type, wide);
+  bool widens = from.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth();
+  if (type.isFloat())
+    return widens ? Value(ExtFOp::create(b, type, number))
+                  : TruncFOp::create(b, type, number);
+  if (from.isInteger(1))
+    return ExtUIOp::create(b, type, number);
+  return widens ? Value(ExtSIOp::create(b, type, number))
+                : TruncIOp::create(b, type, number);
 }
 
 //===----------------------------------------------------------------------===//
@@ -109,9 +105,11 @@ static Value buildDivision(ImplicitLocOpBuilder &b, Operation *op,
 /// Upstream lowers neither of these tests for a CPU.
 static Value buildIsInfOrNormal(ImplicitLocOpBuilder &b, Operation *op,
                                 Value number) {
-  Value magnitude = math::AbsFOp::create(b, scalars::widen(b, number));
+  Type wide = number.getType().isF64() ? number.getType() : b.getF32Type();
+  Value magnitude = math::AbsFOp::create(b, scalars::convert(b, number, wide));
   auto is = [&](CmpFPredicate predicate, double bound) {
-    return CmpFOp::create(b, predicate, magnitude, scalars::buildF64(b, bound));
+    return CmpFOp::create(b, predicate, magnitude,
+                          scalars::buildFloat(b, bound, wide));
   };
   if (isa<math::IsInfOp>(op))
     return is(CmpFPredicate::OEQ, INFINITY);
@@ -122,149 +120,47 @@ static Value buildIsInfOrNormal(ImplicitLocOpBuilder &b, Operation *op,
                         is(CmpFPredicate::OGE, least.convertToDouble()));
 }
 
+/// The float type that `op` is computed in; null for its own.
+static Type workingTypeOf(Operation *op, bool inF64) {
+  Builder types(op->getContext());
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  if (isa<ExtFOp, TruncFOp>(op))
+    return {};
+  if (!inF64)
+    return scalars::computesOnNarrowFloats(op) &&
+                   (isFp8(type) ||
+                    isFp8(getElementTypeOrSelf(op->getOperand(0))))
+               ? types.getF32Type()
+               : Type();
+  // f32 arithmetic is correctly rounded as it is, but a libm's f32 need not be.
+  bool isFunction = type.isF32() && isa<math::MathDialect>(op->getDialect()) &&
+                    !isa<math::FmaOp>(op);
+  return isFunction || scalars::computesOnNarrowFloats(op) ? types.getF64Type()
+                                                           : Type();
+}
+
 Value scalars::buildElementwise(ImplicitLocOpBuilder &b, Operation *op,
-                                ValueRange operands) {
+                                ValueRange operands, bool inF64) {
   if (isDivision(op))
     return buildDivision(b, op, operands);
   if (isa<math::IsInfOp, math::IsNormalOp>(op))
     return buildIsInfOrNormal(b, op, operands[0]);
 
-  // f32 arithmetic is correctly rounded as it is, but a libm's f32 need not be.
   Type type = getElementTypeOrSelf(op->getResult(0));
-  bool isFunction = type.isF32() && isa<math::MathDialect>(op->getDialect()) &&
-                    !isa<math::FmaOp>(op);
-  if (isa<ExtFOp, TruncFOp>(op) || (!isFunction && !computesOnNarrowFloats(op)))
-    return buildStrictly(b, op, operands, type);
-
-  auto wide = llvm::map_to_vector(operands, [&](Value operand) {
-    return isa<FloatType>(operand.getType()) ? widen(b, operand) : operand;
+  Type working = workingTypeOf(op, inF64);
+  auto inputs = llvm::map_to_vector(operands, [&](Value operand) {
+    return working && operand.getType().isFloat() ? convert(b, operand, working)
+                                                  : operand;
   });
   // MLIR 22's expansion of clampf confuses its bounds.
   if (isa<math::ClampFOp>(op)) {
-    Value raised = MaximumFOp::create(b, wide[0], wide[1]);
-    return narrow(b, MinimumFOp::create(b, raised, wide[2]), type);
+    Value raised = MaximumFOp::create(b, inputs[0], inputs[1]);
+    return convert(b, MinimumFOp::create(b, raised, inputs[2]), type);
   }
-  Type wideType = isa<FloatType>(type) ? b.getF64Type() : type;
-  return narrow(b, buildStrictly(b, op, wide, wideType), type);
-}
-
-//===----------------------------------------------------------------------===//
-// Casts as integer ops
-//===----------------------------------------------------------------------===//
-
-namespace {
-
-/// Converts between f64 and a narrow float type, whose bits it holds in an i64.
-class FloatCodec {
-public:
-  FloatCodec(ImplicitLocOpBuilder &b, FloatType type)
-      : b(b), type(type), semantics(type.getFloatSemantics()),
-        width(type.getWidth()), mantissa(type.getFPMantissaWidth() - 1),
-        minExponent(APFloat::semanticsMinExponent(semantics)),
-        largest(encoding(APFloat::getLargest(semantics))) {}
-
-  Value decode(Value number) {
-    Value bits =
-        ExtUIOp::create(b, b.getI64Type(),
-                        BitcastOp::create(b, b.getIntegerType(width), number));
-    Value magnitude = with<AndIOp>(bits, llvm::maxIntN(width));
-    // Read with f64's bias, the number is too small by a fixed power of two,
-    // even where it is subnormal.
-    Value aligned = with<ShLIOp>(magnitude, kMantissa - mantissa);
-    Value unbias = scalars::buildF64(b, std::ldexp(1.0, biasDifference()));
-    Value finite = toBits(MulFOp::create(b, fromBits(aligned), unbias));
-    Value special = with<OrIOp>(aligned, kInfinity);
-    Value result =
-        SelectOp::create(b, exceeds(magnitude, largest), special, finite);
-    Value sign = with<ShLIOp>(with<ShRUIOp>(bits, width - 1), 63);
-    return fromBits(OrIOp::create(b, result, sign));
-  }
-
-  /// Rounds to nearest even. A type without infinity saturates.
-  Value encode(Value wide) {
-    Value bits = toBits(wide);
-    Value magnitude = with<AndIOp>(bits, llvm::maxIntN(64));
-
-    int64_t dropped = kMantissa - mantissa;
-    Value odd = with<AndIOp>(with<ShRUIOp>(magnitude, dropped), 1);
-    Value nudged =
-        with<AddIOp>(AddIOp::create(b, magnitude, odd), llvm::maxIntN(dropped));
-    Value normal = with<SubIOp>(with<ShRUIOp>(nudged, dropped),
-                                int64_t{biasDifference()} << mantissa);
-    normal = with<MinSIOp>(
-        normal, APFloat::semanticsHasInf(semantics) ? largest + 1 : largest);
-
-    // Beside this number, f64's last place is the smallest subnormal.
-    double anchor = std::ldexp(1.0, minExponent + static_cast<int>(dropped));
-    Value anchored = scalars::buildF64(b, anchor);
-    anchored = AddFOp::create(b, fromBits(magnitude), anchored);
-    Value subnormal =
-        with<SubIOp>(toBits(anchored), std::bit_cast<int64_t>(anchor));
-
-    Value isNormal = exceeds(
-        magnitude, std::bit_cast<int64_t>(std::ldexp(1.0, minExponent)));
-    Value result = SelectOp::create(b, isNormal, normal, subnormal);
-    Value nan = constant(encoding(APFloat::getQNaN(semantics)));
-    result = SelectOp::create(b, exceeds(magnitude, kInfinity), nan, result);
-    Value sign = with<ShLIOp>(with<ShRUIOp>(bits, 63), width - 1);
-    result = OrIOp::create(b, result, sign);
-    return BitcastOp::create(
-        b, type, TruncIOp::create(b, b.getIntegerType(width), result));
-  }
-
-private:
-  static constexpr int64_t kMantissa = 52;
-  static constexpr int64_t kInfinity = int64_t{0x7ff} << kMantissa;
-
-  static int64_t encoding(const APFloat &number) {
-    return number.bitcastToAPInt().getSExtValue();
-  }
-  int biasDifference() const { return 1022 + minExponent; }
-
-  Value constant(int64_t value) {
-    return scalars::buildInt(b, value, b.getI64Type());
-  }
-  template <typename Op>
-  Value with(Value lhs, int64_t rhs) {
-    return Op::create(b, lhs, constant(rhs));
-  }
-  Value exceeds(Value lhs, int64_t rhs) {
-    return CmpIOp::create(b, CmpIPredicate::sgt, lhs, constant(rhs));
-  }
-  Value toBits(Value wide) {
-    return BitcastOp::create(b, b.getI64Type(), wide);
-  }
-  Value fromBits(Value bits) {
-    return BitcastOp::create(b, b.getF64Type(), bits);
-  }
-
-  ImplicitLocOpBuilder &b;
-  FloatType type;
-  const llvm::fltSemantics &semantics;
-  unsigned width;
-  unsigned mantissa;
-  int minExponent;
-  /// The encoding of the largest finite number.
-  int64_t largest;
-};
-
-} // namespace
-
-void scalars::expandCasts(Operation *root, function_ref<bool(Type)> selects) {
-  root->walk([&](Operation *op) {
-    if (!isa<ExtFOp, TruncFOp>(op))
-      return;
-    Value number = op->getOperand(0);
-    auto from = dyn_cast<FloatType>(number.getType());
-    auto to = dyn_cast<FloatType>(op->getResult(0).getType());
-    if (!from || (!selects(from) && !selects(to)))
-      return;
-    ImplicitLocOpBuilder b(op->getLoc(), op);
-    number =
-        selects(from) ? FloatCodec(b, from).decode(number) : widen(b, number);
-    number =
-        selects(to) ? FloatCodec(b, to).encode(number) : narrow(b, number, to);
-    op->getResult(0).replaceAllUsesWith(number);
-    op->erase();
-  });
+  Value result =
+      buildStrictly(b, op, inputs, working && type.isFloat() ? working : type);
+  if (auto division = dyn_cast<DivFOp>(op); division && !inF64)
+    result.getDefiningOp<DivFOp>().setFastmath(division.getFastmath() &
+                                               FastMathFlags::afn);
+  return result.getType() == type ? result : convert(b, result, type);
 }

@@ -90,15 +90,16 @@ LogicalResult PlanBuilder::addChecks() {
     bool wantsEqual = check.relation == SizeCheck::Relation::Equal;
     // The analysis lists only checks that may fail.
     if (check.lhs.asConstant() && check.rhs.asConstant())
-      return emitError(
-          check.loc, formatCheck(check.message,
-                                 llvm::map_to_vector(check.values,
-                                                     std::mem_fn(&Expr::str))));
+      return emitError(check.op->getLoc(),
+                       formatCheck(check.message,
+                                   llvm::map_to_vector(
+                                       check.values, std::mem_fn(&Expr::str))));
     Value holds = compare(wantsEqual ? CmpIPredicate::eq : CmpIPredicate::sle,
                           check.lhs, check.rhs);
     auto values = llvm::map_to_vector(check.values,
                                       [&](Expr e) { return exprs.build(e); });
-    plan::CheckOp::create(header, check.loc, holds, check.message, values);
+    plan::CheckOp::create(header, check.op->getLoc(), holds, check.message,
+                          values);
   }
   return success();
 }
@@ -236,7 +237,8 @@ static LogicalResult checkFused(func::FuncOp function) {
   for (Operation &op : function.front())
     if (!isa<KernelOp, arith::ConstantOp>(op) &&
         (llvm::any_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) ||
-         !(isa<AssumeOp>(op) || isMemoryEffectFree(&op))))
+         !(isa<AssumeOp>(op) || isSizeArithmetic(&op) ||
+           isMemoryEffectFree(&op))))
       return op.emitOpError()
              << "is outside any kernel; run --raddle-fuse first";
   return success();

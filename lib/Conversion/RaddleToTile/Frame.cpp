@@ -342,6 +342,8 @@ Val Frame::compute(Operation *op, ArrayRef<Expr> index) {
     return evaluate(input, placed ? placed->index
                                   : operandIndex(sizes, op, input, index));
   }
+  if (auto check = dyn_cast<CheckOp>(op))
+    return computeCheck(check, index);
   if (isPointwise(op))
     return computePointwise(op, index);
   if (auto pad = dyn_cast<PadOp>(op))
@@ -382,6 +384,19 @@ Val Frame::computePointwise(Operation *op, ArrayRef<Expr> index) {
                            ? evaluate(operand, index)
                            : computeScalar(operand));
   return k.apply(op, operands);
+}
+
+Val Frame::computeCheck(CheckOp check, ArrayRef<Expr> index) {
+  // The highest code is the one that is told, so a check speaks for its input.
+  Val value = evaluate(check.getInput(), index);
+  Val isMet = evaluate(check.getCondition(), index);
+  Val isBad = k.map<arith::XOrIOp>(isMet, isMet.like(1)) & active;
+  isBad = isBad & holds(padding);
+  for (int64_t axis : {kRows, kCols})
+    if (layout)
+      isBad = isBad & inBounds(axis);
+  k.report(isBad, check, "failed: " + check.getMessage().str());
+  return value;
 }
 
 Val Frame::evaluateWithin(ArrayRef<Bound> bounds, Value tensor,

@@ -85,6 +85,7 @@ private:
 
   Val compute(mlir::Operation *op, llvm::ArrayRef<Expr> index);
   Val computePointwise(mlir::Operation *op, llvm::ArrayRef<Expr> index);
+  Val computeCheck(CheckOp check, llvm::ArrayRef<Expr> index);
   Val computeGather(GatherOp gather, llvm::ArrayRef<Expr> index);
   /// The element of `input`, an operand of a pad or a concat, if that has one
   /// for the result's `index`. A null `otherwise` stands for any value.

@@ -9,8 +9,10 @@ Reducer::Reducer(KernelBuilder &k, ReduceOp op, Team *team)
     : op(op), k(k), team(team) {
   Type input = op.getInput().getType().getElementType();
   Type deciding = op.givesIndex() ? input : op.getType().getElementType();
-  wide = input.isFloat() ? Type(k.getF32Type())
-                         : k.getIntegerType(deciding.isInteger(64) ? 64 : 32);
+  if (input.isFloat())
+    wide = input.isF64() ? input : k.getF32Type();
+  else
+    wide = k.getIntegerType(deciding.isInteger(64) ? 64 : 32);
   bool isShort = k.problem.space->col.extent.range().upper <= Guard::kSmall;
   position = k.getIntegerType(isShort ? 32 : 64);
 }
@@ -18,7 +20,7 @@ Reducer::Reducer(KernelBuilder &k, ReduceOp op, Team *team)
 /// The least or the greatest value of `type`, as a number of the type `wide`.
 static Val limitOf(TileBuilder &b, Type type, Type wide, bool greatest) {
   if (type.isFloat())
-    return b.f32(greatest ? kInfinity : -kInfinity);
+    return b.constant(b.getFloatAttr(wide, greatest ? kInfinity : -kInfinity));
   unsigned bits = type.getIntOrFloatBitWidth();
   if (bits == 1)
     return b.constant(b.getIntegerAttr(wide, greatest ? 1 : 0));

@@ -4,17 +4,22 @@
 include "mlir/Pass/PassBase.td"
 
 def ConvertLinalgToRaddle : Pass<"convert-linalg-to-raddle"> {
-  let summary = "Converts linalg on tensors to graphs";
+  let summary = "Converts linalg on tensors, and TOSA, to graphs";
   let description = [{
-    The way in from other front ends. Products, reductions, softmax, elementwise
-    ops and views become `raddle` ops, and `arith` and `math` on tensors. A
-    structured op is known by its maps and its body, so a named op and its
-    `linalg.generic` convert alike. An op that Raddle cannot express with the
-    same meaning stays as it was.
+    The way in from other front ends. Linalg, tensor and TOSA ops become `raddle`
+    ops, and `arith` and `math` on tensors. A structured op is known by its maps
+    and its body, so a named op and its `linalg.generic` convert alike. An op
+    that Raddle cannot express with the same meaning stays as it was.
+
+    In a function where it has converted something, the pass then puts softmax,
+    norms and activations back together, narrows the operands of products to the
+    types that they were widened from, and lays constant weights out.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect",
-    "::raddle::RaddleDialect"
+    "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect", "::raddle::RaddleDialect"
   ];
 }
 

@@ -16,8 +16,10 @@ using CheckBuilder = llvm::function_ref<void(
     mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
     llvm::StringRef message, mlir::ValueRange values)>;
 
-/// `--convert-raddle-to-linalg`, with run-time checks of the caller's making.
-mlir::LogicalResult convertToLinalg(mlir::Operation *root, CheckBuilder check);
+/// The meaning that kernels are checked against: like the pass, but with sums
+/// and functions in f64, and with run-time checks of the caller's making.
+mlir::LogicalResult convertToReference(mlir::Operation *root,
+                                       CheckBuilder check);
 
 /// Converts op by op, with checks as `cf.assert`. The pass's dependent dialects
 /// must be loaded. Unlike the pass, this leaves scalar casts and `tensor` ops

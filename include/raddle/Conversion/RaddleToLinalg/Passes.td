@@ -6,17 +6,21 @@ include "mlir/Pass/PassBase.td"
 def ConvertRaddleToLinalg : Pass<"convert-raddle-to-linalg"> {
   let summary = "Converts graphs to linalg on tensors";
   let description = [{
-    The way out to any other back end, and the meaning that kernels are checked
-    against. It converts every `raddle` op, and `arith` and `math` on tensors,
-    without the help of another pass. The ops of other dialects stay.
+    The way out to any other back end. It converts every `raddle` op, and `arith`
+    and `math` on tensors, without the help of another pass. The ops of other
+    dialects stay.
 
-    - Sums are f64 and rounded once; `tf32` is ignored.
-    - A `math` function, and any op on f16, bf16 or fp8, computes in f64 and
-      rounds its result.
+    - Each op keeps its types. Sums of floats are f32 and are rounded once.
+    - Products, convolutions, reductions, views and common pointwise ops become
+      linalg's and `tensor`'s named ops.
     - Casts to and from fp8 become integer ops. One to e4m3 saturates.
     - An integer tensor divided by 0 gives 0, and so does the remainder.
-    - Conditions on dynamic sizes and on sparse indices become `cf.assert`.
+    - Conditions on dynamic sizes and on indices become `cf.assert`.
   }];
+  let options = [
+    Option<"expandFp8", "expand-fp8", "bool", /*default=*/"true",
+           "Write fp8 casts as integer ops, for back ends that lack the types">
+  ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",

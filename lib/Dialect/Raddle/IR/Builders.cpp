@@ -112,6 +112,24 @@ Value raddle::buildSplat(ImplicitLocOpBuilder &b, OpFoldResult number,
   return tensor::SplatOp::create(b, value, type, dynamicSizes);
 }
 
+Value raddle::buildLike(ImplicitLocOpBuilder &b, Value tensor, double number) {
+  Type element = tensorType(tensor).getElementType();
+  Attribute constant =
+      element.isFloat()
+          ? Attribute(b.getFloatAttr(element, number))
+          : b.getIntegerAttr(element, static_cast<int64_t>(number));
+  return buildSplat(b, constant, buildSizes(b, tensor));
+}
+
+Value raddle::buildPad(ImplicitLocOpBuilder &b, Value tensor,
+                       ArrayRef<int64_t> low, ArrayRef<OpFoldResult> sizes,
+                       TypedAttr fill) {
+  SmallVector<Value> dynamicSizes;
+  Type type = typeOfSizes(sizes, fill.getType(), dynamicSizes);
+  return PadOp::create(b, type, tensor, dynamicSizes, fill,
+                       b.getDenseI64ArrayAttr(low));
+}
+
 Value raddle::buildZeroPad(ImplicitLocOpBuilder &b, Value tensor,
                            ArrayRef<int64_t> low, ArrayRef<int64_t> high) {
   auto isZero = [](int64_t count) { return count == 0; };
@@ -126,11 +144,8 @@ Value raddle::buildZeroPad(ImplicitLocOpBuilder &b, Value tensor,
       size = b.getIndexAttr(cast<IntegerAttr>(cast<Attribute>(size)).getInt() +
                             before + after);
   }
-  Type element = tensorType(tensor).getElementType();
-  SmallVector<Value> dynamicSizes;
-  Type type = typeOfSizes(sizes, element, dynamicSizes);
-  return PadOp::create(b, type, tensor, dynamicSizes, b.getZeroAttr(element),
-                       b.getDenseI64ArrayAttr(low));
+  return buildPad(b, tensor, low, sizes,
+                  b.getZeroAttr(tensorType(tensor).getElementType()));
 }
 
 Value raddle::buildSlice(ImplicitLocOpBuilder &b, Value tensor,
@@ -148,6 +163,20 @@ Value raddle::buildIota(ImplicitLocOpBuilder &b, int64_t dim,
   SmallVector<Value> dynamicSizes;
   Type type = typeOfSizes(sizes, b.getI64Type(), dynamicSizes);
   return IotaOp::create(b, type, dynamicSizes, dim);
+}
+
+Value raddle::buildReversed(ImplicitLocOpBuilder &b, Value tensor,
+                            int64_t first) {
+  RankedTensorType type = tensorType(tensor);
+  auto dims = llvm::to_vector(llvm::seq(first, type.getRank()));
+  auto indices = llvm::map_to_vector(dims, [&](int64_t dim) -> Value {
+    MixedSizes line(type.getRank(), b.getIndexAttr(1));
+    line[dim] = b.getIndexAttr(type.getDimSize(dim));
+    Value last =
+        buildSplat(b, b.getI64IntegerAttr(type.getDimSize(dim) - 1), line);
+    return arith::SubIOp::create(b, last, buildIota(b, dim, line));
+  });
+  return GatherOp::create(b, type, tensor, indices, dims);
 }
 
 template <typename FloatOp, typename IntegerOp>
@@ -180,6 +209,15 @@ Value raddle::buildFloatCast(ImplicitLocOpBuilder &b, Value tensor,
   if (from == element.getIntOrFloatBitWidth())
     tensor = arith::ExtFOp::create(b, type.clone(b.getF32Type()), tensor);
   return arith::TruncFOp::create(b, type.clone(element), tensor);
+}
+
+Value raddle::buildCast(ImplicitLocOpBuilder &b, Value tensor, Type element) {
+  RankedTensorType type = tensorType(tensor);
+  if (element.isFloat() || type.getElementType() == element)
+    return buildFloatCast(b, tensor, element);
+  if (type.getElementTypeBitWidth() < element.getIntOrFloatBitWidth())
+    return arith::ExtSIOp::create(b, type.clone(element), tensor);
+  return arith::TruncIOp::create(b, type.clone(element), tensor);
 }
 
 Value raddle::buildShapeCast(ImplicitLocOpBuilder &b, Value tensor, Type type) {

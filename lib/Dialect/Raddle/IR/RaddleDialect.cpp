@@ -48,7 +48,10 @@ Operation *RaddleDialect::materializeConstant(OpBuilder &builder,
 
 LogicalResult RaddleDialect::verifyOperationAttribute(Operation *op,
                                                       NamedAttribute attr) {
-  if (attr.getName() == kFlopsAttr)
+  if (attr.getName() == kFlopsAttr ||
+      (op->getDialect() != this &&
+       llvm::is_contained({kTf32Attr, kFastAccumAttr, kUniqueAttr},
+                          attr.getName().strref())))
     return success();
   if (attr.getName() != kScheduleAttr)
     return op->emitOpError() << "has the unknown attribute " << attr.getName();

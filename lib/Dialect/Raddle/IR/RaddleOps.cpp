@@ -10,6 +10,18 @@
 using namespace mlir;
 using namespace raddle;
 
+/// Whether `op` has conditions that only a call can decide.
+static bool canFail(Operation *op) {
+  auto isDynamic = [](Type type) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return !tensor || !tensor.hasStaticShape();
+  };
+  auto sdpa = dyn_cast<SdpaOp>(op);
+  return isa<GatherOp, ScatterOp, AddmmBsrOp, CheckOp>(op) ||
+         (sdpa && sdpa.getLengths()) ||
+         llvm::any_of(op->getOperandTypes(), isDynamic);
+}
+
 #define GET_OP_CLASSES
 #include "raddle/Dialect/Raddle/IR/RaddleOps.cpp.inc"
 
@@ -21,6 +33,8 @@ bool raddle::isElementType(Type type) {
 }
 
 bool raddle::isPointwise(Operation *op) {
+  if (isa<CheckOp>(op))
+    return true;
   return isa_and_present<arith::ArithDialect, math::MathDialect>(
              op->getDialect()) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&

@@ -97,6 +97,14 @@ static LogicalResult expectProductTypes(Operation *op, Value operand,
   if (tf32 && !from.isF32())
     return op->emitOpError()
            << "tf32 needs f32 operands, but they are " << from;
+  if (from.isInteger() || from.isF64() || to.isInteger() || to.isF64()) {
+    if (to == from ||
+        (from.isInteger() && to.isInteger() &&
+         to.getIntOrFloatBitWidth() > from.getIntOrFloatBitWidth()))
+      return success();
+    return op->emitOpError()
+           << "cannot sum products of " << from << " as " << to;
+  }
   if (to != from && !to.isF32() && !isFp8(from))
     return op->emitOpError() << "result must be f32 or have the operands' type "
                              << from << ", but has " << to;
@@ -351,6 +359,10 @@ LogicalResult ConvOp::verify() {
 //===----------------------------------------------------------------------===//
 
 static bool reducesTo(ReduceKind kind, Type from, Type to) {
+  if (from.isF64())
+    return to == from && llvm::is_contained({ReduceKind::Sum, ReduceKind::Prod,
+                                             ReduceKind::Max, ReduceKind::Min},
+                                            kind);
   bool floatResult = isa<FloatType>(from) && (to == from || to.isF32());
   switch (kind) {
   case ReduceKind::Sum:
@@ -607,7 +619,8 @@ LogicalResult ScatterOp::verify() {
                                            shapeOf(getUpdates())))))
     return failure();
   Type element = getType().getElementType();
-  if (getAccumulate() && (getMask() || element.isInteger(1) || isFp8(element)))
+  if (getAccumulate() &&
+      (getMask() || element.isInteger(1) || isFp8(element) || element.isF64()))
     return emitOpError() << "cannot accumulate " << element
                          << (getMask() ? " under a mask" : "");
   return success();

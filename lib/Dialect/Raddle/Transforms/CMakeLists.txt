@@ -5,14 +5,26 @@ raddle_library(RaddleTransforms
   ExpandConvolutions.cpp
   ExpandScans.cpp
   ExpandScatters.cpp
+  ExpandWideProducts.cpp
   FlattenFp8Batch.cpp
   Fuse.cpp
   FusionGroups.cpp
   GraphEditor.cpp
   InPlace.cpp
   RecognizeSdpa.cpp
+  Recover/Activations.cpp
+  Recover/Attention.cpp
+  Recover/Convolutions.cpp
+  Recover/Indices.cpp
+  Recover/Norms.cpp
+  Recover/Pointwise.cpp
+  Recover/Products.cpp
+  Recover/Recover.cpp
+  Recover/Views.cpp
+  Recover/Weights.cpp
   ScatterThroughViews.cpp
   SimplifySdpa.cpp
+  SoftmaxMatch.cpp
   SplitPlan.cpp
   SplitReductions.cpp
   LINK RaddleAnalysis RaddleChips RaddleDialect)

@@ -36,9 +36,10 @@ public:
     weights = regroup(weights, keyRows, valueRows, keys);
 
     Type element = tensorType(weights).getElementType();
-    value = buildFloatCast(b, broadcastBatch(value), element);
+    value = broadcastBatch(value);
     if (op.getLengths())
       value = keepExisting(value, headDim + 1, 0);
+    value = buildFloatCast(b, value, element);
     Value result = buildBmm(
         weights, value,
         op.getType().getElementType() == element ? element : b.getF32Type());

@@ -55,9 +55,7 @@ struct ExpandCompositesPass
 
 } // namespace
 
-static LogicalResult expandSoftmax(SoftmaxOp op, PatternRewriter &rewriter) {
-  if (isInKernel(op))
-    return failure();
+static void expandSoftmax(RewriterBase &rewriter, SoftmaxOp op) {
   RowBuilder rows(rewriter, op, op.getDimAttr().getInt());
   ImplicitLocOpBuilder &b = rows.b;
   // With a finite maximum, a row of -inf has exponentials and a sum of 0. Any
@@ -75,13 +73,9 @@ static LogicalResult expandSoftmax(SoftmaxOp op, PatternRewriter &rewriter) {
   Value inverse = arith::DivFOp::create(b, rows.perRow(1), sum);
   Value result = arith::MulFOp::create(b, exps, rows.spread(inverse));
   rewriter.replaceOp(op, buildResultCast(b, result, op));
-  return success();
 }
 
-static LogicalResult expandQuantize(QuantizeFp8RowwiseOp op,
-                                    PatternRewriter &rewriter) {
-  if (isInKernel(op))
-    return failure();
+static void expandQuantize(RewriterBase &rewriter, QuantizeFp8RowwiseOp op) {
   constexpr float kLeastRange = 1e-12F;
   auto fp8 = cast<FloatType>(op.getQuantized().getType().getElementType());
   float top = APFloat::getLargest(fp8.getFloatSemantics()).convertToFloat();
@@ -104,6 +98,19 @@ static LogicalResult expandQuantize(QuantizeFp8RowwiseOp op,
   scaled = arith::MaximumFOp::create(b, scaled, rows.perElement(-top));
   rewriter.replaceOp(op, {buildResultCast(b, scaled, op.getQuantized()),
                           buildResultCast(b, scale, op.getScale())});
+}
+
+void raddle::expandComposite(RewriterBase &rewriter, Operation *op) {
+  if (auto softmax = dyn_cast<SoftmaxOp>(op))
+    return expandSoftmax(rewriter, softmax);
+  expandQuantize(rewriter, cast<QuantizeFp8RowwiseOp>(op));
+}
+
+template <typename Op>
+static LogicalResult expandOutsideKernels(Op op, PatternRewriter &rewriter) {
+  if (isInKernel(op))
+    return failure();
+  expandComposite(rewriter, op);
   return success();
 }
 
@@ -117,7 +124,7 @@ static LogicalResult expandSincos(math::SincosOp op,
 }
 
 void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
-  patterns.add(expandSoftmax);
-  patterns.add(expandQuantize);
+  patterns.add(expandOutsideKernels<SoftmaxOp>);
+  patterns.add(expandOutsideKernels<QuantizeFp8RowwiseOp>);
   patterns.add(expandSincos);
 }

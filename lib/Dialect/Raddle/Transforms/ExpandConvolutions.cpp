@@ -7,9 +7,11 @@
 #include "PassDetail.h"
 
 #include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Analysis/Indexing.h"
 #include "raddle/Target/Chip.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -26,6 +28,20 @@ static Numbers join(std::initializer_list<ArrayRef<int64_t>> parts) {
   for (ArrayRef<int64_t> part : parts)
     llvm::append_range(all, part);
   return all;
+}
+
+/// Whether the windows' lines are aligned vectors as they lie, as patches are.
+static bool hasVectorLines(const ConvOp::Axis &last, int64_t perVector) {
+  return last.dilation == 1 && last.taps % perVector == 0 &&
+         last.step % perVector == 0 && last.padding % perVector == 0;
+}
+
+static int64_t elementsPerVector(ConvOp op) {
+  return kVectorBytes * 8 / op.getInput().getType().getElementTypeBitWidth();
+}
+
+bool raddle::multipliesPatches(ConvOp op) {
+  return hasVectorLines(op.getAxes().back(), elementsPerVector(op));
 }
 
 namespace {
@@ -58,6 +74,17 @@ public:
   /// computed that way. Gives what stands for its result.
   Value follow(Operation *op) {
     ImplicitLocOpBuilder b(op->getLoc(), op);
+    // A front end that has the channels last moves them for each convolution.
+    if (auto transpose = dyn_cast<TransposeOp>(op);
+        transpose &&
+        llvm::any_of(op->getUsers(), llvm::IsaPred<ConvOp, PadOp>) &&
+        transpose.getType().getRank() > 2 &&
+        transpose.getPermutation() ==
+            ArrayRef<int64_t>(invertPermutationVector(
+                orderFor(transpose.getType().getRank())))) {
+      views[transpose] = transpose.getInput();
+      computed.insert(transpose);
+    }
     Operation *copy = nullptr;
     if (auto reduce = dyn_cast<ReduceOp>(op))
       copy = followPooling(b, reduce);
@@ -134,12 +161,13 @@ public:
       : b(op.getLoc(), op), op(op), layouts(layouts), axes(op.getAxes()),
         rank(op.getType().getRank()), groups(op.getGroupCount()),
         input(op.getInput()), weight(op.getWeight()),
-        perVector(kVectorBytes * 8 /
-                  tensorType(input).getElementTypeBitWidth()) {}
+        perVector(elementsPerVector(op)) {}
 
   Value build() {
     if (op.getTransposed())
       undoTransposition();
+    else
+      takeExplicitPad();
     Value result = groups > 1 && op.getInputChannels() == groups
                        ? reduceWindows()
                        : multiplyWindows();
@@ -177,19 +205,28 @@ private:
     return buildZeroPad(b, tensor, low, high);
   }
 
+  /// The windows fill in a padding that is uneven too, which spares its launch.
+  void takeExplicitPad() {
+    auto outer = input.getDefiningOp<PadOp>();
+    if (!isZeroPad(outer) || outer.getStart(1) != 0 ||
+        outer.getInput().getType().getDimSize(1) != op.getInputChannels() ||
+        llvm::any_of(
+            axes, [](const ConvOp::Axis &axis) { return axis.padding != 0; }))
+      return;
+    explicitPad = outer;
+    input = outer.getInput();
+  }
+
   /// Spreads the input out by the steps, and reverses the weight.
   void undoTransposition() {
-    weight = splitGroups(weight, 0, op.getInputChannels());
+    Value forwards = unreversed(weight, 2);
+    weight =
+        splitGroups(forwards ? forwards : weight, 0, op.getInputChannels());
     weight =
         merge(transpose(weight, join({{0, 2, 1}, range(3, rank + 1)})), 0, 2);
+    if (!forwards)
+      weight = buildReversed(b, weight, 2);
     for (auto [dim, axis] : llvm::zip_equal(range(2, rank), axes)) {
-      MixedSizes line(rank, b.getIndexAttr(1));
-      line[dim] = b.getIndexAttr(axis.taps);
-      Value last = buildSplat(b, b.getI64IntegerAttr(axis.taps - 1), line);
-      Value backwards = arith::SubIOp::create(b, last, buildIota(b, dim, line));
-      weight = GatherOp::create(b, weight.getType(), weight, backwards,
-                                ArrayRef(dim));
-
       input = regroup(input, dim + 1, 0, OpFoldResult(b.getIndexAttr(1)));
       input = merge(pad(input, dim + 1, 0, axis.step - 1), dim, 2);
       int64_t before = axis.reach() - axis.padding;
@@ -218,6 +255,15 @@ private:
 
   /// [N, C, H...] becomes [N, C, positions..., taps...].
   Value slide(Value tensor) {
+    if (explicitPad) {
+      MixedSizes sizes = getMixedValues(explicitPad.getType().getShape(),
+                                        explicitPad.getSizes(), b);
+      sizes[1] = buildSizes(b, tensor)[1];
+      auto low = llvm::map_to_vector(range(0, rank), [&](int64_t dim) {
+        return explicitPad.getStart(dim);
+      });
+      tensor = buildPad(b, tensor, low, sizes, explicitPad.getFill());
+    }
     Numbers padding(2);
     Numbers shape(tensorType(tensor).getShape());
     Numbers steps;
@@ -256,22 +302,16 @@ private:
     Value taps =
         regroup(weight, 1, 1, MixedSizes(axes.size(), b.getIndexAttr(1)));
     sizes = buildSizes(b, windows);
-    windows = buildFloatCast(b, windows, b.getF32Type());
-    taps = buildFloatCast(b, buildBroadcast(b, taps, sizes), b.getF32Type());
-    auto sums = ReduceOp::create(b, ReduceKind::Sum,
-                                 arith::MulFOp::create(b, windows, taps),
-                                 range(rank, std::ssize(sizes)));
+    Type element = op.getType().getElementType();
+    Type wide = element.isFloat(16) ? b.getF32Type() : element;
+    windows = buildCast(b, windows, wide);
+    taps = buildCast(b, buildBroadcast(b, taps, sizes), wide);
+    auto sums = ReduceOp::create(
+        b, ReduceKind::Sum, buildCombined(b, ReduceKind::Prod, windows, taps),
+        range(rank, std::ssize(sizes)));
     Value result = layouts.follow(sums);
-    Value rounded = buildFloatCast(b, result, op.getType().getElementType());
+    Value rounded = buildCast(b, result, element);
     return rounded == result ? result : layouts.follow(rounded.getDefiningOp());
-  }
-
-  /// Whether the windows' lines are aligned vectors as they lie, as patches
-  /// are.
-  bool hasVectorLines() const {
-    const ConvOp::Axis &last = axes.back();
-    return last.dilation == 1 && last.taps % perVector == 0 &&
-           last.step % perVector == 0 && last.padding % perVector == 0;
   }
 
   /// `tensor` with dimension 1 last, and each of its `parts` of `channels`
@@ -295,7 +335,7 @@ private:
     Numbers taps = range(3 + count, 3 + 2 * count);
     // The windows become [G, N, positions..., depth] and the weight [O, depth].
     Numbers order = join({{1, 0}, positions, 2, taps});
-    if (!hasVectorLines()) {
+    if (explicitPad || !hasVectorLines(axes.back(), perVector)) {
       int64_t channels = op.getInputChannels() / groups;
       input = layouts.restore(b, withChannelsLast(input, groups, channels));
       weight = withChannelsLast(weight, 1, channels);
@@ -344,6 +384,7 @@ private:
   SmallVector<ConvOp::Axis> axes;
   int64_t rank, groups;
   Value input, weight;
+  PadOp explicitPad;
   int64_t perVector;
 };
 

@@ -28,28 +28,41 @@ static LogicalResult checkOp(Operation *op) {
   bool isScalarMath = isa_and_present<arith::ArithDialect, math::MathDialect>(
                           op->getDialect()) &&
                       op->getNumResults() == 1 && !makesTensor(op);
-  if (!isScalarMath && !familyOfRoot(op) && !isView(op) && !isPointwise(op) &&
+  if (!isScalarMath && !isSizeArithmetic(op) && !familyOfRoot(op) &&
+      !isView(op) && !isPointwise(op) &&
       !isa<PadOp, ConcatOp, GatherOp, ScatterOp, IotaOp, AdditiveMaskOp,
            AssumeOp, arith::ConstantOp, tensor::SplatOp, tensor::DimOp>(op))
     return op->emitOpError() << "cannot be compiled into a kernel";
   for (Type type : op->getResultTypes())
-    if (isa<ShapedType>(type) && !isGraphTensor(type))
+    if (isa<ShapedType>(type) && !isGraphTensor(type) && !isInnerDouble(type))
       return op->emitOpError()
              << "gives " << type << ", but kernels take ranked "
-             << "tensors of f32, f16, bf16, f8E4M3FN, f8E5M2, "
+             << "tensors of f64, f32, f16, bf16, f8E4M3FN, f8E5M2, "
                 "i1, i8, i16, i32 or i64";
   return success();
 }
 
-static LogicalResult checkSupported(FunctionOpInterface function) {
+LogicalResult raddle::checkGraphSignature(FunctionOpInterface function) {
+  LogicalResult verdict = success();
   for (auto [kind, types] : {std::pair("argument", function.getArgumentTypes()),
-                             std::pair("result", function.getResultTypes())})
+                             std::pair("result", function.getResultTypes())}) {
     for (auto [number, type] : llvm::enumerate(types))
       if (!isGraphTensor(type))
-        return function.emitOpError()
-               << kind << " " << number << " is " << type
-               << ", but must be a ranked tensor of f32, f16, bf16, f8E4M3FN, "
-                  "f8E5M2, i1, i8, i16, i32 or i64";
+        verdict =
+            function.emitOpError()
+            << kind << " " << number << " is " << type
+            << ", but must be a ranked tensor of f32, f16, bf16, f8E4M3FN, "
+               "f8E5M2, i1, i8, i16, i32 or i64";
+    // The results tend to have the same fault.
+    if (failed(verdict))
+      break;
+  }
+  return verdict;
+}
+
+static LogicalResult checkSupported(FunctionOpInterface function) {
+  if (failed(checkGraphSignature(function)))
+    return failure();
   // What fills another dialect's destination is not the op to blame.
   for (bool blamesFillers : {false, true})
     for (Operation &op : function.front().without_terminator())
@@ -170,14 +183,17 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
   Block &body = function.front();
   rewriteOnce(function, populateExpandCompositesPatterns);
   eraseDeadOps(body);
-  // A convolution's kernel multiplies zeros too, or is no product at all.
-  if (!body.getOps<ConvOp>().empty())
+  // The kernels of these multiply zeros too, or are no products at all.
+  if (llvm::any_of(body, [](Operation &op) {
+        return isa<ConvOp>(op) || isWideProduct(&op);
+      }))
     recordFlops(function);
   splitWideConcats(body);
   expandLongScans(function);
   expandScatters(function);
   scatterThroughViews(function);
   DenseSet<Value> contiguous = expandConvolutions(function);
+  expandWideProducts(function);
   // Before anything is erased: a new tensor could take the address of one that
   // `contiguous` still names.
   separateResults(function);

@@ -18,6 +18,16 @@ void recordFlops(mlir::FunctionOpInterface function);
 llvm::DenseSet<mlir::Value>
 expandConvolutions(mlir::FunctionOpInterface function);
 
+/// Whether such a product takes the input and the weight of `op` with their
+/// channels first, as they lie.
+bool multipliesPatches(ConvOp op);
+
+/// Whether `op` multiplies matrices of integers or of f64.
+bool isWideProduct(mlir::Operation *op);
+/// Rewrites those as products of halves where that is exact, and else as sums.
+/// It erases nothing.
+void expandWideProducts(mlir::FunctionOpInterface function);
+
 /// Cuts a few long rows into chunks that are scanned side by side.
 void expandLongScans(mlir::FunctionOpInterface function);
 

@@ -3,7 +3,6 @@
 #include "raddle/Analysis/ExprBuilder.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -37,8 +36,9 @@ bool GraphEditor::canBuild(ArrayRef<Expr> shape) {
   bool isDefined = true;
   for (Expr size : shape)
     size.substitute([&](const Atom &symbol) {
-      isDefined &= dominance.properlyDominates(sizes.originOf(symbol).value,
-                                               &*b.getInsertionPoint());
+      Value origin = sizes.originOf(symbol).value;
+      isDefined &= origin &&
+                   dominance.properlyDominates(origin, &*b.getInsertionPoint());
       return Expr();
     });
   return isDefined;
@@ -85,10 +85,11 @@ Value GraphEditor::reshape(Value tensor, ArrayRef<Expr> to) {
 Value GraphEditor::repeatView(Operation *view, Value input) {
   if (input == view->getOperand(0))
     return view->getResult(0);
-  Operation *copy = b.clone(*view);
+  Operation *copy = view->clone();
   copy->setOperand(0, input);
   Value result = copy->getResult(0);
   result.setType(tensorType(result).clone(tensorType(input).getElementType()));
+  b.insert(copy);
   return result;
 }
 
@@ -106,34 +107,6 @@ void GraphEditor::finish() {
       discard(operand);
     op->erase();
   }
-}
-
-TypedAttr raddle::uniformValueOf(Value tensor) {
-  tensor = stripViews(tensor);
-  if (auto splat = tensor.getDefiningOp<tensor::SplatOp>())
-    tensor = splat.getInput();
-  if (SplatElementsAttr splat; matchPattern(tensor, m_Constant(&splat)))
-    return splat.getSplatValue<TypedAttr>();
-  TypedAttr number;
-  matchPattern(tensor, m_Constant(&number));
-  return isa_and_present<IntegerAttr, FloatAttr>(number) ? number : nullptr;
-}
-
-std::optional<double> raddle::uniformFloatOf(Value tensor) {
-  if (auto number = dyn_cast_if_present<FloatAttr>(uniformValueOf(tensor)))
-    return number.getValueAsDouble();
-  Operation *op = stripViews(tensor).getDefiningOp();
-  std::optional<double> number =
-      isa_and_present<arith::ExtFOp, arith::TruncFOp>(op)
-          ? uniformFloatOf(op->getOperand(0))
-          : std::nullopt;
-  if (!number)
-    return std::nullopt;
-  auto type = cast<FloatType>(tensorType(tensor).getElementType());
-  bool isInexact = false;
-  APFloat(*number).convert(type.getFloatSemantics(),
-                           APFloat::rmNearestTiesToEven, &isInexact);
-  return isInexact ? std::nullopt : number;
 }
 
 Value raddle::negatedFlagOf(Value flag) {

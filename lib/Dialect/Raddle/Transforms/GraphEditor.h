@@ -3,6 +3,7 @@
 
 #include "PassDetail.h"
 
+#include "raddle/Analysis/Constants.h"
 #include "raddle/Analysis/IndexMaps.h"
 
 #include "mlir/IR/Dominance.h"
@@ -50,10 +51,6 @@ private:
   llvm::SetVector<mlir::Operation *> discarded;
 };
 
-/// The number that every element of `tensor` is; null if there is none.
-mlir::TypedAttr uniformValueOf(mlir::Value tensor);
-/// The same for a float, through casts that keep it.
-std::optional<double> uniformFloatOf(mlir::Value tensor);
 /// The operand of an op that negates an i1 tensor; null for any other value.
 mlir::Value negatedFlagOf(mlir::Value flag);
 

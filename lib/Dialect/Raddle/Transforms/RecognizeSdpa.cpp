@@ -2,6 +2,7 @@
 // every tensor is a sequence of rows of scores, whatever its shape.
 
 #include "SimplifySdpa.h"
+#include "SoftmaxMatch.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -22,14 +23,6 @@ static constexpr int64_t kMaxHeadSize = 256;
 static constexpr size_t kMostScoreOps = 128;
 
 static Type elementOf(Value tensor) { return getElementTypeOrSelf(tensor); }
-
-/// Whether `op` casts between f32 and `type`.
-static bool castsWithin(Operation *op, Type type) {
-  auto isEither = [&](Type t) { return t == type || t.isF32(); };
-  return isa_and_present<arith::ExtFOp, arith::TruncFOp>(op) &&
-         isEither(elementOf(op->getOperand(0))) &&
-         isEither(elementOf(op->getResult(0)));
-}
 
 /// If `op` multiplies or divides a tensor by a constant, that tensor and
 /// factor.
@@ -87,11 +80,12 @@ struct Addend {
   bool fillsIf = false;
 };
 
-class Match {
+class Match : SoftmaxMatch {
 public:
   Match(GraphEditor &editor, BmmOp second)
-      : editor(editor), sizes(editor.sizes), b(editor.b), second(second),
-        keys(sizes.sizesOf(second.getLhs()).back()) {}
+      : SoftmaxMatch(editor, second.getLhs(),
+                     second.getLhs().getType().getRank() - 1),
+        b(editor.b), second(second) {}
 
   bool find() {
     Value input = matchWeights(second.getLhs());
@@ -106,32 +100,6 @@ public:
   void rewrite();
 
 private:
-  bool keepsRows(Operation *op) {
-    auto width = [&](Value tensor) {
-      return tensorType(tensor).getRank() ? sizes.sizesOf(tensor).back()
-                                          : Expr();
-    };
-    return editor.keepsOrder(op) && width(op->getOperand(0)) == keys &&
-           width(op->getResult(0)) == keys;
-  }
-  template <typename OpType>
-  OpType take(Value value) {
-    auto op = value ? value.getDefiningOp<OpType>() : nullptr;
-    if (op)
-      matched.insert(op);
-    return op;
-  }
-
-  Value skipExact(Value rows);
-  Value skipRounding(Value rows);
-  Value skipReshapes(Value tensor);
-  Value perRow(Value rows);
-  Value reduced(Value value, ReduceKind kind);
-  std::optional<double> takeFloor(Value &value);
-  Value matchExpandedSoftmax(Value weights);
-  bool findsMaskedRows(Value flags, Value input);
-  Value matchWeights(Value weights);
-
   bool findScores(Value value);
   bool isSelfContained();
   bool findOperands();
@@ -145,17 +113,11 @@ private:
   Value buildMask(const Exprs &shape);
   void buildScore(SdpaOp sdpa, const Exprs &shape);
 
-  GraphEditor &editor;
-  SizeAnalysis &sizes;
   ImplicitLocOpBuilder &b;
   BmmOp first, second;
-  Expr keys;
-  /// The ops between the products, which must have no other users.
-  llvm::SetVector<Operation *> matched;
   /// What follows from `first` up to the softmax, operands before their users.
   llvm::SetVector<Value> scores;
   DenseSet<Value> visited;
-  bool zeroesMaskedRows = false;
 
   Source query, key, value;
   /// [..., Hq, L], and the heads of keys and values.
@@ -168,147 +130,6 @@ private:
 };
 
 } // namespace
-
-//===----------------------------------------------------------------------===//
-// The softmax
-//===----------------------------------------------------------------------===//
-
-Value Match::skipExact(Value rows) {
-  for (Operation *op = rows.getDefiningOp();
-       keepsRows(op) || isa_and_present<arith::ExtFOp>(op);
-       op = rows.getDefiningOp()) {
-    matched.insert(op);
-    rows = op->getOperand(0);
-  }
-  return rows;
-}
-
-/// The kernel rounds the weights as well.
-Value Match::skipRounding(Value rows) {
-  for (Operation *op = rows.getDefiningOp();
-       keepsRows(op) || castsWithin(op, elementOf(second.getLhs()));
-       op = rows.getDefiningOp()) {
-    matched.insert(op);
-    rows = op->getOperand(0);
-  }
-  return rows;
-}
-
-Value Match::skipReshapes(Value tensor) {
-  while (tensor && editor.keepsOrder(tensor.getDefiningOp())) {
-    matched.insert(tensor.getDefiningOp());
-    tensor = tensor.getDefiningOp()->getOperand(0);
-  }
-  return tensor;
-}
-
-/// The tensor, with an element for each row, that `rows` repeats along them.
-Value Match::perRow(Value rows) {
-  auto broadcast = take<BroadcastOp>(skipRounding(rows));
-  if (!broadcast)
-    return {};
-  Value input = broadcast.getInput();
-  ArrayRef<int64_t> shape = tensorType(input).getShape();
-  bool isColumn = !shape.empty() && shape.back() == 1 &&
-                  sizes.elementsOf(input) * keys == sizes.elementsOf(broadcast);
-  return isColumn ? skipReshapes(input) : Value();
-}
-
-/// The rows that `value` reduces with `kind`.
-Value Match::reduced(Value value, ReduceKind kind) {
-  auto reduce = take<ReduceOp>(skipReshapes(value));
-  if (!reduce || reduce.getKind() != kind)
-    return {};
-  Exprs shape = sizes.sizesOf(reduce.getInput());
-  return reduce.getDims() == ArrayRef(std::ssize(shape) - 1) &&
-                 shape.back() == keys
-             ? reduce.getInput()
-             : Value();
-}
-
-/// Steps over a maximum with a constant, and gives that.
-std::optional<double> Match::takeFloor(Value &value) {
-  auto maximum = take<arith::MaximumFOp>(value);
-  for (unsigned side : llvm::seq(maximum ? 2U : 0U))
-    if (auto floor = uniformFloatOf(maximum->getOperand(1 - side))) {
-      value = maximum->getOperand(side);
-      return floor;
-    }
-  return std::nullopt;
-}
-
-/// Matches `e / sum(e)` for `e = exp(x - max(x))`, and gives x.
-Value Match::matchExpandedSoftmax(Value weights) {
-  Operation *op = weights.getDefiningOp();
-  if (!isa_and_present<arith::DivFOp, arith::MulFOp>(op))
-    return {};
-  matched.insert(op);
-  Value total = perRow(op->getOperand(1));
-  if (isa<arith::MulFOp>(op)) {
-    auto inverse = take<arith::DivFOp>(total);
-    if (!inverse || uniformFloatOf(inverse.getLhs()) != 1)
-      return {};
-    total = skipReshapes(inverse.getRhs());
-  }
-  std::optional<double> leastTotal = takeFloor(total);
-  Value summed = reduced(total, ReduceKind::Sum);
-  auto exp = take<math::ExpOp>(skipRounding(op->getOperand(0)));
-  if (!summed || !exp || skipRounding(summed) != exp)
-    return {};
-  auto shifted = take<arith::SubFOp>(skipExact(exp.getOperand()));
-  Value top = shifted ? perRow(shifted.getRhs()) : Value();
-  double leastTop = takeFloor(top).value_or(kHiddenScore);
-  Value compared = reduced(top, ReduceKind::Max);
-  // Only a row of -inf has a total below 1.
-  if (!compared || skipExact(compared) != skipExact(shifted.getLhs()) ||
-      !(leastTop <= std::numeric_limits<float>::lowest()) ||
-      !(leastTotal.value_or(0) <= 1))
-    return {};
-  zeroesMaskedRows = leastTop != kHiddenScore && leastTotal > 0;
-  return skipExact(compared);
-}
-
-/// Whether `flags` hold in the rows of `input` that are all -inf.
-bool Match::findsMaskedRows(Value flags, Value input) {
-  auto skipNegations = [&](Value &flag) {
-    bool isNegated = false;
-    for (; flag && negatedFlagOf(flag); isNegated = !isNegated) {
-      matched.insert(flag.getDefiningOp());
-      flag = skipReshapes(negatedFlagOf(flag));
-    }
-    return isNegated;
-  };
-  Value row = perRow(flags);
-  bool findsOthers = skipNegations(row);
-  Value each = reduced(row, findsOthers ? ReduceKind::Any : ReduceKind::All);
-  bool isNegated = skipNegations(each);
-  auto compare = take<arith::CmpFOp>(each);
-  return compare && uniformFloatOf(compare.getRhs()) == kHiddenScore &&
-         compare.getPredicate() == (isNegated == findsOthers
-                                        ? arith::CmpFPredicate::OEQ
-                                        : arith::CmpFPredicate::UNE) &&
-         skipExact(compare.getLhs()) == input;
-}
-
-/// Gives the input of the softmax that `weights` are, or null.
-Value Match::matchWeights(Value weights) {
-  weights = skipRounding(weights);
-  if (auto choice = take<arith::SelectOp>(weights)) {
-    Value input = uniformFloatOf(choice.getTrueValue()) == 0
-                      ? matchWeights(choice.getFalseValue())
-                      : Value();
-    zeroesMaskedRows = true;
-    return input && findsMaskedRows(choice.getCondition(), input) ? input
-                                                                  : Value();
-  }
-  auto softmax = take<SoftmaxOp>(weights);
-  if (!softmax)
-    return matchExpandedSoftmax(weights);
-  zeroesMaskedRows = softmax.getZeroMaskedRows();
-  return softmax.getDimAttr().getInt() == softmax.getType().getRank() - 1
-             ? skipExact(softmax.getInput())
-             : Value();
-}
 
 //===----------------------------------------------------------------------===//
 // The scores
@@ -337,6 +158,8 @@ bool Match::isSelfContained() {
   };
   auto isElementwise = [](Value value) {
     Operation *op = value.getDefiningOp();
+    if (isa<CheckOp>(op))
+      return false;
     return !isPointwise(op) ||
            llvm::all_of(op->getOperandTypes(), [](Type type) {
              return isa<RankedTensorType>(type) &&
@@ -630,7 +453,8 @@ void Match::rewrite() {
 }
 
 static void recognize(GraphEditor &editor, BmmOp second) {
-  if (Match match(editor, second); match.find())
+  if (Match match(editor, second);
+      elementOf(second).isFloat() && !elementOf(second).isF64() && match.find())
     match.rewrite();
 }
 

@@ -62,7 +62,8 @@ namespace {
 
 /// The variables of one score of an op.
 struct ScoreIndex {
-  ScoreIndex(SizeAnalysis &sizes, SdpaOp op) {
+  ScoreIndex(SizeAnalysis &sizes, SdpaOp op)
+      : sizes(sizes), lengths(op.getLengths()) {
     Exprs shape = sizes.sizesOf(op.getQuery());
     queries = shape.end()[-2];
     keys = shape.back() = sizes.sizesOf(op.getKey()).end()[-2];
@@ -70,29 +71,68 @@ struct ScoreIndex {
       all.push_back(sizes.context().variable("score", size));
     query = all.end()[-2];
     key = all.back();
+    length = sizes.context().size("length");
   }
 
+  /// The lengths, if the element of `tensor` at `index` is this sequence's one
+  /// after the check that the way out to linalg gives it.
+  Value lengthsIn(Value tensor, Exprs index) const;
+  /// The element of an i64 tensor as a formula, or null.
+  Expr read(Value tensor, const Exprs &index) const {
+    return formulaOf(sizes, tensor, index, /*takesNarrow=*/false,
+                     [&](Value unknown, const Exprs &at) {
+                       return lengths && lengthsIn(unknown, at) == lengths
+                                  ? length
+                                  : Expr();
+                     });
+  }
+
+  SizeAnalysis &sizes;
+  Value lengths;
   Exprs all;
-  Expr query, key, queries, keys;
+  Expr query, key, queries, keys, length;
 };
 
 } // namespace
 
+Value ScoreIndex::lengthsIn(Value tensor, Exprs index) const {
+  skipViews(sizes, tensor, index);
+  auto clamp = tensor.getDefiningOp<arith::MinSIOp>();
+  if (!clamp || formulaOf(sizes, clamp.getRhs(), index) != keys)
+    return {};
+  skipViews(sizes, tensor = clamp.getLhs(), index);
+  auto check = tensor.getDefiningOp<CheckOp>();
+  auto fits =
+      check ? check.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
+  Exprs sequence(llvm::drop_end(all, 3));
+  if (!fits || fits.getPredicate() != arith::CmpIPredicate::ule ||
+      fits.getLhs() != check.getInput() ||
+      formulaOf(sizes, fits.getRhs(), index) != keys ||
+      index.size() > sequence.size() ||
+      index != broadcastIndex(tensor, sequence))
+    return {};
+  auto wider = check.getInput().getDefiningOp<arith::ExtSIOp>();
+  return wider && getElementTypeOrSelf(wider.getIn()).isInteger(32)
+             ? wider.getIn()
+             : Value(check.getInput());
+}
+
 /// A formula that is at least 0 just where `flag` holds; null if there is none.
-static Expr marginOf(SizeAnalysis &sizes, Value flag, const Exprs &index) {
+static Expr marginOf(const ScoreIndex &score, Value flag, const Exprs &index) {
+  SizeAnalysis &sizes = score.sizes;
   Operation *op = flag.getDefiningOp();
   if (auto uniform = dyn_cast_if_present<BoolAttr>(uniformValueOf(flag)))
     return sizes.context().constant(uniform.getValue() ? 0 : -1);
   if (isView(op))
-    return marginOf(sizes, op->getOperand(0),
+    return marginOf(score, op->getOperand(0),
                     operandIndex(sizes, op, op->getOperand(0), index));
   if (Value opposite = negatedFlagOf(flag)) {
-    Expr margin = marginOf(sizes, opposite, index);
+    Expr margin = marginOf(score, opposite, index);
     return margin ? margin * -1 - 1 : margin;
   }
   auto compare = dyn_cast_if_present<arith::CmpIOp>(op);
-  Expr lhs = compare ? formulaOf(sizes, compare.getLhs(), index) : Expr();
-  Expr rhs = lhs ? formulaOf(sizes, compare.getRhs(), index) : Expr();
+  Expr lhs = compare ? score.read(compare.getLhs(), index) : Expr();
+  Expr rhs = lhs ? score.read(compare.getRhs(), index) : Expr();
   if (!rhs)
     return {};
   switch (compare.getPredicate()) {
@@ -109,23 +149,42 @@ static Expr marginOf(SizeAnalysis &sizes, Value flag, const Exprs &index) {
   }
 }
 
+/// Likewise for all of several. Without a sign, one comparison has two sides.
+static Exprs marginsOf(const ScoreIndex &score, Value flag,
+                       const Exprs &index) {
+  if (Expr margin = marginOf(score, flag, index))
+    return {margin};
+  auto compare = flag.getDefiningOp<arith::CmpIOp>();
+  if (!compare || compare.getPredicate() != arith::CmpIPredicate::ult)
+    return {};
+  auto bound =
+      dyn_cast_if_present<IntegerAttr>(uniformValueOf(compare.getRhs()));
+  Expr value = score.read(compare.getLhs(), index);
+  if (value && bound && bound.getInt() == INT64_MAX)
+    return {value};
+  if (value && bound && llvm::isUInt<30>(bound.getInt()))
+    return {value, value * -1 + (bound.getInt() - 1)};
+  return {};
+}
+
 static bool alwaysHolds(Expr margin) {
   return margin && isAtMost(margin.context().constant(0), margin);
 }
 
 /// Rebuilds the conjunction `mask` without the terms whose margins `absorb`
 /// takes. Gives null if none is left.
-static Value withoutTerms(GraphEditor &editor, Value mask, const Exprs &index,
+static Value withoutTerms(GraphEditor &editor, const ScoreIndex &score,
+                          Value mask, const Exprs &index,
                           function_ref<bool(Expr)> absorb, int64_t &budget) {
   Operation *op = mask.getDefiningOp();
   if (--budget < 0)
     return mask;
   if (!isView(op) && !isa_and_present<arith::AndIOp>(op)) {
-    Expr margin = marginOf(editor.sizes, mask, index);
-    return margin && absorb(margin) ? Value() : mask;
+    Exprs margins = marginsOf(score, mask, index);
+    return !margins.empty() && llvm::all_of(margins, absorb) ? Value() : mask;
   }
   auto rest = [&](Value operand) {
-    return withoutTerms(editor, operand,
+    return withoutTerms(editor, score, operand,
                         operandIndex(editor.sizes, op, operand, index), absorb,
                         budget);
   };
@@ -140,13 +199,56 @@ static Value withoutTerms(GraphEditor &editor, Value mask, const Exprs &index,
              : arith::AndIOp::create(editor.b, first, second);
 }
 
-static Value withoutTerms(GraphEditor &editor, Value mask, const Exprs &index,
+static Value withoutTerms(GraphEditor &editor, const ScoreIndex &score,
+                          Value mask, const Exprs &index,
                           function_ref<bool(Expr)> absorb) {
   int64_t budget = kMostOps;
-  Value rest = withoutTerms(editor, mask, index, absorb, budget);
+  Value rest = withoutTerms(editor, score, mask, index, absorb, budget);
   if (rest)
     editor.discard(rest);
   return rest;
+}
+
+static void setMask(GraphEditor &editor, SdpaOp op, Value mask) {
+  editor.discard(op.getMask());
+  if (mask)
+    op.getMaskMutable().assign(mask);
+  else
+    op.getMaskMutable().clear();
+}
+
+/// Takes `lengths` from values that are zeroed past them, if the mask hides
+/// those keys as well.
+static void absorbLengths(GraphEditor &editor, SdpaOp op, ScoreIndex &score) {
+  auto choice =
+      editor.skipReshapes(op.getValue()).getDefiningOp<arith::SelectOp>();
+  auto exists =
+      choice ? choice.getCondition().getDefiningOp<arith::CmpIOp>() : nullptr;
+  Exprs shape = editor.sizes.sizesOf(op.getValue());
+  if (!exists || op.getLengths() || op.getFromEnd() ||
+      uniformFloatOf(choice.getFalseValue()) != 0 || !editor.canBuild(shape))
+    return;
+  Exprs index = score.all;
+  index.end()[-2] = score.key;
+  for (size_t dim : {shape.size() - 3, shape.size() - 1})
+    index[dim] = editor.sizes.context().variable("value", shape[dim]);
+  Value value = op.getValue();
+  skipViews(editor.sizes, value, index = broadcastIndex(value, index));
+  score.lengths = score.lengthsIn(exists.getRhs(), index);
+  Expr margin = score.length - score.key - 1;
+  bool isHidden = false;
+  withoutTerms(editor, score, op.getMask(),
+               broadcastIndex(op.getMask(), score.all), [&](Expr term) {
+                 isHidden |= term == margin;
+                 return false;
+               });
+  if (!score.lengths || !isHidden || marginOf(score, exists, index) != margin) {
+    score.lengths = nullptr;
+    return;
+  }
+  editor.discard(op.getValue());
+  op.getValueMutable().assign(editor.reshape(choice.getTrueValue(), shape));
+  op.getLengthsMutable().assign(score.lengths);
 }
 
 void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
@@ -154,20 +256,23 @@ void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
   if (!mask || !tensorType(mask).getElementType().isInteger(1))
     return;
   ScoreIndex score(editor.sizes, op);
-  Expr extra = score.keys - score.queries;
+  absorbLengths(editor, op, score);
+  Expr end = op.getLengths() ? score.length : score.keys;
+  Expr extra = end - score.queries;
   Expr age = score.query - score.key;
   auto small = [](Expr distance) {
     std::optional<int64_t> number = distance.asConstant();
     return number && llvm::isInt<24>(*number) ? number : std::nullopt;
   };
-  // With `lengths`, the end is not that of the tensor.
-  bool knowsEnd = !op.getLengths();
+  auto isGiven = [&](Expr margin) {
+    return alwaysHolds(margin) || margin == end - score.key - 1;
+  };
   // The diagonal comes first, and takes its term out only in the second pass.
   auto takeDiagonal = [&](Expr margin) {
-    if (op.getCausal() || alwaysHolds(margin))
+    if (op.getCausal() || isGiven(margin))
       return false;
     std::optional<int64_t> offset = small(margin - age);
-    if (!offset && knowsEnd) {
+    if (!offset) {
       offset = small(margin - age - extra);
       op.setFromEnd(offset.has_value());
     }
@@ -177,9 +282,15 @@ void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
     return false;
   };
   auto isImplied = [&](Expr margin) {
-    if (alwaysHolds(margin))
+    if (isGiven(margin))
       return true;
-    if (!op.getCausal() || (op.getFromEnd() && !knowsEnd))
+    // A single query's diagonal is the end of its sequence, and so was given.
+    if (!op.getCausal() && op.getLengths() && score.queries == 1 &&
+        small(margin + age + extra + 1) > 0) {
+      op.setCausal(true);
+      op.setFromEnd(true);
+    }
+    if (!op.getCausal())
       return false;
     Expr diagonal = age + op.getOffsetValue() + extra * op.getFromEnd();
     std::optional<int64_t> window = small(margin + diagonal + 1);
@@ -189,12 +300,8 @@ void raddle::absorbBand(GraphEditor &editor, SdpaOp op) {
     return true;
   };
   Exprs index = broadcastIndex(mask, score.all);
-  withoutTerms(editor, mask, index, takeDiagonal);
-  if (Value rest = withoutTerms(editor, mask, index, isImplied))
-    op.getMaskMutable().assign(rest);
-  else
-    op.getMaskMutable().clear();
-  editor.discard(mask);
+  withoutTerms(editor, score, mask, index, takeDiagonal);
+  setMask(editor, op, withoutTerms(editor, score, mask, index, isImplied));
 }
 
 //===----------------------------------------------------------------------===//
@@ -245,8 +352,8 @@ static bool actsAsFlags(GraphEditor &editor, SdpaOp op) {
              }));
     };
     if (uniformFloatOf(choice.getTrueValue()) == 0)
-      return !withoutTerms(editor, choice.getCondition(), index, holds);
-    Expr margin = marginOf(editor.sizes, choice.getCondition(), index);
+      return !withoutTerms(editor, score, choice.getCondition(), index, holds);
+    Expr margin = marginOf(score, choice.getCondition(), index);
     return uniformFloatOf(choice.getFalseValue()) == 0 && margin &&
            holds(margin * -1 - 1);
   });

@@ -14,8 +14,8 @@ constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 void shareHeads(GraphEditor &editor, SdpaOp op);
 /// Makes what a float mask hides an i1 mask, and the rest of it a score input.
 void splitMask(GraphEditor &editor, SdpaOp op);
-/// Turns the terms of an i1 mask that are a band into attributes, and drops
-/// those that always hold.
+/// Turns the terms of an i1 mask that are a band or the lengths into the op's
+/// own, and drops those that always hold.
 void absorbBand(GraphEditor &editor, SdpaOp op);
 
 /// Whether each element of `mask` is 0 or at most `most`.

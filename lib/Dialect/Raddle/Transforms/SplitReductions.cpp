@@ -356,9 +356,11 @@ private:
 
 } // namespace
 
-/// Whether the kernel of `op` has been decided already.
-static bool isScheduled(ReduceOp op) {
-  return op->hasAttr(RaddleDialect::kScheduleAttr) || isInKernel(op);
+/// Whether the kernel of `op` has been decided already, or its sums are wider
+/// than those of the levels.
+static bool staysWhole(ReduceOp op) {
+  return op->hasAttr(RaddleDialect::kScheduleAttr) || isInKernel(op) ||
+         op.getType().getElementType().isF64();
 }
 
 static void split(RewriterBase &rewriter, ReduceOp op, const SplitPlan &plan) {
@@ -373,7 +375,7 @@ struct SplitReduction : OpRewritePattern<ReduceOp> {
 
   LogicalResult matchAndRewrite(ReduceOp op,
                                 PatternRewriter &rewriter) const override {
-    if (op.getKeepdim() || isScheduled(op))
+    if (op.getKeepdim() || staysWhole(op))
       return failure();
     SizeAnalysis sizes(op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
     SplitPlan plan = planSplit(op, sizes, chip, threshold);
@@ -406,7 +408,7 @@ struct SplitReductionsPass
     SizeAnalysis sizes(getOperation());
     SmallVector<std::pair<ReduceOp, SplitPlan>, 0> plans;
     getOperation()->walk([&](ReduceOp op) {
-      if (isScheduled(op))
+      if (staysWhole(op))
         return;
       SplitPlan plan = planSplit(op, sizes, *chip, threshold);
       if (plan.empty())

@@ -48,6 +48,17 @@ mlir::OpFoldResult buildNumber(mlir::ImplicitLocOpBuilder &b,
 mlir::Value buildSplat(mlir::ImplicitLocOpBuilder &b, mlir::OpFoldResult number,
                        llvm::ArrayRef<mlir::OpFoldResult> sizes);
 
+/// A tensor of one number, with the sizes and the type of `tensor`.
+mlir::Value buildLike(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                      double number);
+
+/// `tensor` after `low[d]` elements of `fill` along each dimension, and filled
+/// up to `sizes`.
+mlir::Value buildPad(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                     llvm::ArrayRef<int64_t> low,
+                     llvm::ArrayRef<mlir::OpFoldResult> sizes,
+                     mlir::TypedAttr fill);
+
 /// `tensor` with `low[d]` zeros before and `high[d]` after it along each
 /// dimension.
 mlir::Value buildZeroPad(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
@@ -62,6 +73,10 @@ mlir::Value buildSlice(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
 mlir::Value buildIota(mlir::ImplicitLocOpBuilder &b, int64_t dim,
                       llvm::ArrayRef<mlir::OpFoldResult> sizes);
 
+/// `tensor` with its dimensions from `first` on backwards. Those are static.
+mlir::Value buildReversed(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                          int64_t first);
+
 /// The sum, product, maximum or minimum of two scalars or tensors.
 mlir::Value buildCombined(mlir::ImplicitLocOpBuilder &b, ReduceKind kind,
                           mlir::Value lhs, mlir::Value rhs);
@@ -69,6 +84,10 @@ mlir::Value buildCombined(mlir::ImplicitLocOpBuilder &b, ReduceKind kind,
 /// Converts a float tensor's elements, rounding once.
 mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                            mlir::Type element);
+
+/// The same for floats. Integers are extended with their sign, or truncated.
+mlir::Value buildCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                      mlir::Type element);
 
 /// `tensor` under a type that differs at most in which sizes are static.
 mlir::Value buildShapeCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,

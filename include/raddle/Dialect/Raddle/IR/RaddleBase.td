@@ -18,7 +18,8 @@ def Raddle_Dialect : Dialect {
     agree are checked by the verifier where both are static, and on each call
     otherwise. Only a static size of 1 broadcasts.
 
-    A function's arguments and results are dense and row-major, unless they have
+    Tensors of f64 may lie between ops, but a function neither takes nor returns
+    one. Its arguments and results are dense and row-major, unless they have
     these attributes:
 
     | Attribute | On | Meaning |
@@ -39,8 +40,12 @@ def Raddle_Dialect : Dialect {
   let extraClassDeclaration = [{
     /// On an op: the `#raddle.schedule` of the kernel that computes it.
     static constexpr ::llvm::StringLiteral kScheduleAttr = "raddle.schedule";
-    /// On a function: its FLOP count.
+    /// On a function: its FLOP count. On a sum in a linalg body: it counts none.
     static constexpr ::llvm::StringLiteral kFlopsAttr = "raddle.flops";
+    /// On an op of another dialect, the flags of the graph op that it stands for.
+    static constexpr ::llvm::StringLiteral kTf32Attr = "raddle.tf32";
+    static constexpr ::llvm::StringLiteral kFastAccumAttr = "raddle.fast_accum";
+    static constexpr ::llvm::StringLiteral kUniqueAttr = "raddle.unique";
     /// On an argument or a result: its address is a multiple of this many bytes.
     static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";
     /// On an argument: its strides in elements, as `strided<[?, 1]>`.
@@ -113,7 +118,7 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
 def Raddle_Float : AnyTypeOf<[F32, F16, BF16]>;
 def Raddle_Fp8 : AnyTypeOf<[F8E4M3FN, F8E5M2]>;
 def Raddle_AnyFloat : AnyTypeOf<[Raddle_Float, Raddle_Fp8]>;
-def Raddle_Element : AnyTypeOf<[Raddle_AnyFloat, I1, I8, I16, I32, I64]>;
+def Raddle_Element : AnyTypeOf<[Raddle_AnyFloat, F64, I1, I8, I16, I32, I64]>;
 
 def Raddle_Tensor : RankedTensorOf<[Raddle_Element]>;
 def Raddle_FloatTensor : RankedTensorOf<[Raddle_Float]>;
@@ -122,6 +127,8 @@ def Raddle_AnyFloatTensor : RankedTensorOf<[Raddle_AnyFloat]>;
 def Raddle_MaskTensor : RankedTensorOf<[I1, Raddle_Float]>;
 def Raddle_F32Tensor : RankedTensorOf<[F32]>;
 def Raddle_IndexTensor : RankedTensorOf<[I32, I64]>;
+def Raddle_FactorTensor : RankedTensorOf<[Raddle_AnyFloat, F64, I8, I16, I32, I64]>;
+def Raddle_SumTensor : RankedTensorOf<[Raddle_Float, F64, I8, I16, I32, I64]>;
 def Raddle_NumberTensor : RankedTensorOf<[Raddle_Float, I8, I16, I32, I64]>;
 
 #endif // RADDLE_DIALECT_RADDLE_IR_RADDLEBASE_TD

@@ -27,11 +27,11 @@ inline bool isFp8(mlir::Type type) {
   return llvm::isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type>(type);
 }
 
-/// Whether a graph's tensors may have elements of `type`.
+/// Whether a graph's arguments and results may have elements of `type`.
 bool isElementType(mlir::Type type);
 
-/// Whether `op` is an `arith` or `math` op that maps tensors element by
-/// element.
+/// Whether `op` maps tensors element by element: a `raddle.check`, or an op of
+/// `arith` or `math`.
 bool isPointwise(mlir::Operation *op);
 
 } // namespace raddle

@@ -10,14 +10,26 @@ class Raddle_Op<string mnemonic, list<Trait> traits = []>
   let hasVerifier = 1;
 }
 
+/// An op without effects, which a bad size or a bad index can make fail.
+class Raddle_ValueOp<string mnemonic, list<Trait> traits = []>
+    : Raddle_Op<mnemonic, !listconcat([NoMemoryEffect,
+          DeclareOpInterfaceMethods<ConditionallySpeculatable>], traits)> {
+  let extraClassDefinition = [{
+    ::mlir::Speculation::Speculatability $cppClass::getSpeculatability() {
+      return canFail(*this) ? ::mlir::Speculation::NotSpeculatable
+                            : ::mlir::Speculation::Speculatable;
+    }
+  }];
+}
+
 class Raddle_ComputeOp<string mnemonic, list<Trait> traits = []>
-    : Raddle_Op<mnemonic, !listconcat([Pure], traits)> {
+    : Raddle_ValueOp<mnemonic, traits> {
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 class Raddle_ViewOp<string mnemonic, list<Trait> traits = []>
-    : Raddle_Op<mnemonic, !listconcat(
-          [Pure, AllElementTypesMatch<["input", "result"]>], traits)> {
+    : Raddle_ValueOp<mnemonic, !listconcat(
+          [AllElementTypesMatch<["input", "result"]>], traits)> {
   let results = (outs Raddle_Tensor:$result);
   let assemblyFormat = [{
     $input (`sizes` `(` $sizes^ `)`)? attr-dict `:` functional-type($input, $result)
@@ -120,9 +132,9 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
 
 class Raddle_ProductOp<string mnemonic>
     : Raddle_ComputeOp<mnemonic, [AllElementTypesMatch<["lhs", "rhs"]>]> {
-  let arguments = (ins Raddle_AnyFloatTensor:$lhs, Raddle_AnyFloatTensor:$rhs,
+  let arguments = (ins Raddle_FactorTensor:$lhs, Raddle_FactorTensor:$rhs,
                        UnitAttr:$tf32);
-  let results = (outs Raddle_FloatTensor:$result);
+  let results = (outs Raddle_SumTensor:$result);
 }
 
 def Raddle_BmmOp : Raddle_ProductOp<"bmm"> {
@@ -130,13 +142,15 @@ def Raddle_BmmOp : Raddle_ProductOp<"bmm"> {
   let description = [{
     `result[..., m, n]` is the sum over `k` of `lhs[..., m, k] * rhs[..., k, n]`,
     accumulated in f32 and rounded once. `tf32` lets f32 operands be rounded to
-    TF32.
+    TF32. Sums of f64 are f64. Integers are signed, and wrap at the result's
+    width.
 
     - (C1) The operands have one rank, at least 3.
     - (C2) Their batch sizes agree.
     - (C3) Their contracted sizes agree.
     - (C4) The result has the shape above.
-    - (C5) The result has the operands' type or f32; for fp8, any float type.
+    - (C5) The result has the operands' type or f32; for fp8, any float type up
+      to f32; for f64, that; for integers, one at least as wide.
     - (C6) `tf32` needs f32 operands.
   }];
 }
@@ -146,12 +160,14 @@ def Raddle_MatmulOp : Raddle_ProductOp<"matmul"> {
   let description = [{
     `result[..., n]` is the sum over `k` of `lhs[..., k] * rhs[k, n]`,
     accumulated in f32 and rounded once. `tf32` lets f32 operands be rounded to
-    TF32.
+    TF32. Sums of f64 are f64. Integers are signed, and wrap at the result's
+    width.
 
     - (C1) `lhs` has rank 1 or more and `rhs` has rank 2.
     - (C2) Their contracted sizes agree.
     - (C3) The result has the shape above.
-    - (C4) The result has the operands' type or f32; for fp8, any float type.
+    - (C4) The result has the operands' type or f32; for fp8, any float type up
+      to f32; for f64, that; for integers, one at least as wide.
     - (C5) `tf32` needs f32 operands.
   }];
 }
@@ -248,17 +264,17 @@ def Raddle_ConvOp : Raddle_ComputeOp<"conv", [AllElementTypesMatch<["input", "we
     - (C3) `groups` divides the first size of `weight`, and C is as above.
     - (C4) The result has the shape above, with at least one element along each
       spatial dimension.
-    - (C5) The result has the operands' type or f32, and `tf32` needs f32.
+    - (C5) The types are those of `raddle.matmul`, and `tf32` needs f32.
     - (C6) Only `transposed` takes `output_padding`.
   }];
-  let arguments = (ins Raddle_FloatTensor:$input, Raddle_FloatTensor:$weight,
+  let arguments = (ins Raddle_SumTensor:$input, Raddle_SumTensor:$weight,
                        OptionalAttr<DenseI64ArrayAttr>:$steps,
                        OptionalAttr<DenseI64ArrayAttr>:$dilations,
                        OptionalAttr<DenseI64ArrayAttr>:$padding,
                        OptionalAttr<DenseI64ArrayAttr>:$output_padding,
                        DefaultValuedAttr<I64Attr, "1">:$groups,
                        UnitAttr:$transposed, UnitAttr:$tf32);
-  let results = (outs Raddle_FloatTensor:$result);
+  let results = (outs Raddle_SumTensor:$result);
   let extraClassDeclaration = [{
     struct Axis {
       int64_t taps, step, dilation, padding, outputPadding;
@@ -297,7 +313,8 @@ def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
     NaN, else the first extreme, counting row-major over `dims`. `var` is the
     sum of squared deviations over `max(0, n - correction)`. With `allow_empty`,
     `max` and `min` over nothing give the least and the greatest value of the
-    type, infinities included.
+    type, infinities included. Only `sum`, `prod`, `max` and `min` take f64, which
+    they accumulate and give.
 
     - (C1) `dims` are dimensions of `input`, each named once, in any order.
     - (C2) The result has the shape above.
@@ -544,7 +561,7 @@ def Raddle_ScatterOp : Raddle_ComputeOp<"scatter",
     - (C2) `indices` and `mask` have the rank of `dest`, and broadcast to `updates`.
     - (C3) `updates` has the sizes of `dest` along the other dimensions.
     - (C4) The result has the shape of `dest`.
-    - (C5) `accumulate` takes no mask, no i1 and no fp8.
+    - (C5) `accumulate` takes no mask, no i1, no fp8 and no f64.
   }];
   let arguments = (ins Raddle_Tensor:$updates, Raddle_Tensor:$dest,
                        Variadic<Raddle_IndexTensor>:$indices,
@@ -561,7 +578,7 @@ def Raddle_ScatterOp : Raddle_ComputeOp<"scatter",
 // Tensors made from indices
 //===----------------------------------------------------------------------===//
 
-def Raddle_IotaOp : Raddle_Op<"iota", [Pure]> {
+def Raddle_IotaOp : Raddle_ValueOp<"iota"> {
   let summary = "Each element's index along one dimension";
   let description = [{
     - (C1) `sizes` has one value for each `?` of the result.
@@ -572,8 +589,8 @@ def Raddle_IotaOp : Raddle_Op<"iota", [Pure]> {
   let assemblyFormat = "(`sizes` `(` $sizes^ `)`)? attr-dict `:` type($result)";
 }
 
-def Raddle_AdditiveMaskOp : Raddle_Op<"additive_mask",
-    [Pure, AttrSizedOperandSegments]> {
+def Raddle_AdditiveMaskOp : Raddle_ValueOp<"additive_mask",
+    [AttrSizedOperandSegments]> {
   let summary = "What attention adds to its scores";
   let description = [{
     `mask`, broadcast to the result: 0 for true and -inf for false, or a float
@@ -612,6 +629,29 @@ def Raddle_AssumeOp : Raddle_Op<"assume"> {
                        OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$max,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$multiple_of);
   let assemblyFormat = "$size attr-dict";
+}
+
+def Raddle_CheckOp : Raddle_ComputeOp<"check",
+    [AllTypesMatch<["input", "result"]>, SameOperandsAndResultShape]> {
+  let summary = "Passes on a tensor whose elements must meet a condition";
+  let description = [{
+    The result is `input`. An element whose `condition` is false fails the call
+    with `message`, if a result depends on it. The op fuses as a pointwise one.
+
+    ```mlir
+    %y = raddle.check %x, %positive {message = "needs x > 0"} : (tensor<8xf32>, tensor<8xi1>) -> tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Raddle_Tensor:$input, RankedTensorOf<[I1]>:$condition,
+                       StrAttr:$message);
+  let results = (outs Raddle_Tensor:$result);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$condition,
+                   "::llvm::StringRef":$message), [{
+      build($_builder, $_state, input.getType(), input, condition, message);
+    }]>
+  ];
+  let hasVerifier = 0;
 }
 
 def Raddle_KernelOp : Raddle_Op<"kernel", [RecursiveMemoryEffects, SingleBlock,

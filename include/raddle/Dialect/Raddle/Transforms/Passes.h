@@ -7,6 +7,7 @@
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Pass/Pass.h"
 
 namespace raddle {
@@ -19,6 +20,16 @@ struct Chip;
 
 /// Replaces `op` by its decomposition.
 void decomposeSdpa(mlir::RewriterBase &rewriter, SdpaOp op);
+
+/// Replaces a softmax or a quantisation by reductions and pointwise ops.
+void expandComposite(mlir::RewriterBase &rewriter, mlir::Operation *op);
+
+/// Undoes what front ends do to a graph: drops the views and the masks that
+/// change nothing, puts composite ops together, and lays out weights.
+void recoverGraph(mlir::FunctionOpInterface function);
+
+/// Gives an error for each argument or result that a kernel cannot take.
+mlir::LogicalResult checkGraphSignature(mlir::FunctionOpInterface function);
 
 // The patterns build ops of `arith`, `math` and `tensor`, which must be loaded.
 void populateDecomposeSdpaPatterns(mlir::RewritePatternSet &patterns);

@@ -1,0 +1,157 @@
+// Means, layer norms and softmax, as PyTorch's importer writes them.
+
+#include "../SoftmaxMatch.h"
+#include "Rules.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace mlir::arith;
+using namespace raddle;
+using namespace raddle::recover;
+
+/// A sum over its count, or times the nearest float to 1 over that.
+static Value recoverMean(GraphEditor &editor, Operation *op) {
+  Value total = editor.skipReshapes(op->getOperand(0));
+  auto sum = total.getDefiningOp<ReduceOp>();
+  std::optional<double> number = uniformFloatOf(op->getOperand(1));
+  if (!sum || sum.getKind() != ReduceKind::Sum || !number ||
+      !getElementTypeOrSelf(sum).isF32())
+    return {};
+  double count = 1;
+  for (int64_t dim : sum.getDims())
+    count *= static_cast<double>(
+        editor.sizes.sizeOf(sum.getInput(), dim).asConstant().value_or(0));
+  if (count < 2 ||
+      *number != (isa<DivFOp>(op) ? count : static_cast<float>(1 / count)) ||
+      (!sum->hasOneUse() &&
+       !llvm::all_equal(llvm::map_range(
+           sum->getUsers(), [](Operation *user) { return user->getName(); }))))
+    return {};
+  auto mean = cast<ReduceOp>(sum->clone());
+  mean.setKind(ReduceKind::Mean);
+  editor.b.insert(mean);
+  return repeatViews(editor, op->getOperand(0), total, mean);
+}
+
+/// Whether only the root of `variance` plus a constant is needed.
+static bool normalises(Value variance) {
+  for (bool hasEpsilon = false; variance.hasOneUse();) {
+    Operation *user = *variance.user_begin();
+    if (hasEpsilon && isa<math::RsqrtOp, math::SqrtOp>(user))
+      return true;
+    hasEpsilon |= isa<AddFOp>(user);
+    if (!isView(user) && !isa<AddFOp>(user))
+      break;
+    variance = user->getResult(0);
+  }
+  return false;
+}
+
+/// torch-mlir computes the variance of a norm in f64, where PyTorch's own norms
+/// use f32.
+static Value narrowVariance(GraphEditor &editor, TruncFOp cast) {
+  constexpr size_t kMostOps = 24;
+  if (!getElementTypeOrSelf(cast.getIn()).isF64() ||
+      !getElementTypeOrSelf(cast).isF32() || !normalises(cast))
+    return {};
+  llvm::SetVector<Operation *> ops;
+  SmallVector<Value> pending = {cast.getIn()};
+  while (!pending.empty()) {
+    Value value = pending.pop_back_val();
+    Operation *op = value.getDefiningOp();
+    if (uniformValueOf(value) || !getElementTypeOrSelf(value).isF64() ||
+        !ops.insert(op))
+      continue;
+    if (ops.size() > kMostOps ||
+        !(isView(op) || isa<ExtFOp, SubFOp, MulFOp, DivFOp, ReduceOp>(op)))
+      return {};
+    llvm::append_range(pending, op->getOperands());
+  }
+  auto countOf = [&](auto isOne) { return llvm::count_if(ops, isOne); };
+  auto isInside = [&](Operation *user) {
+    return user == cast || ops.contains(user);
+  };
+  if (countOf(llvm::IsaPred<ExtFOp>) != 1 ||
+      countOf(llvm::IsaPred<SubFOp>) != 1 ||
+      countOf([](Operation *op) {
+        return isa<ReduceOp>(op) &&
+               llvm::cast<ReduceOp>(op).getKind() == ReduceKind::Sum;
+      }) != 2 ||
+      !llvm::all_of(ops, [&](Operation *op) {
+        return op->getBlock() == cast->getBlock() &&
+               llvm::all_of(op->getUsers(), isInside);
+      }))
+    return {};
+
+  ImplicitLocOpBuilder &b = editor.b;
+  SmallVector<Operation *> ordered = ops.takeVector();
+  llvm::sort(ordered,
+             [](Operation *x, Operation *y) { return x->isBeforeInBlock(y); });
+  IRMapping narrow;
+  for (Operation *op : ordered) {
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      if (narrow.contains(operand) || !getElementTypeOrSelf(operand).isF64())
+        return narrow.lookupOrDefault(operand);
+      return buildFloatCast(b, operand, b.getF32Type());
+    });
+    narrow.map(
+        op->getResult(0),
+        isa<ExtFOp>(op)
+            ? buildFloatCast(b, operands[0], b.getF32Type())
+            : repeat(editor, op, operands,
+                     tensorType(op->getResult(0)).clone(b.getF32Type())));
+  }
+  return narrow.lookup(cast.getIn());
+}
+
+/// ONNX divides each element by the deviation, where one root for a row will
+/// do.
+static Value invertDeviation(GraphEditor &editor, DivFOp op) {
+  auto root = stripViews(op.getRhs()).getDefiningOp<math::SqrtOp>();
+  auto shifted = root ? root.getOperand().getDefiningOp<AddFOp>() : nullptr;
+  auto mean = shifted ? stripViews(shifted.getLhs()).getDefiningOp<ReduceOp>()
+                      : nullptr;
+  if (!mean || mean.getKind() != ReduceKind::Mean ||
+      !getElementTypeOrSelf(op).isF32() ||
+      !(uniformFloatOf(shifted.getRhs()) > 0))
+    return {};
+  return MulFOp::create(editor.b, op.getLhs(),
+                        repeatViews(editor, op.getRhs(), root,
+                                    math::RsqrtOp::create(editor.b, shifted)));
+}
+
+Value recover::recoverNorm(GraphEditor &editor, Operation *op) {
+  if (auto cast = dyn_cast<TruncFOp>(op))
+    return narrowVariance(editor, cast);
+  Value mean = isa<DivFOp, MulFOp>(op) ? recoverMean(editor, op) : Value();
+  return mean || !isa<DivFOp>(op) ? mean
+                                  : invertDeviation(editor, cast<DivFOp>(op));
+}
+
+Value recover::recoverSoftmax(GraphEditor &editor, Operation *op) {
+  Value weights = op->getResult(0);
+  Type element = getElementTypeOrSelf(weights);
+  if (!isa<DivFOp, MulFOp, SelectOp>(op) ||
+      !(element.isF32() || element.isFloat(16)))
+    return {};
+  Exprs shape = editor.sizes.sizesOf(weights);
+  for (int64_t dim : llvm::reverse(llvm::seq(std::ssize(shape)))) {
+    SoftmaxMatch match(editor, weights, dim);
+    Value input = match.matchWeights(weights);
+    if (!input || !editor.canBuild(shape) ||
+        llvm::any_of(match.matched, [&](Operation *part) {
+          return part != op &&
+                 llvm::any_of(part->getUsers(), [&](Operation *user) {
+                   return !match.matched.contains(user);
+                 });
+        }))
+      continue;
+    input = editor.reshape(input, shape);
+    if (isFp8(getElementTypeOrSelf(input)))
+      input = buildFloatCast(editor.b, input, editor.b.getF32Type());
+    return SoftmaxOp::create(editor.b, tensorType(input).clone(element), input,
+                             dim, match.zeroesMaskedRows);
+  }
+  return {};
+}

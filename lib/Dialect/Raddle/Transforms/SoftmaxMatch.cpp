@@ -1,0 +1,198 @@
+#include "SoftmaxMatch.h"
+
+#include "SimplifySdpa.h"
+
+using namespace mlir;
+using namespace raddle;
+
+bool raddle::castsWithin(Operation *op, Type type) {
+  auto isEither = [&](Value x) {
+    return getElementTypeOrSelf(x) == type || getElementTypeOrSelf(x).isF32();
+  };
+  return isa_and_present<arith::ExtFOp, arith::TruncFOp>(op) &&
+         isEither(op->getOperand(0)) && isEither(op->getResult(0));
+}
+
+SoftmaxMatch::SoftmaxMatch(GraphEditor &editor, Value weights, int64_t dim)
+    : editor(editor), sizes(editor.sizes), keys(sizes.sizeOf(weights, dim)),
+      inner(sizes.context().product(
+          ArrayRef<Expr>(sizes.sizesOf(weights)).drop_front(dim + 1))),
+      rounded(getElementTypeOrSelf(weights)) {}
+
+bool SoftmaxMatch::runsAlong(Value tensor, int64_t dim) {
+  Exprs shape = sizes.sizesOf(tensor);
+  return shape[dim] == keys &&
+         sizes.context().product(ArrayRef(shape).drop_front(dim + 1)) == inner;
+}
+
+bool SoftmaxMatch::keepsRows(Operation *op) {
+  auto hasRows = [&](Value tensor) {
+    return llvm::any_of(llvm::seq(tensorType(tensor).getRank()),
+                        [&](int64_t dim) { return runsAlong(tensor, dim); });
+  };
+  return editor.keepsOrder(op) && hasRows(op->getOperand(0)) &&
+         hasRows(op->getResult(0));
+}
+
+Value SoftmaxMatch::skipExact(Value rows) {
+  for (Operation *op = rows.getDefiningOp();
+       keepsRows(op) || isa_and_present<arith::ExtFOp>(op);
+       op = rows.getDefiningOp()) {
+    matched.insert(op);
+    rows = op->getOperand(0);
+  }
+  return rows;
+}
+
+/// The kernel rounds the weights as well.
+Value SoftmaxMatch::skipRounding(Value rows) {
+  for (Operation *op = rows.getDefiningOp();
+       keepsRows(op) || castsWithin(op, rounded); op = rows.getDefiningOp()) {
+    matched.insert(op);
+    rows = op->getOperand(0);
+  }
+  return rows;
+}
+
+Value SoftmaxMatch::skipReshapes(Value tensor) {
+  while (tensor && editor.keepsOrder(tensor.getDefiningOp())) {
+    matched.insert(tensor.getDefiningOp());
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  }
+  return tensor;
+}
+
+/// The tensor, with an element for each row, that `rows` repeats along them.
+Value SoftmaxMatch::perRow(Value rows) {
+  auto broadcast = take<BroadcastOp>(skipRounding(rows));
+  if (!broadcast)
+    return keys == 1 ? skipReshapes(skipRounding(rows)) : Value();
+  Value input = broadcast.getInput();
+  SmallVector<int64_t> shape(
+      broadcast.getType().getRank() - tensorType(input).getRank(), 1);
+  llvm::append_range(shape, tensorType(input).getShape());
+  if (sizes.elementsOf(input) * keys != sizes.elementsOf(broadcast) ||
+      llvm::none_of(llvm::seq(std::ssize(shape)), [&](int64_t dim) {
+        return shape[dim] == 1 && runsAlong(broadcast, dim);
+      }))
+    return {};
+  for (input = skipReshapes(input); castsWithin(input.getDefiningOp(), rounded);
+       input = skipReshapes(input.getDefiningOp()->getOperand(0)))
+    matched.insert(input.getDefiningOp());
+  return input;
+}
+
+/// The rows that `value` reduces with `kind`.
+Value SoftmaxMatch::reduced(Value value, ReduceKind kind) {
+  auto reduce = take<ReduceOp>(skipReshapes(value));
+  return reduce && reduce.getKind() == kind && reduce.getDims().size() == 1 &&
+                 runsAlong(reduce.getInput(), reduce.getDims().front())
+             ? reduce.getInput()
+             : Value();
+}
+
+/// A NaN makes its whole row NaN, even if the maximum skips it.
+Value SoftmaxMatch::skipNanFilter(Value rows) {
+  auto choice = rows ? rows.getDefiningOp<arith::SelectOp>() : nullptr;
+  auto test =
+      choice ? choice.getCondition().getDefiningOp<arith::CmpFOp>() : nullptr;
+  if (!test || test.getPredicate() != arith::CmpFPredicate::ORD ||
+      llvm::count(test.getOperands(), choice.getTrueValue()) != 2 ||
+      uniformFloatOf(choice.getFalseValue()) != kHiddenScore)
+    return rows;
+  matched.insert_range(ArrayRef<Operation *>{choice, test});
+  return choice.getTrueValue();
+}
+
+/// Steps over a maximum with a constant, and gives that.
+std::optional<double> SoftmaxMatch::takeFloor(Value &value, bool skipsNan) {
+  Operation *maximum = take<arith::MaximumFOp>(value);
+  if (!maximum && skipsNan)
+    maximum = take<arith::MaxNumFOp>(value);
+  for (unsigned side : llvm::seq(maximum ? 2U : 0U))
+    if (auto floor = uniformFloatOf(maximum->getOperand(1 - side))) {
+      value = skipReshapes(maximum->getOperand(side));
+      return floor;
+    }
+  return std::nullopt;
+}
+
+static double lowestOf(Value tensor) {
+  return APFloat::getLargest(
+             cast<FloatType>(getElementTypeOrSelf(tensor)).getFloatSemantics(),
+             /*Negative=*/true)
+      .convertToDouble();
+}
+
+/// Matches `e / sum(e)` for `e = exp(x - max(x))`, and gives x.
+Value SoftmaxMatch::matchExpandedSoftmax(Value weights) {
+  Operation *op = weights.getDefiningOp();
+  if (!isa_and_present<arith::DivFOp, arith::MulFOp>(op))
+    return {};
+  matched.insert(op);
+  Value total = perRow(op->getOperand(1));
+  if (isa<arith::MulFOp>(op)) {
+    auto inverse = take<arith::DivFOp>(total);
+    if (!inverse || uniformFloatOf(inverse.getLhs()) != 1)
+      return {};
+    total = skipReshapes(inverse.getRhs());
+  }
+  std::optional<double> leastTotal = takeFloor(total, /*skipsNan=*/false);
+  Value summed = reduced(total, ReduceKind::Sum);
+  auto exp = take<math::ExpOp>(skipRounding(op->getOperand(0)));
+  if (!summed || !exp || getElementTypeOrSelf(exp).isF64() ||
+      skipRounding(summed) != exp)
+    return {};
+  auto shifted = take<arith::SubFOp>(skipExact(exp.getOperand()));
+  Value top = shifted ? perRow(shifted.getRhs()) : Value();
+  double leastTop = takeFloor(top, /*skipsNan=*/true).value_or(kHiddenScore);
+  Value compared = skipNanFilter(reduced(top, ReduceKind::Max));
+  // Only a row of -inf has a total below 1.
+  if (!compared || skipExact(compared) != skipExact(shifted.getLhs()) ||
+      !(leastTop <= lowestOf(skipExact(compared))) ||
+      !(leastTotal.value_or(0) <= 1))
+    return {};
+  zeroesMaskedRows = leastTop != kHiddenScore && leastTotal > 0;
+  return skipExact(compared);
+}
+
+/// Whether `flags` hold in the rows of `input` that are all -inf.
+bool SoftmaxMatch::findsMaskedRows(Value flags, Value input) {
+  auto skipNegations = [&](Value &flag) {
+    bool isNegated = false;
+    for (; flag && negatedFlagOf(flag); isNegated = !isNegated) {
+      matched.insert(flag.getDefiningOp());
+      flag = skipReshapes(negatedFlagOf(flag));
+    }
+    return isNegated;
+  };
+  Value row = perRow(flags);
+  bool findsOthers = skipNegations(row);
+  Value each = reduced(row, findsOthers ? ReduceKind::Any : ReduceKind::All);
+  bool isNegated = skipNegations(each);
+  auto compare = take<arith::CmpFOp>(each);
+  return compare && uniformFloatOf(compare.getRhs()) == kHiddenScore &&
+         compare.getPredicate() == (isNegated == findsOthers
+                                        ? arith::CmpFPredicate::OEQ
+                                        : arith::CmpFPredicate::UNE) &&
+         skipExact(compare.getLhs()) == input;
+}
+
+Value SoftmaxMatch::matchWeights(Value weights) {
+  weights = skipRounding(weights);
+  if (auto choice = take<arith::SelectOp>(weights)) {
+    Value input = uniformFloatOf(choice.getTrueValue()) == 0
+                      ? matchWeights(choice.getFalseValue())
+                      : Value();
+    zeroesMaskedRows = true;
+    return input && findsMaskedRows(choice.getCondition(), input) ? input
+                                                                  : Value();
+  }
+  auto softmax = take<SoftmaxOp>(weights);
+  if (!softmax)
+    return matchExpandedSoftmax(weights);
+  zeroesMaskedRows = softmax.getZeroMaskedRows();
+  return runsAlong(softmax, softmax.getDimAttr().getInt())
+             ? skipExact(softmax.getInput())
+             : Value();
+}

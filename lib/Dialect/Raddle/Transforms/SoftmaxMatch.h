@@ -1,0 +1,61 @@
+#ifndef RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SOFTMAXMATCH_H
+#define RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SOFTMAXMATCH_H
+
+#include "GraphEditor.h"
+
+namespace raddle {
+
+/// Whether `op` casts between f32 and `type`.
+bool castsWithin(mlir::Operation *op, mlir::Type type);
+
+/// Matches a softmax backwards from its result, as the op or spelled out. Every
+/// tensor on the way has the same rows, whatever its shape.
+class SoftmaxMatch {
+public:
+  /// For rows along `dim` of `weights`.
+  SoftmaxMatch(GraphEditor &editor, mlir::Value weights, int64_t dim);
+
+  /// Gives the input of the softmax that `weights` are, or null.
+  mlir::Value matchWeights(mlir::Value weights);
+  /// Whether `op` is a view with the same rows in the same order.
+  bool keepsRows(mlir::Operation *op);
+
+  /// The ops that were stepped over.
+  llvm::SetVector<mlir::Operation *> matched;
+  bool zeroesMaskedRows = false;
+
+protected:
+  GraphEditor &editor;
+  SizeAnalysis &sizes;
+  /// The length of a row.
+  Expr keys;
+
+private:
+  template <typename OpType>
+  OpType take(mlir::Value value) {
+    auto op = value ? value.getDefiningOp<OpType>() : nullptr;
+    if (op)
+      matched.insert(op);
+    return op;
+  }
+
+  bool runsAlong(mlir::Value tensor, int64_t dim);
+  mlir::Value skipExact(mlir::Value rows);
+  mlir::Value skipRounding(mlir::Value rows);
+  mlir::Value skipReshapes(mlir::Value tensor);
+  mlir::Value skipNanFilter(mlir::Value rows);
+  mlir::Value perRow(mlir::Value rows);
+  mlir::Value reduced(mlir::Value value, ReduceKind kind);
+  std::optional<double> takeFloor(mlir::Value &value, bool skipsNan);
+  mlir::Value matchExpandedSoftmax(mlir::Value weights);
+  bool findsMaskedRows(mlir::Value flags, mlir::Value input);
+
+  /// How far the elements of a row are apart.
+  Expr inner;
+  /// The type that the weights end up in.
+  mlir::Type rounded;
+};
+
+} // namespace raddle
+
+#endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_SOFTMAXMATCH_H
