@@ -20,6 +20,7 @@ raddle_library(RaddleTransforms
   Recover/Pointwise.cpp
   Recover/Products.cpp
   Recover/Recover.cpp
+  Recover/Reductions.cpp
   Recover/Views.cpp
   Recover/Weights.cpp
   ScatterThroughViews.cpp

@@ -85,7 +85,9 @@ public:
   Match(GraphEditor &editor, BmmOp second)
       : SoftmaxMatch(editor, second.getLhs(),
                      second.getLhs().getType().getRank() - 1),
-        b(editor.b), second(second) {}
+        b(editor.b), second(second) {
+    takesNanAsMasked = true;
+  }
 
   bool find() {
     Value input = matchWeights(second.getLhs());

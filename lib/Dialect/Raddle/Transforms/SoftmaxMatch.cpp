@@ -178,6 +178,17 @@ bool SoftmaxMatch::findsMaskedRows(Value flags, Value input) {
          skipExact(compare.getLhs()) == input;
 }
 
+/// Whether `choice` replaces the weights that are NaN, which is how PyTorch
+/// writes its rule for masked rows into ONNX.
+bool SoftmaxMatch::findsNans(arith::SelectOp choice) {
+  auto test = take<arith::CmpFOp>(choice.getCondition());
+  return takesNanAsMasked && test &&
+         llvm::is_contained(
+             {arith::CmpFPredicate::UNE, arith::CmpFPredicate::UNO},
+             test.getPredicate()) &&
+         llvm::count(test.getOperands(), choice.getFalseValue()) == 2;
+}
+
 Value SoftmaxMatch::matchWeights(Value weights) {
   weights = skipRounding(weights);
   if (auto choice = take<arith::SelectOp>(weights)) {
@@ -185,8 +196,10 @@ Value SoftmaxMatch::matchWeights(Value weights) {
                       ? matchWeights(choice.getFalseValue())
                       : Value();
     zeroesMaskedRows = true;
-    return input && findsMaskedRows(choice.getCondition(), input) ? input
-                                                                  : Value();
+    return input && (findsMaskedRows(choice.getCondition(), input) ||
+                     findsNans(choice))
+               ? input
+               : Value();
   }
   auto softmax = take<SoftmaxOp>(weights);
   if (!softmax)

@@ -29,6 +29,8 @@ protected:
   SizeAnalysis &sizes;
   /// The length of a row.
   Expr keys;
+  /// Whether a row of NaN that is made zero counts as a masked one.
+  bool takesNanAsMasked = false;
 
 private:
   template <typename OpType>
@@ -49,6 +51,7 @@ private:
   std::optional<double> takeFloor(mlir::Value &value, bool skipsNan);
   mlir::Value matchExpandedSoftmax(mlir::Value weights);
   bool findsMaskedRows(mlir::Value flags, mlir::Value input);
+  bool findsNans(mlir::arith::SelectOp choice);
 
   /// How far the elements of a row are apart.
   Expr inner;

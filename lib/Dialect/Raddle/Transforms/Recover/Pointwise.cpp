@@ -1,4 +1,4 @@
-// Rewrites of pointwise ops that change no result.
+// Rewrites of pointwise ops that keep each result within its op's accuracy.
 
 #include "Rules.h"
 
@@ -151,12 +151,21 @@ static Value narrowScatter(GraphEditor &editor, TruncFOp cast) {
                 tensorType(scatter).clone(getElementTypeOrSelf(cast)));
 }
 
+/// A square, or a cube in f32, is as exact by multiplication as by `pow`.
+static Value multiplyOut(GraphEditor &editor, Operation *power) {
+  Value x = power->getOperand(0);
+  auto whole =
+      dyn_cast_if_present<IntegerAttr>(uniformValueOf(power->getOperand(1)));
+  std::optional<double> exponent = whole
+                                       ? whole.getValue().signedRoundToDouble()
+                                       : uniformFloatOf(power->getOperand(1));
+  if (exponent != 2 && (exponent != 3 || !getElementTypeOrSelf(x).isF32()))
+    return {};
+  Value square = MulFOp::create(editor.b, x, x);
+  return exponent == 2 ? square : MulFOp::create(editor.b, square, x);
+}
+
 Value recover::simplifyPointwise(GraphEditor &editor, Operation *op) {
-  if (auto reduce = dyn_cast<ReduceOp>(op);
-      reduce && !reduce.getKeepdim() &&
-      reduce.getType() == reduce.getInput().getType() &&
-      (reduce.givesExtreme() || reduce.getKind() == ReduceKind::Sum))
-    return reduce.getInput();
   if (!isPointwise(op))
     return {};
   if (TypedAttr number = fold(op, op->getOperands()))
@@ -175,6 +184,8 @@ Value recover::simplifyPointwise(GraphEditor &editor, Operation *op) {
   }
   if (Value choice = foldIntoChoice(editor, op))
     return choice;
+  if (isa<math::PowFOp, math::FPowIOp>(op))
+    return multiplyOut(editor, op);
   if (op->getNumOperands() == 1) {
     auto cast = dyn_cast<TruncFOp>(op);
     for (auto *rule : {skipClamp, narrowScatter})

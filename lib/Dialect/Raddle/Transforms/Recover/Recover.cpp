@@ -140,9 +140,9 @@ private:
     if (auto dim = dyn_cast<tensor::DimOp>(op))
       return simplifySize(dim);
     for (auto *rule :
-         {simplifyView, simplifyPointwise, simplifyIndices, simplifyProduct,
-          simplifyConvolution, layOutWeight, recoverNorm, recoverSoftmax,
-          recoverActivation, arrangeAttention})
+         {simplifyView, simplifyPointwise, simplifyIndices, simplifyReduction,
+          simplifyProduct, simplifyConvolution, layOutWeight, recoverNorm,
+          recoverSoftmax, recoverActivation, arrangeAttention})
       if (Value better = rule(editor, op))
         return better;
     Key key = keyOf(op);

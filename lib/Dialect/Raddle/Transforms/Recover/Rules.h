@@ -12,6 +12,7 @@ mlir::Value simplifyView(GraphEditor &editor, mlir::Operation *op);
 mlir::Value simplifyPointwise(GraphEditor &editor, mlir::Operation *op);
 /// Integers and masks that are formulas of their indices.
 mlir::Value simplifyIndices(GraphEditor &editor, mlir::Operation *op);
+mlir::Value simplifyReduction(GraphEditor &editor, mlir::Operation *op);
 mlir::Value layOutWeight(GraphEditor &editor, mlir::Operation *op);
 mlir::Value simplifyProduct(GraphEditor &editor, mlir::Operation *op);
 mlir::Value simplifyConvolution(GraphEditor &editor, mlir::Operation *op);
