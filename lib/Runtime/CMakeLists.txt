@@ -9,5 +9,6 @@ raddle_library(RaddleRuntime NO_MLIR
   HostTensor.cpp
   Npy.cpp
   Stopwatch.cpp
+  StoredArray.cpp
   LINK RaddleArtifact Threads::Threads ${CMAKE_DL_LIBS}
   )

@@ -3,10 +3,7 @@
 #include "raddle/Artifact/Error.h"
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
-#include <cstring>
-#include <optional>
 #include <utility>
 
 namespace raddle {
@@ -14,39 +11,17 @@ namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
 
-/// NumPy's letter for the family of `type`.
-char kindOf(ElementType type) {
-  return isFloat(type) ? 'f' : type == ElementType::I1 ? 'b' : 'i';
-}
-
 bool hasNumpyType(ElementType type) {
   return !isFloat(type) || type == ElementType::F16 || type == ElementType::F32;
 }
-
-struct Header {
-  char kind = 0;
-  unsigned width = 0;
-  bool isBigEndian = false;
-  bool isFortranOrder = false;
-  std::vector<int64_t> shape;
-
-  std::string spellType() const {
-    if (kind == 'b')
-      return "bool";
-    return concat(kind == 'f'   ? "float"
-                  : kind == 'u' ? "uint"
-                                : "int",
-                  8 * width);
-  }
-};
 
 /// Parses the Python dictionary that describes an array.
 class HeaderParser {
 public:
   explicit HeaderParser(std::string_view text) : rest(text) {}
 
-  Header parse() {
-    Header header;
+  StoredArray parse() {
+    StoredArray header;
     bool hasOrder = false, hasShape = false;
     expect(consume("{"));
     parseList("}", [&] {
@@ -112,7 +87,7 @@ private:
     return size;
   }
 
-  void parseType(Header &header) {
+  void parseType(StoredArray &header) {
     if (consume("["))
       throw Error("structured arrays are not supported");
     std::string_view name = parseString();
@@ -131,7 +106,7 @@ private:
 };
 
 /// Reads the header and leaves the data in `rest`.
-Header takeHeader(std::string_view &rest) {
+StoredArray takeHeader(std::string_view &rest) {
   auto take = [&](size_t count) {
     if (count > rest.size())
       throw Error("the .npy file is cut off: it ends inside its header");
@@ -148,107 +123,34 @@ Header takeHeader(std::string_view &rest) {
   return HeaderParser(take(length)).parse();
 }
 
-/// Stores the elements of a file in a tensor of another type or byte order.
-class Converter {
-public:
-  Converter(const Header &header, HostTensor &tensor)
-      : header(header), tensor(tensor) {}
-
-  void store(int64_t index, const char *source) {
-    uint64_t bits = 0;
-    std::memcpy(&bits, source, header.width);
-    if (header.isBigEndian)
-      bits = __builtin_bswap64(bits) >> (64 - 8 * header.width);
-    if (header.kind == 'f')
-      tensor.setFloat(index, toFloat(bits));
-    else
-      tensor.setInteger(index, toInteger(bits));
-  }
-
-private:
-  double toFloat(uint64_t bits) {
-    if (header.width == 8)
-      return std::bit_cast<double>(bits);
-    if (header.width == 4)
-      return std::bit_cast<float>(static_cast<uint32_t>(bits));
-    half.setInteger(0, static_cast<int64_t>(bits));
-    return half.getFloat(0);
-  }
-
-  int64_t toInteger(uint64_t bits) const {
-    if (header.kind == 'b')
-      return bits != 0;
-    auto signExtend = [](uint64_t value, unsigned bytes) {
-      return static_cast<int64_t>(value << (64 - 8 * bytes)) >>
-             (64 - 8 * bytes);
-    };
-    unsigned width = byteWidth(tensor.type);
-    bool isSigned = header.kind == 'i';
-    int64_t value = signExtend(bits, isSigned ? header.width : 8);
-    // Integer types are signless: an unsigned array may use all of their bits.
-    if (isSigned ? signExtend(value, width) != value
-                 : std::bit_width(bits) > 8 * width)
-      throw Error("the array holds ", isSigned ? concat(value) : concat(bits),
-                  ", which does not fit ", spell(tensor.type));
-    return value;
-  }
-
-  const Header &header;
-  HostTensor &tensor;
-  HostTensor half = HostTensor::zeros(ElementType::F16, {});
-};
-
-HostTensor parseNpy(std::string_view data, ElementType type) {
-  Header header = takeHeader(data);
-  if ((header.kind == 'u' ? 'i' : header.kind) != kindOf(type))
-    throw Error("expected elements of type ", spell(type),
-                ", but the array holds ", header.spellType());
-  int64_t count = byteSize(ElementType::I8, header.shape);
-  if (std::cmp_less(data.size() / header.width, count))
-    throw Error("the .npy file is cut off: it has ", data.size() / header.width,
-                " of ", count, " elements");
-  if (data.size() != static_cast<size_t>(count) * header.width)
-    throw Error("the .npy file has more data than its shape holds");
-
-  HostTensor tensor = HostTensor::zeros(type, header.shape);
-  if (count == 0)
-    return tensor;
-  if (hasNumpyType(type) && type != ElementType::I1 && !header.isBigEndian &&
-      !header.isFortranOrder && header.width == byteWidth(type)) {
-    std::memcpy(tensor.data.data(), data.data(), data.size());
-    return tensor;
-  }
-  Converter converter(header, tensor);
-  for (int64_t stored = 0; stored < count; ++stored) {
-    int64_t index = stored;
-    if (header.isFortranOrder) {
-      int64_t remaining = std::exchange(index, 0);
-      for (int64_t size : header.shape) {
-        index = index * size + remaining % size;
-        remaining /= size;
-      }
-    }
-    converter.store(index, &data[stored * header.width]);
-  }
-  return tensor;
-}
-
 } // namespace
+
+StoredArray parseNpy(std::string_view bytes) {
+  StoredArray array = takeHeader(bytes);
+  int64_t count = byteSize(ElementType::I8, array.shape);
+  if (std::cmp_less(bytes.size() / array.width, count))
+    throw Error("the .npy file is cut off: it has ", bytes.size() / array.width,
+                " of ", count, " elements");
+  if (bytes.size() != static_cast<size_t>(count) * array.width)
+    throw Error("the .npy file has more data than its shape holds");
+  array.data = bytes;
+  return array;
+}
 
 HostTensor readNpy(const InputFile &file, ElementType type) {
   try {
-    return parseNpy(file.text(), type);
+    return parseNpy(file.text()).convert(type);
   } catch (const Error &error) {
     throw Error(file.name, ": ", error.what());
   }
 }
 
-void writeNpy(const HostTensor &tensor, OutputFile &file) {
+void encodeNpy(const HostTensor &tensor, const NpyWriter &write) {
   if (!hasNumpyType(tensor.type)) {
     HostTensor wide = HostTensor::zeros(ElementType::F32, tensor.shape);
     for (int64_t i = 0, end = tensor.numElements(); i < end; ++i)
       wide.setFloat(i, tensor.getFloat(i));
-    return writeNpy(wide, file);
+    return encodeNpy(wide, write);
   }
   unsigned width = byteWidth(tensor.type);
   std::string header =
@@ -260,9 +162,17 @@ void writeNpy(const HostTensor &tensor, OutputFile &file) {
   // The data starts on a multiple of 64 bytes.
   constexpr size_t prefixBytes = magic.size() + 4;
   header.append(-(prefixBytes + header.size() + 1) % 64, ' ') += '\n';
-  file.write(concat(magic, '\1', '\0', static_cast<char>(header.size()),
-                    static_cast<char>(header.size() >> 8), header));
-  file.write(tensor.data);
+  write(concat(magic, '\1', '\0', static_cast<char>(header.size()),
+               static_cast<char>(header.size() >> 8), header),
+        tensor.data);
+}
+
+void writeNpy(const HostTensor &tensor, OutputFile &file) {
+  encodeNpy(tensor,
+            [&](std::string_view header, std::span<const std::byte> data) {
+              file.write(header);
+              file.write(data);
+            });
 }
 
 } // namespace raddle

@@ -4,10 +4,14 @@
 
 using namespace raddle;
 
+bool raddle::agree(const Shape &a, const Shape &b) {
+  return std::ranges::equal(
+      a, b, [](int64_t x, int64_t y) { return x < 0 || y < 0 || x == y; });
+}
+
 void raddle::applyShape(const std::string &origin, const std::string &function,
                         size_t number, const Shape &shape, ArgumentType &type) {
-  auto agree = [](int64_t a, int64_t b) { return a < 0 || b < 0 || a == b; };
-  if (!std::ranges::equal(type.shape, shape, agree))
+  if (!agree(type.shape, shape))
     throw Error(origin, ": argument ", number, " of @", function, " must be ",
                 spell(type.element, type.shape), ", but is ",
                 spell(type.element, shape));

@@ -6,6 +6,7 @@
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/WithColor.h"
 
@@ -61,6 +62,30 @@ raddle::makeSourceBuffer(const InputFile &file) {
   return llvm::MemoryBuffer::getMemBufferCopy(text, file.name);
 }
 
+/// The parser forgets the names of values. Those of a public function's
+/// arguments go into their locations, where an artifact keeps them too.
+static void keepArgumentNames(ModuleOp module, llvm::SourceMgr &sources,
+                              StringRef file) {
+  for (auto function : module.getOps<FunctionOpInterface>()) {
+    if (!function.isPublic() || function.isExternal())
+      continue;
+    for (BlockArgument argument : function.getArguments()) {
+      auto place = dyn_cast<FileLineColLoc>(argument.getLoc());
+      if (!place || place.getFilename() != file)
+        continue;
+      const char *text =
+          sources.FindLocForLineAndColumn(1, place.getLine(), place.getColumn())
+              .getPointer();
+      if (text && *text == '%')
+        argument.setLoc(NameLoc::get(
+            StringAttr::get(
+                module.getContext(),
+                StringRef(text + 1, std::strcspn(text + 1, ": \t\r\n"))),
+            place));
+    }
+  }
+}
+
 Source::Source(InputFile input, raw_ostream &log)
     : file(std::move(input)), sources(std::make_shared<llvm::SourceMgr>()),
       handler(*sources, &context, log) {
@@ -82,6 +107,8 @@ Source::Source(InputFile input, raw_ostream &log)
   orThrow(success(module.get() != nullptr));
   if (isBytecode({file.text(), file.name}))
     checkNesting(module.get(), file.name);
+  else
+    keepArgumentNames(*module, *sources, file.name);
 }
 
 Source::Source(const artifact::Program &program)

@@ -1,3 +1,5 @@
-raddle_tool(raddle-run raddle-run.cpp Subject.cpp Survey.cpp Tuner.cpp
-  LINK RaddleCompiler RaddleReference RaddleTools)
+find_package(ZLIB REQUIRED)
+raddle_tool(raddle-run raddle-run.cpp Npz.cpp Safetensors.cpp Subject.cpp Survey.cpp
+  TensorFiles.cpp Tuner.cpp
+  LINK RaddleCompiler RaddleReference RaddleTools ZLIB::ZLIB)
 add_dependencies(raddle-run raddle_sim)

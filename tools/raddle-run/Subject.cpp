@@ -99,6 +99,16 @@ func::FuncOp Subject::getGraph() {
   return function;
 }
 
+std::vector<std::string> Subject::getArgumentNames() {
+  std::vector<std::string> names(arguments.size());
+  if (!source && program->source.empty())
+    return names;
+  for (auto [own, argument] : llvm::zip(names, getGraph().getArguments()))
+    if (auto named = dyn_cast<NameLoc>(argument.getLoc()))
+      own = named.getName().str();
+  return names;
+}
+
 void Subject::retune(Tuning tuning) {
   getGraph();
   options.tuning = std::move(tuning);

@@ -17,6 +17,8 @@ public:
 
   const std::string &getName() const { return name; }
   const std::vector<ArgumentType> &getArguments() const { return arguments; }
+  /// As the source has them, without the `%`; empty where it has none.
+  std::vector<std::string> getArgumentNames();
   size_t getNumResults() const { return numResults; }
 
   mlir::func::FuncOp getGraph();

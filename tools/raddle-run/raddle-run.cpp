@@ -1,18 +1,16 @@
 #include "Subject.h"
+#include "TensorFiles.h"
 #include "Tuner.h"
 
 #include "raddle/Artifact/Error.h"
 #include "raddle/Reference/Reference.h"
 #include "raddle/Runtime/Compare.h"
 #include "raddle/Runtime/HostCall.h"
-#include "raddle/Runtime/Npy.h"
 #include "raddle/Tools/Profile.h"
 #include "raddle/Tools/Shapes.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
-
-#include <deque>
 
 using namespace raddle;
 namespace cl = llvm::cl;
@@ -37,11 +35,15 @@ struct Flags : CommonFlags {
       "function", cl::desc("The function to run, if there are several"),
       cl::value_desc("name"), cl::cat(category)};
   cl::list<std::string> inputs{
-      "input", cl::desc("An argument; repeat it for each, in order"),
-      cl::value_desc("file.npy"), cl::cat(category)};
+      "input",
+      cl::desc("The next arguments: an .npy, .npz or .safetensors file,\n"
+               "or FILE:NAME for one tensor of the latter two"),
+      cl::value_desc("file"), cl::cat(category)};
   cl::list<std::string> outputs{
-      "output", cl::desc("Where to write a result; repeat it for each"),
-      cl::value_desc("file.npy"), cl::cat(category)};
+      "output",
+      cl::desc("Where to write a result; repeat it for each, or give\n"
+               "one .npz or .safetensors file for all"),
+      cl::value_desc("file"), cl::cat(category)};
   cl::opt<uint64_t> seed{"seed", cl::desc("The seed of the random arguments"),
                          cl::value_desc("number"), cl::cat(category)};
   cl::list<std::string> shapes{
@@ -125,35 +127,11 @@ std::optional<double> toleranceOf(const Flags &flags) {
 // Arguments and results
 //===----------------------------------------------------------------------===//
 
-std::vector<HostTensor> readInputs(const Flags &flags, const Subject &subject) {
-  std::vector<ArgumentType> types = subject.getArguments();
-  if (flags.inputs.size() != types.size())
-    throw Error("@", subject.getName(), " has ",
-                counted(types.size(), "argument"), ", but got ",
-                counted(flags.inputs.size(), "--input file"));
-  std::vector<HostTensor> inputs;
-  for (auto [number, path, type] : llvm::enumerate(flags.inputs, types)) {
-    inputs.push_back(readNpy(readFile(path), type.element));
-    applyShape(path, subject.getName(), number, inputs.back().shape, type);
-  }
-  return inputs;
-}
-
 std::vector<ArgumentType> shapedArguments(const Flags &flags,
                                           const Subject &subject) {
   std::vector<ArgumentType> types = subject.getArguments();
   applyShapeFlags(flags.shapes, subject.getName(), types);
   return types;
-}
-
-/// Writes all of the files, or none.
-void writeTensors(llvm::ArrayRef<HostTensor> tensors,
-                  llvm::ArrayRef<std::string> paths) {
-  std::deque<OutputFile> files;
-  for (auto [path, tensor] : llvm::zip_first(paths, tensors))
-    writeNpy(tensor, files.emplace_back(path));
-  for (OutputFile &file : files)
-    file.commit();
 }
 
 void saveInputs(llvm::ArrayRef<HostTensor> inputs, const std::string &folder) {
@@ -248,15 +226,12 @@ void run(const Flags &flags) {
   Subject subject(flags, flags.function, flags.tune);
   if (flags.listSchedules)
     return Survey(subject.getGraph(), subject.getOptions()).print(llvm::outs());
-  if (!flags.outputs.empty() && flags.outputs.size() != subject.getNumResults())
-    throw Error("@", subject.getName(), " has ",
-                counted(subject.getNumResults(), "result"), ", but got ",
-                counted(flags.outputs.size(), "--output file"));
+  checkResultPaths(flags.outputs, subject);
   std::vector<HostTensor> inputs =
       flags.inputs.empty()
           ? makeRandomInputs(subject.getGraph(),
                              shapedArguments(flags, subject), flags.seed)
-          : readInputs(flags, subject);
+          : readArguments(flags.inputs, subject);
   if (!flags.saveInputs.empty())
     saveInputs(inputs, flags.saveInputs);
 

@@ -16,6 +16,9 @@ struct ArgumentType {
   std::vector<int64_t> shape;
 };
 
+/// Whether the two are equal but for open sizes.
+bool agree(const Shape &a, const Shape &b);
+
 /// Narrows `type` to `shape`, which `origin` gave for argument `number`.
 void applyShape(const std::string &origin, const std::string &function,
                 size_t number, const Shape &shape, ArgumentType &type);
