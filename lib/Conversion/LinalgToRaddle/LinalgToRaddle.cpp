@@ -191,6 +191,7 @@ static bool isGraphOp(Operation *op) {
 
 static bool willBeGraph(FunctionOpInterface function) {
   return function && function.getFunctionBody().hasOneBlock() &&
+         function.getNumResults() != 0 &&
          llvm::all_of(function.getArgumentTypes(), isGraphTensor) &&
          llvm::all_of(function.getResultTypes(), isGraphTensor) &&
          llvm::all_of(liveOpsOf(function.front()), [](Operation *op) {
@@ -198,6 +199,18 @@ static bool willBeGraph(FunctionOpInterface function) {
              return refusalOfTypes(op).empty();
            return hasImporter(op) ? refusalOfImport(op).empty() : isGraphOp(op);
          });
+}
+
+/// Whether an op of the graph needs the scalar of `op`.
+static bool servesGraph(Operation *op) {
+  llvm::SetVector<Operation *> reached(llvm::from_range, op->getUsers());
+  for (size_t next = 0; next < reached.size(); ++next) {
+    if (isa_and_present<RaddleDialect>(reached[next]->getDialect()))
+      return true;
+    if (isSizeArithmetic(reached[next]) || isLiftable(reached[next]))
+      reached.insert_range(reached[next]->getUsers());
+  }
+  return false;
 }
 
 LogicalResult raddle::reportRefusals(FunctionOpInterface function) {
@@ -210,9 +223,10 @@ LogicalResult raddle::reportRefusals(FunctionOpInterface function) {
   for (bool blamesHelpers : {false, true}) {
     for (Operation *op : live) {
       bool isHelper =
-          isa<tensor::EmptyOp, tensor::ExtractOp, cf::AssertOp, linalg::FillOp>(
-              op) ||
-          op->hasTrait<OpTrait::ConstantLike>();
+          isa<tensor::ExtractOp>(op)
+              ? !servesGraph(op)
+              : isa<tensor::EmptyOp, cf::AssertOp, linalg::FillOp>(op) ||
+                    op->hasTrait<OpTrait::ConstantLike>();
       if (isHelper != blamesHelpers || (isGraphOp(op) && !hasImporter(op)))
         continue;
       if (Refusal refusal =
@@ -299,10 +313,17 @@ static void importUnder(Operation *root) {
   SmallVector<tensor::EmptyOp> empties;
   bool hasChanged = false;
   for (Operation *op : ops) {
-    if (auto empty = dyn_cast<tensor::EmptyOp>(op))
+    if (auto empty = dyn_cast<tensor::EmptyOp>(op)) {
       empties.push_back(empty);
-    else
-      hasChanged |= succeeded(import(op, rewriter, isWhole));
+      continue;
+    }
+    // What a host leaves unused is still the host's to drop.
+    Operation *next = op->use_empty() && !isWhole ? op->getNextNode() : nullptr;
+    if (failed(import(op, rewriter, isWhole)))
+      continue;
+    hasChanged = true;
+    if (next && next->getPrevNode())
+      unusedBefore.insert(next->getPrevNode());
   }
   if (isWhole) {
     hasChanged |= keepAssertions(function, checks);

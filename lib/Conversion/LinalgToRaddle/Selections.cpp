@@ -211,14 +211,22 @@ bool Selection::findRule() {
   Trial trial(first, second);
   const Member &wanted = members.front();
   bool isFloat = first.member->term.getType().isFloat();
+  // What the body does with a kept NaN is moot if it never keeps one.
+  auto start = dyn_cast_if_present<FloatAttr>(
+      constantOf(first.member->output.init.get()));
+  bool keepsNan = !start || start.getValue().isNaN() ||
+                  trial.verdictsOf(*first.member, NewIsNan) != kNever;
   auto nanVerdictsOf = [&](const Member &member) {
     return isFloat ? std::pair(trial.verdictsOf(member, NewIsNan),
-                               trial.verdictsOf(member, OldIsNan))
+                               keepsNan ? trial.verdictsOf(member, OldIsNan)
+                                        : kAlways)
                    : std::pair(kAlways, kNever);
   };
   wantsMost = trial.verdictsOf(wanted, Greater) == kAlways;
   ties = trial.verdictsOf(wanted, Equal);
-  nanTies = isFloat ? trial.verdictsOf(wanted, BothAreNan) : ties;
+  nanTies = !isFloat   ? ties
+            : keepsNan ? trial.verdictsOf(wanted, BothAreNan)
+                       : kNever;
   for (const Member &member : members)
     if (trial.verdictsOf(member, wantsMost ? Greater : Less) != kAlways ||
         trial.verdictsOf(member, wantsMost ? Less : Greater) != kNever)

@@ -151,7 +151,7 @@ Refusal from_linalg::refusalOf(LinalgOp op) {
       continue;
     if (!loopsOf(op, *init))
       return "its steps read and write overlapping parts of an output, and not "
-             "as a transposed convolution does";
+             "as a transposed convolution with a static weight does";
     return llvm::formatv("it reduces in a way that cannot be reordered, over "
                          "more than {0} steps or a dynamic number of them",
                          kMostSteps);

@@ -166,9 +166,8 @@ static Value buildPaddedSums(LinalgBuilder &b, ConvOp op, Sizes sizes,
     sums = b.reshaped(sums, whole);
   if (!hasPadding || !op.getTransposed())
     return sums;
-  return tensor::ExtractSliceOp::create(
-      b, sums, getAsIndexOpFoldResult(b.getContext(), low), sizes,
-      MixedSizes(sizes.size(), b.getIndexAttr(1)));
+  return buildBox(b, sums, getAsIndexOpFoldResult(b.getContext(), low), sizes,
+                  MixedSizes(sizes.size(), b.getIndexAttr(1)));
 }
 
 Value to_linalg::lower(LinalgBuilder &b, ConvOp op, Sizes sizes) {

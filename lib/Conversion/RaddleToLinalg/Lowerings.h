@@ -67,6 +67,8 @@ mlir::Value lower(LinalgBuilder &b, ConcatOp op, Sizes sizes);
 mlir::Value lower(LinalgBuilder &b, IotaOp op, Sizes sizes);
 mlir::Value buildPermuted(LinalgBuilder &b, mlir::Value tensor,
                           llvm::ArrayRef<int64_t> order);
+mlir::Value buildBox(LinalgBuilder &b, mlir::Value tensor, Sizes offsets,
+                     Sizes sizes, Sizes steps);
 mlir::Value buildPadded(LinalgBuilder &b, mlir::Value tensor,
                         llvm::ArrayRef<int64_t> low, Sizes sizes,
                         mlir::TypedAttr fill);

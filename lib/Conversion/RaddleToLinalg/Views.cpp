@@ -54,6 +54,15 @@ Value to_linalg::lower(LinalgBuilder &b, BroadcastOp op, Sizes sizes) {
       ->getResult(0);
 }
 
+Value to_linalg::buildBox(LinalgBuilder &b, Value tensor, Sizes offsets,
+                          Sizes sizes, Sizes steps) {
+  Value box = tensor::ExtractSliceOp::create(b, tensor, offsets, sizes, steps);
+  // MLIR 22's bufferization returns a box with dynamic strides as a dense one.
+  return tensorType(tensor).hasStaticShape() && tensorType(box).hasStaticShape()
+             ? box
+             : b.copy(sizes, b.leading(box));
+}
+
 Value to_linalg::lower(LinalgBuilder &b, SliceOp op, Sizes sizes) {
   // `tensor.extract_slice` refuses an empty box at the end of a dimension.
   MixedSizes offsets = op.getMixedOffsets();
@@ -62,8 +71,7 @@ Value to_linalg::lower(LinalgBuilder &b, SliceOp op, Sizes sizes) {
     if (isZeroInteger(size) || limit == 0 ||
         getConstantIntValue(offset) == limit)
       return b.empty(sizes, op.getType().getElementType());
-  return tensor::ExtractSliceOp::create(b, op.getInput(), offsets, sizes,
-                                        stepsOf(b, op));
+  return buildBox(b, op.getInput(), offsets, sizes, stepsOf(b, op));
 }
 
 Value to_linalg::lower(LinalgBuilder &b, WindowOp op, Sizes sizes) {

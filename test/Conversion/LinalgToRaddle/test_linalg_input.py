@@ -184,13 +184,13 @@ def test_sizes_that_disagree_are_an_error(device):
 
 
 def test_an_unknown_op_is_one_error_at_that_op():
-    graph = """func.func @main(%x: tensor<8xf32>, %w: tensor<3xf32>) -> tensor<6xf32> {
+    graph = """func.func @main(%x: tensor<8xf32>) -> tensor<4x2xf32> {
       %zero = arith.constant 0.0 : f32
-      %e = tensor.empty() : tensor<6xf32>
-      %z = linalg.fill ins(%zero : f32) outs(%e : tensor<6xf32>) -> tensor<6xf32>
-      %y = linalg.conv_1d ins(%x, %w : tensor<8xf32>, tensor<3xf32>) outs(%z : tensor<6xf32>) -> tensor<6xf32>
-      return %y : tensor<6xf32>
+      %e = tensor.empty() : tensor<4x2xf32>
+      %z = linalg.fill ins(%zero : f32) outs(%e : tensor<4x2xf32>) -> tensor<4x2xf32>
+      %y = linalg.pack %x inner_dims_pos = [0] inner_tiles = [2] into %z : tensor<8xf32> -> tensor<4x2xf32>
+      return %y : tensor<4x2xf32>
     }"""
     log = error_of(graph)
-    assert ":5:12: error: 'linalg.conv_1d' op cannot be compiled" in log
+    assert ":5:12: error: 'linalg.pack' op cannot be compiled" in log
     assert log.count("error:") == 1
