@@ -1,4 +1,4 @@
-"""Runs the examples of a page in the current folder: python manual.py PAGE
+"""Runs the examples of a page in the current folder: python manual.py [--all] PAGE
 
 docs/developing.md has the rules. This needs only the standard library, so any installation of Raddle can run it.
 """
@@ -56,8 +56,9 @@ def execute(*command, stdin=""):
 
 
 class Page:
-    def __init__(self, path):
+    def __init__(self, path, has_packages=False):
         self.path = path
+        self.unmet = "(Needs) a checkout" if has_packages else "(Needs) "
         self.blocks = list(blocks_of(path))
         self.variables = {"__name__": "__main__"}
         self.output = ""
@@ -80,7 +81,7 @@ class Page:
         if block.file:
             if not any(other.language in ("python", "sh") and not other.file for other in self.blocks):
                 raise ValueError(f"nothing on this page uses {block.file}")
-        elif block.marked("(Needs) "):
+        elif block.marked(self.unmet):
             for script in re.findall(r"\bscripts/[\w-]+", block.text):
                 (ROOT / script).stat()
         elif source := block.marked(r"From (\S+)\n"):
@@ -99,4 +100,4 @@ class Page:
 
 
 if __name__ == "__main__":
-    Page(Path(sys.argv[1])).run()
+    Page(Path(sys.argv[-1]), has_packages="--all" in sys.argv).run()

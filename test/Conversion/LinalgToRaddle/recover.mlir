@@ -38,7 +38,7 @@ func.func @softmax_beside_an_unused_index(%x: !x, %unread: !x, %rows: !r, %at: t
 }
 
 // CHECK-LABEL: @a_norm_with_a_power_and_a_root
-// CHECK: %[[SQUARES:.+]] = arith.mulf %arg0, %arg0
+// CHECK: %[[SQUARES:.+]] = math.powf %arg0
 // CHECK-NEXT: raddle.reduce mean %[[SQUARES]]
 // CHECK: math.rsqrt
 // CHECK-NOT: arith.divf
@@ -61,15 +61,17 @@ func.func @a_norm_with_a_power_and_a_root(%x: !x) -> !x {
 }
 
 // CHECK-LABEL: @gelu_rounds_once
+// CHECK: dense<0.707106769>
 // CHECK: math.erf {{.*}} : tensor<8xf32>
 // CHECK: arith.truncf
 // CHECK-NEXT: return
 func.func @gelu_rounds_once(%x: tensor<8xf16>) -> tensor<8xf16> {
-  %root = arith.constant 1.41421356 : f16
+  %two = arith.constant 2.0 : f16
   %one = arith.constant 1.0 : f16
   %half = arith.constant 0.5 : f16
   %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%x : tensor<8xf16>) {
   ^bb0(%a: f16):
+    %root = math.sqrt %two : f16
     %0 = arith.divf %a, %root : f16
     %1 = math.erf %0 : f16
     %2 = arith.addf %1, %one : f16
@@ -98,6 +100,20 @@ func.func @a_weight_that_is_turned_widened_and_repeated(%x: tensor<2x8x32xf16>, 
   return %y : tensor<2x8x16xf32>
 }
 
+// CHECK-LABEL: @a_linear_layer_rounds_once
+// CHECK: raddle.matmul {{.*}} -> tensor<8x2xf32>
+// CHECK: %[[SUM:.+]] = arith.addf {{.*}} : tensor<8x2xf32>
+// CHECK-NEXT: arith.truncf %[[SUM]]
+func.func @a_linear_layer_rounds_once(%x: tensor<8x2xf16>) -> tensor<8x2xf16> {
+  %w = arith.constant dense<[[1.0, 3.0], [2.0, 4.0]]> : tensor<2x2xf16>
+  %bias = arith.constant dense<[0.1, 0.2]> : tensor<2xf16>
+  %zeros = arith.constant dense<0.0> : tensor<8x2xf16>
+  %product = linalg.matmul ins(%x, %w : tensor<8x2xf16>, tensor<2x2xf16>) outs(%zeros : tensor<8x2xf16>) -> tensor<8x2xf16>
+  %rows = linalg.broadcast ins(%bias : tensor<2xf16>) outs(%zeros : tensor<8x2xf16>) dimensions = [0]
+  %y = linalg.add ins(%product, %rows : tensor<8x2xf16>, tensor<8x2xf16>) outs(%zeros : tensor<8x2xf16>) -> tensor<8x2xf16>
+  return %y : tensor<8x2xf16>
+}
+
 // CHECK-LABEL: @a_constant_weight_is_laid_out
 // CHECK-NEXT: arith.constant dense<{{\[\[}}1.000000e+00, 2.000000e+00], [3.000000e+00, 4.000000e+00], [1.000000e+00, 2.000000e+00],
 // CHECK-NOT: concat
@@ -110,7 +126,7 @@ func.func @a_constant_weight_is_laid_out(%x: tensor<8x2xf32>, %start: tensor<8x4
 
 // The heads are grouped and come after the tokens, as an einsum leaves them.
 // CHECK-LABEL: @attention
-// CHECK: raddle.sdpa {{.*}} {causal, nan_masked_rows, scale = 2.500000e-01 : f64} : (tensor<{{.*}}16xf32>, tensor<{{.*}}2x8x16xf32>, tensor<{{.*}}2x8x16xf32>)
+// CHECK: raddle.sdpa {{.*}} {causal, nan_masked_rows, scale = 2.500000e-01 : f64} : (tensor<2x3x8x16xf32>, tensor<2x1x8x16xf32>, tensor<2x1x8x16xf32>)
 // CHECK-NOT: raddle.bmm
 !q = tensor<8x2x3x16xf32>
 !k = tensor<8x2x16xf32>

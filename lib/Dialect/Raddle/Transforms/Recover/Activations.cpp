@@ -1,6 +1,6 @@
 // Spelled out in half precision, GELU and the sigmoid round after each op, and
 // their exact divisions put a call into a product's epilogue. Both become what
-// PyTorch's importer writes: f32 throughout, with the program's own constants.
+// PyTorch's importer writes: f32 throughout.
 
 #include "Rules.h"
 
@@ -119,6 +119,14 @@ static Value recoverGelu(GraphEditor &editor, Operation *op, Value x) {
       (element.isF32() && !whole.isDear && !inner.isDear))
     return {};
 
+  // A constant that only the rounding to a half has moved is put back.
+  auto unrounded = [&](double number, double exact) {
+    double step = std::ldexp(
+        2, -static_cast<int>(cast<FloatType>(element).getFPMantissaWidth()));
+    return std::abs(std::abs(number) - exact) <= step * exact
+               ? std::copysign(exact, number)
+               : number;
+  };
   ImplicitLocOpBuilder &b = editor.b;
   x = buildFloatCast(b, x, b.getF32Type());
   auto times = [&](Value tensor, double number) {
@@ -126,11 +134,13 @@ static Value recoverGelu(GraphEditor &editor, Operation *op, Value x) {
   };
   Value argument = x;
   if (isTanh)
-    argument = AddFOp::create(
-        b, x,
-        times(MulFOp::create(b, MulFOp::create(b, x, x), x), cube / linear));
+    argument =
+        AddFOp::create(b, x,
+                       times(MulFOp::create(b, MulFOp::create(b, x, x), x),
+                             unrounded(cube / linear, 0.044715)));
   Value share =
-      repeat(editor, gate, Value(times(argument, linear)), x.getType());
+      repeat(editor, gate, Value(times(argument, unrounded(linear, slope))),
+             x.getType());
   if (!isa<math::ErfcOp>(gate))
     share = AddFOp::create(b, share, buildLike(b, x, 1));
   return buildFloatCast(b, MulFOp::create(b, times(x, 0.5), share), element);

@@ -1,4 +1,4 @@
-// Rewrites of pointwise ops that keep each result within its op's accuracy.
+// Rewrites of pointwise ops that change no result.
 
 #include "Rules.h"
 
@@ -32,15 +32,22 @@ static TypedAttr fold(Operation *op, ValueRange operands) {
   auto scalars = llvm::map_to_vector(numbers, [&](Attribute number) -> Value {
     return ConstantOp::create(b, cast<TypedAttr>(number));
   });
+  // Upstream folds no function of halves, which kernels compute in f32.
+  bool widens = element.isFloat(16) && isa<math::MathDialect>(op->getDialect());
+  for (Value &operand : scalars)
+    if (widens && operand.getType() == element)
+      operand = b.createOrFold<ExtFOp>(b.getF32Type(), operand);
   Operation *scalar = b.clone(*op);
   scalar->setOperands(scalars);
-  scalar->getResult(0).setType(element);
+  scalar->getResult(0).setType(widens ? b.getF32Type() : element);
   SmallVector<OpFoldResult> results;
   TypedAttr number;
   if (succeeded(scalar->fold(results)) && !results.empty())
     number = isa<Value>(results[0])
                  ? uniformValueOf(cast<Value>(results[0]))
                  : dyn_cast<TypedAttr>(cast<Attribute>(results[0]));
+  if (auto real = dyn_cast_if_present<FloatAttr>(number); real && widens)
+    return FloatAttr::get(element, real.getValueAsDouble());
   return isa_and_present<IntegerAttr, FloatAttr>(number) ? number : nullptr;
 }
 
@@ -151,20 +158,6 @@ static Value narrowScatter(GraphEditor &editor, TruncFOp cast) {
                 tensorType(scatter).clone(getElementTypeOrSelf(cast)));
 }
 
-/// A square, or a cube in f32, is as exact by multiplication as by `pow`.
-static Value multiplyOut(GraphEditor &editor, Operation *power) {
-  Value x = power->getOperand(0);
-  auto whole =
-      dyn_cast_if_present<IntegerAttr>(uniformValueOf(power->getOperand(1)));
-  std::optional<double> exponent = whole
-                                       ? whole.getValue().signedRoundToDouble()
-                                       : uniformFloatOf(power->getOperand(1));
-  if (exponent != 2 && (exponent != 3 || !getElementTypeOrSelf(x).isF32()))
-    return {};
-  Value square = MulFOp::create(editor.b, x, x);
-  return exponent == 2 ? square : MulFOp::create(editor.b, square, x);
-}
-
 Value recover::simplifyPointwise(GraphEditor &editor, Operation *op) {
   if (!isPointwise(op))
     return {};
@@ -184,8 +177,6 @@ Value recover::simplifyPointwise(GraphEditor &editor, Operation *op) {
   }
   if (Value choice = foldIntoChoice(editor, op))
     return choice;
-  if (isa<math::PowFOp, math::FPowIOp>(op))
-    return multiplyOut(editor, op);
   if (op->getNumOperands() == 1) {
     auto cast = dyn_cast<TruncFOp>(op);
     for (auto *rule : {skipClamp, narrowScatter})

@@ -108,7 +108,33 @@ static Value shareMatrix(GraphEditor &editor, BmmOp op) {
                           op.getTf32());
 }
 
+/// Front ends round a linear layer's product before they add its bias, where
+/// PyTorch rounds once, after that.
+static Value addBiasToSums(GraphEditor &editor, arith::AddFOp sum) {
+  Type half = getElementTypeOrSelf(sum);
+  for (unsigned side : llvm::seq(half.isFloat(16) ? 2U : 0U)) {
+    Value rounded = sum->getOperand(side);
+    Value bias = sum->getOperand(1 - side);
+    auto product = rounded.getDefiningOp<MatmulOp>();
+    Value row = stripViews(bias);
+    if (!product || !rounded.hasOneUse() || bytesOf(row).empty() ||
+        getElementTypeOrSelf(product.getLhs()) != half ||
+        !stripViews(product.getRhs()).getDefiningOp<arith::ConstantOp>() ||
+        tensorType(row).getNumElements() != product.getType().getShape().back())
+      continue;
+    ImplicitLocOpBuilder &b = editor.b;
+    Value sums = repeat(editor, product, product->getOperands(),
+                        product.getType().clone(b.getF32Type()));
+    bias =
+        repeatViews(editor, bias, row, buildFloatCast(b, row, b.getF32Type()));
+    return buildFloatCast(b, arith::AddFOp::create(b, sums, bias), half);
+  }
+  return {};
+}
+
 Value recover::simplifyProduct(GraphEditor &editor, Operation *op) {
+  if (auto sum = dyn_cast<arith::AddFOp>(op))
+    return addBiasToSums(editor, sum);
   if (auto cast = dyn_cast<arith::TruncFOp>(op);
       cast && !cast.getRoundingmode()) {
     Operation *product = cast.getIn().getDefiningOp();
