@@ -59,6 +59,8 @@ private:
   Value log1p(Value x);
   Value pow(Value x, Value y);
   Value sin(Value x, int quarters);
+  Value atan(Value x);
+  Value erf(Value x);
 
   ImplicitLocOpBuilder &b;
   Value like;
@@ -188,6 +190,30 @@ Value Formulas::sin(Value x, int quarters) {
                        : result;
 }
 
+/// Three halvings bring any angle below pi / 16.
+Value Formulas::atan(Value x) {
+  x = with<MinimumFOp>(with<MaximumFOp>(x, -0x1p60), 0x1p60);
+  for (int halvings = 0; halvings < 3; ++halvings) {
+    Value secant =
+        math::SqrtOp::create(b, math::FmaOp::create(b, x, x, number(1)));
+    x = DivFOp::create(b, x, with<AddFOp>(secant, 1));
+  }
+  return MulFOp::create(b, x,
+                        series(NegFOp::create(b, MulFOp::create(b, x, x)), 12,
+                               [](int n) { return 8.0 / (2 * n + 1); }));
+}
+
+/// The series whose terms all have one sign, up to where `erf` rounds to 1.
+Value Formulas::erf(Value x) {
+  x = with<MinimumFOp>(with<MaximumFOp>(x, -6), 6);
+  Value square = MulFOp::create(b, x, x);
+  Value sum =
+      series(square, 104, [](int n) { return 1 / std::tgamma(n + 1.5); });
+  sum = MulFOp::create(b, MulFOp::create(b, x, sum),
+                       exp(NegFOp::create(b, square)));
+  return with<MinimumFOp>(with<MaximumFOp>(sum, -1), 1);
+}
+
 Value Formulas::build(Operation *op, ValueRange operands) {
   Value x = operands.front();
   auto signedAs = [&](Value size) {
@@ -221,6 +247,8 @@ Value Formulas::build(Operation *op, ValueRange operands) {
         Value less = expm1(with<MulFOp>(abs(x), -2));
         return signedAs(DivFOp::create(b, less, with<AddFOp>(less, 2)));
       })
+      .Case([&](math::AtanOp) { return atan(x); })
+      .Case([&](math::ErfOp) { return erf(x); })
       .Case([&](math::RoundOp) {
         return math::TruncOp::create(
             b,
@@ -246,8 +274,8 @@ bool from_linalg::isDoubleFunction(Operation *op) {
 bool from_linalg::hasDoubleFormula(Operation *op) {
   using namespace math;
   return isa<ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, PowFOp,
-             FPowIOp, SinOp, CosOp, TanOp, TanhOp, RoundOp, IsNaNOp, IsInfOp,
-             IsFiniteOp>(op);
+             FPowIOp, SinOp, CosOp, TanOp, TanhOp, AtanOp, ErfOp, RoundOp,
+             IsNaNOp, IsInfOp, IsFiniteOp>(op);
 }
 
 Value from_linalg::buildDoubleFunction(ImplicitLocOpBuilder &b, Operation *op,

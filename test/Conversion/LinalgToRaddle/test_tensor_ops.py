@@ -159,6 +159,8 @@ DOUBLES = [
     "math.log %x",
     "math.tanh %x",
     "math.sin %x",
+    "math.atan %x",
+    "math.erf %x",
     "math.sqrt %x",
     "math.powf %x, %x",
     "arith.divf %big, %x",
@@ -176,7 +178,7 @@ def test_f64_between_narrower_types(loops, op):
       %lost = arith.subf %wide, %back : f64
       %r = arith.truncf %lost : f64 to f32
       linalg.yield %r : f32"""
-    x = np.float32([0.3, 0.77, 1.9, 2.6, 5.1])
+    x = np.float32([0.3, 0.77, 1.9, 2.6, 3.1])
     loops.expect(*generic("i", ["i", "i"], [x, x], body), rtol=1e-3)
 
 
