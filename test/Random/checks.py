@@ -93,6 +93,9 @@ def check_round_trip(server, case, target, is_thorough):
         raise Fault("linalg computes in f64", linalg)
     fused = server.transform(linalg, "linalg-generalize-named-ops,linalg-fuse-elementwise-ops")
     arrays, elements = [x.layout.array for x in case.arguments], [x.element for x in case.results]
+    if is_thorough:
+        # A fault of the way out must not hide behind the same one in the way in.
+        check_results(case, server.reference(linalg, arrays, elements), "linalg's own loops")
     # No result depends on a product that is scaled by 0, or that only an empty tensor needs.
     may_drop_product = "alpha = 0.0," in case.text or case.has_empty_tensor
     for text, origin in [(fused, "after fused linalg")] + [(linalg, "after linalg")] * is_thorough:

@@ -137,8 +137,8 @@ Lifted from_linalg::buildProductSum(Lifter &lifter, const Output &output,
     return llvm::to_vector(llvm::concat<int64_t>(lists...));
   };
   // Each of the last two groups of loops becomes one dimension.
-  auto matrices = [&](Lifted side, const Loops &first, const Loops &second,
-                      bool keepsFirst) {
+  auto matrices = [&](const Lifted &side, const Loops &first,
+                      const Loops &second, bool keepsFirst) {
     auto cast = side.tensor.getDefiningOp<arith::ExtFOp>();
     Value tensor = lifter.view({cast ? cast.getIn() : side.tensor, side.loops},
                                join(batch, first, second));

@@ -59,10 +59,12 @@ static std::optional<Loops> loopsOf(LinalgOp op, OpOperand &operand) {
 static Recipe findSteps(const Output &output) {
   SmallVector<int64_t> lengths = output.op.getStaticLoopRanges();
   int64_t steps = 1;
-  for (int64_t loop : output.reduced)
+  for (int64_t loop : output.reduced) {
     if (lengths[loop] < 0 || lengths[loop] > kMostSteps ||
-        (steps *= lengths[loop]) > kMostSteps)
+        steps * lengths[loop] > kMostSteps)
       return nullptr;
+    steps *= lengths[loop];
+  }
   return [=](Lifter &lifter) {
     std::vector<Output> all = output.withPartners();
     auto states = llvm::map_to_vector(

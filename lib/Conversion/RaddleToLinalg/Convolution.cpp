@@ -100,12 +100,13 @@ static Value buildWindowedSums(LinalgBuilder &b, ConvOp op, Value input,
                       listOf(&ConvOp::Axis::dilation))
         .getResult(0);
   };
-  if (size_t count = op.getTransposed() ? 0 : axes.size(); count == 2)
+  size_t count = op.getTransposed() ? 0 : axes.size();
+  if (count == 2)
     return isGrouped ? buildNamed.operator()<linalg::Conv2DNgchwGfchwOp>()
                      : buildNamed.operator()<linalg::Conv2DNchwFchwOp>();
-  else if (count == 1 && !isGrouped)
+  if (count == 1 && !isGrouped)
     return buildNamed.operator()<linalg::Conv1DNcwFcwOp>();
-  else if (count == 3 && !isGrouped)
+  if (count == 3 && !isGrouped)
     return buildNamed.operator()<linalg::Conv3DNcdhwFcdhwOp>();
 
   size_t loops = 0;

@@ -22,7 +22,8 @@ def function(body, arrays, results, dynamic=False):
     arguments = ", ".join(f"%{n}: !t{n}" for n in range(len(arrays)))
     constants = "".join(f"%c{n} = arith.constant {n} : index\n" for n in range(5))
     types = ", ".join(results.values())
-    return f"{aliases}func.func @main({arguments}) -> ({types}) {{\n{constants}{body}\nreturn {', '.join(results)} : {types}\n}}"
+    body = f"{constants}{body}\nreturn {', '.join(results)} : {types}"
+    return f"{aliases}func.func @main({arguments}) -> ({types}) {{\n{body}\n}}"
 
 
 def generic(loops, indices, arrays, body, outputs=1):
@@ -45,9 +46,10 @@ def generic(loops, indices, arrays, body, outputs=1):
 
 
 def filled(name, number, shape, element):
+    type = tensor(shape, element)
     return f"""%{name}.n = arith.constant {number} : {element}
-      %{name}.e = tensor.empty() : {tensor(shape, element)}
-      %{name} = linalg.fill ins(%{name}.n : {element}) outs(%{name}.e : {tensor(shape, element)}) -> {tensor(shape, element)}
+      %{name}.e = tensor.empty() : {type}
+      %{name} = linalg.fill ins(%{name}.n : {element}) outs(%{name}.e : {type}) -> {type}
     """
 
 

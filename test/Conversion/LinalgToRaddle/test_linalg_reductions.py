@@ -4,10 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from Conversion.LinalgToRaddle import forms
 from Conversion.LinalgToRaddle.forms import filled, generic, numbers
 from harness import error_of
-
-from Conversion.LinalgToRaddle import forms
 
 dynamic_or_not = pytest.mark.parametrize("dynamic", [False, True])
 #: Longer than what is written out step by step.
@@ -131,7 +130,8 @@ def test_a_short_recurrence_is_written_out(loops):
 @pytest.mark.parametrize("padding", ["low[0, 39] high[0, 0]", "low[0, 0] high[0, 39]", "low[0, 38] high[0, 1]"])
 def test_a_scan_as_a_window(loops, combiner, identity, padding):
     body = f"""{filled("start", identity, [3, 40], "f32")}
-      %padded = tensor.pad %0 {padding} {{ ^bb0(%i: index, %j: index): tensor.yield %start.n : f32 }} : !t0 to tensor<3x79xf32>
+      %padded = tensor.pad %0 {padding} {{ ^bb0(%i: index, %j: index): tensor.yield %start.n : f32 }}
+          : !t0 to tensor<3x79xf32>
       %window = tensor.empty() : tensor<40xf32>
       %y = linalg.generic {{iterator_types = ["parallel", "parallel", "reduction"], indexing_maps = [
           affine_map<(i, j, k) -> (i, j + k)>, affine_map<(i, j, k) -> (k)>, affine_map<(i, j, k) -> (i, j)>]}}

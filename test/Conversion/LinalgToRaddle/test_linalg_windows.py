@@ -59,7 +59,8 @@ def test_a_named_op(loops, name, element, total, dynamic):
     ]
     axes = [AXES[letter] for letter in layouts[0] if letter in AXES]
     steps, dilations = (f"dense<{[axis[field] for axis in axes]}> : tensor<{len(axes)}xi64>" for field in (2, 3))
-    body = f"%y = linalg.{name} {{strides = {steps}, dilations = {dilations}}} ins(%0, %1 : !t0, !t1) outs(%2 : !t2) -> !t2"
+    body = f"""%y = linalg.{name} {{strides = {steps}, dilations = {dilations}}}
+        ins(%0, %1 : !t0, !t1) outs(%2 : !t2) -> !t2"""
     outputs = loops.expect(body, arrays, {"%y": "!t2"}, dynamic)
     if name.startswith("conv") and element == "f16":
         assert any(launch["tensor_flops"] for launch in outputs.launches)
@@ -94,10 +95,8 @@ def test_random_maps(loops, seed):
 
     def index():
         a, b = rng.choice(names), rng.choice(names)
-        text = rng.choice(
-            [a, a, a, f"{a} + {b}", f"2 * {a} + 3 * {b} + 1", f"5 - {a}", f"{a} - {b} + 4", "0", "2"]
-            + [f"{a} floordiv 2", f"({a} + 1) mod 3"]
-        )
+        windows = [f"{a} + {b}", f"2 * {a} + 3 * {b} + 1", f"5 - {a}", f"{a} - {b} + 4"]
+        text = rng.choice([a, a, a, *windows, "0", "2", f"{a} floordiv 2", f"({a} + 1) mod 3"])
         formula = text.replace("floordiv", "//").replace("mod", "%")
         most = max(eval(formula, {a: x, b: y}) for x in range(lengths[a]) for y in range(lengths[b]))
         return text, lengths[a] if text == a else max(most + 1, 6) + rng.randrange(2)

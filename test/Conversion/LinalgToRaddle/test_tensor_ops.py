@@ -24,7 +24,8 @@ REGION = "^bb0(%u: index, %v: index):"
 CASES = {
     "pad": (f"tensor.pad %0 low[%c1, %rows] high[%c0, %c2] {{ {REGION} tensor.yield %one : f32 }} : !t0 to {ANY}", ANY),
     "pad with data": (
-        f"tensor.pad %part low[1, 0] high[0, 2] {{ {REGION} tensor.yield %corner : f32 }} : tensor<2x3xf32> to tensor<3x5xf32>",
+        f"""tensor.pad %part low[1, 0] high[0, 2] {{ {REGION}
+          tensor.yield %corner : f32 }} : tensor<2x3xf32> to tensor<3x5xf32>""",
         "tensor<3x5xf32>",
     ),
     "pad by place": (
@@ -62,7 +63,8 @@ SIZES = {
       %half = arith.constant 2 : i32
       %less = arith.divsi %narrow, %half : i32
       %n = arith.index_cast %less : i32 to index""",
-    "apply": "%n = affine.apply affine_map<()[a, b] -> ((a - b) floordiv 2 + b mod 3 + a ceildiv 2)>()[%rows, %columns]",
+    "apply": """%n = affine.apply
+      affine_map<()[a, b] -> ((a - b) floordiv 2 + b mod 3 + a ceildiv 2)>()[%rows, %columns]""",
     "min": "%n = affine.min affine_map<()[a, b] -> (a + 1, b)>()[%rows, %columns]",
     "max": "%n = affine.max affine_map<()[a, b] -> (a - b, 2)>()[%rows, %columns]",
     "select": """%is = arith.cmpi slt, %rows, %columns : index
@@ -136,7 +138,9 @@ def test_an_assertion_that_no_result_needs_is_reported():
 
 
 def test_an_assertion_on_sizes_is_a_check_of_the_call():
-    body = f'{PRELUDE}%fine = arith.cmpi slt, %rows, %columns : index\ncf.assert %fine, "must be wide"\n%y = arith.negf %0 : !t0'
+    body = f"""{PRELUDE}%fine = arith.cmpi slt, %rows, %columns : index
+      cf.assert %fine, "must be wide"
+      %y = arith.negf %0 : !t0"""
     text = function(body, [X, PART, AT], {"%y": "!t0"}, dynamic=True)
     assert len(run(text, X, PART, AT).launches) == 1
     log = error_of(text, X.T, PART, AT)
@@ -196,3 +200,8 @@ def test_a_function_marked_no_inline():
     }"""
     text = function("%y = func.call @twice(%0) {no_inline} : (!t0) -> !t0", [X], {"%y": "!t0"}) + callee
     np.testing.assert_array_equal(run(text, X)[0], 2 * X)
+
+
+def test_an_unused_seed():
+    seed = "ml_program.global private mutable @seed(dense<0> : tensor<i64>) : tensor<i64>"
+    np.testing.assert_array_equal(run(function("%y = arith.negf %0 : !t0", [X], {"%y": "!t0"}) + seed, X)[0], -X)
