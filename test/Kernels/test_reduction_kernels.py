@@ -112,6 +112,20 @@ def test_reducing_nothing(shape):
     assert (total == 0).all() and (product == 1).all() and np.isnan(mean).all()
 
 
+def test_a_difference_of_sizes_may_be_zero():
+    graph = """
+    func.func @main(%x: tensor<128xf32>, %skipped: tensor<?xi8>) -> tensor<f32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %start = tensor.dim %skipped, %c0 : tensor<?xi8>
+      %n = arith.subi %c1, %start : index
+      %rest = raddle.slice %x[%start] sizes(%n) : (tensor<128xf32>) -> tensor<?xf32>
+      %r = raddle.reduce sum %rest {dims = array<i64: 0>} : (tensor<?xf32>) -> tensor<f32>
+      return %r : tensor<f32>
+    }"""
+    assert [run(graph, np.ones(128), np.zeros(count, np.int8))[0] for count in (0, 1)] == [1, 0]
+
+
 def test_an_assumed_multiple_may_still_be_zero():
     graph = """
     func.func @main(%x: tensor<3x?xf32>) -> tensor<3xf32> {

@@ -137,7 +137,11 @@ static Value buildWindowedSums(LinalgBuilder &b, ConvOp op, Value input,
 /// The padding goes around the input, or comes off a transposed result.
 static Value buildPaddedSums(LinalgBuilder &b, ConvOp op, Sizes sizes,
                              Type type) {
-  Value input = buildOperand(b, op.getInput());
+  SmallVector<int64_t> shape(op.getInput().getType().getShape());
+  shape[1] = op.getInputChannels();
+  Value input =
+      buildOperand(b, buildShapeCast(b, op.getInput(),
+                                     op.getInput().getType().clone(shape)));
   SmallVector<int64_t> low = {0, 0};
   MixedSizes padded =
       op.getTransposed() ? MixedSizes(sizes) : buildSizes(b, input);

@@ -93,6 +93,13 @@ static Value buildStrictly(ImplicitLocOpBuilder &b, Operation *op,
 static Value buildDivision(ImplicitLocOpBuilder &b, Operation *op,
                            ValueRange operands) {
   Type type = operands[0].getType();
+  // An i1 has no 1 to divide by.
+  if (type.isInteger(1) && isSignedDivision(op)) {
+    auto wide = llvm::map_to_vector(operands, [&](Value bit) -> Value {
+      return ExtSIOp::create(b, b.getI8Type(), bit);
+    });
+    return TruncIOp::create(b, type, buildDivision(b, op, wide));
+  }
   // Dividing by 1 instead also gives the wrapped result of an overflow.
   Value traps = scalars::buildTraps(b, op, operands);
   Value divisor =

@@ -82,7 +82,7 @@ Val OnlineSum::finish(const Vals &state, Frame &rows) const {
   const KernelSpace &space = *k.problem.space;
   Val sum =
       state[1] * weigh(state[0], rows.evaluate(shift, space.inputIndex(op)));
-  if (space.col.extent.range().lower == 0) {
+  if (space.col.extent.range().lower <= 0) {
     Val isEmpty = equal(k.size(space.col.extent), k.index(0));
     sum = k.select(isEmpty, state[1], sum);
   }

@@ -171,7 +171,7 @@ Val Reduction::findMean(ReduceOp op) const {
 
 Frame Reduction::wholeRows() {
   // An empty row leaves a tile wholly outside it, and so may a team's last.
-  int64_t granule = space.col.extent.range().lower == 0
+  int64_t granule = space.col.extent.range().lower <= 0
                         ? 0
                         : tile[kCols] * split->parts.asConstant().value_or(0);
   return frameAt(split->part * tile[kCols], granule);
