@@ -36,8 +36,10 @@ public:
         skipString();
       else if (rest.consume_front("{-#"))
         hasResources = true;
-      else if (next == 'o' && hasUnrankedOutput()) // MLIR 22 crashes on it.
-        refuse("an output of a linalg op must have a rank");
+      else if (hasUnrankedOperand()) // MLIR 22 crashes on it.
+        refuse("an operand of a linalg op must have a rank");
+      else if (hasBadDimensions()) // And on this.
+        refuse("expected a list of dimensions, such as [0, 1]");
       else if (next == '#' || next == '!')
         scanAlias();
       else if (rest.consume_front("affine_map<") ||
@@ -81,11 +83,18 @@ private:
     rest = rest.drop_front();
   }
 
-  bool hasUnrankedOutput() const {
-    return rest.starts_with("outs(") &&
-           rest.drop_front(5)
-               .take_until([](char c) { return c == ')' || c == '('; })
+  bool hasUnrankedOperand() const {
+    StringRef list = rest;
+    return (list.consume_front(" ins(") || list.consume_front(" outs(")) &&
+           list.take_until([](char c) { return c == ')' || c == '('; })
                .contains("<*x");
+  }
+
+  bool hasBadDimensions() const {
+    StringRef list = rest;
+    return (list.consume_front(") dimensions = [") ||
+            list.consume_front(") permutation = [")) &&
+           !list.ltrim("-0123456789, \t\r\n").starts_with("]");
   }
 
   void skipString() {

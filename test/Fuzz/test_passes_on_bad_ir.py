@@ -130,6 +130,21 @@ def test_an_array_of_index():
     assert "<stdin>:1:24: an array cannot hold 'index'" in opt("module attributes {a = array<index: 1>} {}").stderr
 
 
+def test_a_linalg_operand_without_a_rank():
+    text = "%y = linalg.batch_matmul ins(%a, %a : tensor<*xf32>, !t) outs(%a : !t) -> !t"
+    assert "an operand of a linalg op must have a rank" in opt(text).stderr
+
+
+def test_a_linalg_op_with_bad_dimensions():
+    text = "%y = linalg.broadcast ins(%a : !t) outs(%b : !u) dimensions = [?]"
+    assert "expected a list of dimensions" in opt(text).stderr
+
+
+def test_a_resource_without_its_alignment():
+    text = '{-# dialect_resources: { builtin: { ramp: "0x000000000000803F" } } #-}'
+    assert "a resource must start with its alignment" in opt(text).stderr
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_pass_aborts(seed):
     modules, flags = batch(seed)

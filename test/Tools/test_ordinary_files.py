@@ -50,6 +50,9 @@ FORMS = {
     "several functions": lambda: (OTHERS + GRAPH).encode(),
     "generic": lambda: tool("raddle-opt", "--mlir-print-op-generic", "--mlir-print-debuginfo", input=GRAPH.encode()),
     "bytecode": lambda: tool("raddle-opt", "--emit-bytecode", input=GRAPH.encode()),
+    "bytecode aligned to 1 MiB": lambda: tool(
+        "raddle-opt", "--emit-bytecode", input=GRAPH.replace("0x04000000", "0x00001000").encode()
+    ),
 }
 
 

@@ -14,21 +14,6 @@ using namespace mlir::arith;
 using namespace raddle;
 using namespace raddle::from_linalg;
 
-TypedAttr from_linalg::identityOf(ReduceKind kind, Type type) {
-  if (kind != ReduceKind::Max && kind != ReduceKind::Min) {
-    Builder b(type.getContext());
-    return kind == ReduceKind::Sum || kind == ReduceKind::Any
-               ? b.getZeroAttr(type)
-               : b.getOneAttr(type);
-  }
-  bool isLeast = kind == ReduceKind::Max;
-  if (type.isFloat())
-    return FloatAttr::get(type, isLeast ? -INFINITY : INFINITY);
-  unsigned bits = type.getIntOrFloatBitWidth();
-  return IntegerAttr::get(type,
-                          isLeast ? llvm::minIntN(bits) : llvm::maxIntN(bits));
-}
-
 //===----------------------------------------------------------------------===//
 // Scans
 //===----------------------------------------------------------------------===//

@@ -42,8 +42,7 @@ Recipe findCombination(const Output &output);
 /// Selections.cpp: comparisons and selects that keep one step's values.
 Recipe findSelection(const Output &output);
 
-/// Combinations.cpp: what `kind` gives for no elements.
-mlir::TypedAttr identityOf(ReduceKind kind, mlir::Type type);
+// Combinations.cpp
 /// The kind of `raddle.reduce` that does just what `combiner` does.
 std::optional<ReduceKind> plainKindOf(mlir::Operation *combiner);
 /// Reduces `term`, by a scan if it is a window that grows.

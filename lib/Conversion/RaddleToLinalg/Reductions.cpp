@@ -18,20 +18,8 @@ using namespace raddle::to_linalg;
 
 static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Of the sum, product, maximum or minimum.
 static Value buildIdentity(LinalgBuilder &b, ReduceKind kind, Type type) {
-  bool isExtreme = kind == ReduceKind::Max || kind == ReduceKind::Min;
-  bool isLow = kind == ReduceKind::Max || kind == ReduceKind::Sum;
-  if (type.isFloat())
-    return buildFloat(b,
-                      !isExtreme ? !isLow
-                      : isLow    ? -kInfinity
-                                 : kInfinity,
-                      type);
-  unsigned bits = type.getIntOrFloatBitWidth();
-  if (!isExtreme || bits == 1)
-    return buildInt(b, !isLow, type);
-  return buildInt(b, isLow ? llvm::minIntN(bits) : llvm::maxIntN(bits), type);
+  return ConstantOp::create(b, identityOf(kind, type));
 }
 
 static Value buildStep(ImplicitLocOpBuilder &b, ReduceKind kind, Value term,

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 from Conversion.LinalgToRaddle.forms import function, generic, numbers
-from harness import optimize
+from harness import optimize, run
 
 dynamic_or_not = pytest.mark.parametrize("dynamic", [False, True])
 SIZES = {"n": 2, "c": 4, "f": 6, "g": 2, "m": 3}
@@ -167,3 +167,10 @@ def test_the_body_of_a_product(loops, name, dynamic):
 def test_integer_sums_wrap(loops):
     a, b = (np.random.default_rng(seed).integers(-(2**62), 2**62, [9, 9]) for seed in range(2))
     loops.expect("%y = linalg.matmul ins(%0, %1 : !t0, !t1) outs(%0 : !t0) -> !t0", [a, b], {"%y": "!t0"})
+
+
+def test_the_initial_value_joins_the_f32_sum():
+    a, start = np.float16([[256, 256]]), np.float16([[-65504]])
+    body = "%y = linalg.matmul ins(%0, %1 : !t0, !t1) outs(%2 : !t2) -> !t2"
+    arrays = [a, np.float16([[128], [128]]), start]
+    assert run(function(body, arrays, {"%y": "!t2"}), *arrays)[0].tolist() == [[32]]

@@ -67,6 +67,9 @@ SIZES = {
       affine_map<()[a, b] -> ((a - b) floordiv 2 + b mod 3 + a ceildiv 2)>()[%rows, %columns]""",
     "min": "%n = affine.min affine_map<()[a, b] -> (a + 1, b)>()[%rows, %columns]",
     "max": "%n = affine.max affine_map<()[a, b] -> (a - b, 2)>()[%rows, %columns]",
+    "rounded up": """%less = arith.subi %c0, %rows : index
+      %down = arith.floordivsi %less, %c4 : index
+      %n = arith.subi %c0, %down : index""",
     "select": """%is = arith.cmpi slt, %rows, %columns : index
       %n = arith.select %is, %c3, %columns : index""",
     "a list of sizes": """%list = tensor.from_elements %rows, %columns : tensor<2xindex>

@@ -186,6 +186,25 @@ static Value buildEither(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
   return IntegerOp::create(b, lhs, rhs);
 }
 
+TypedAttr raddle::identityOf(ReduceKind kind, Type type) {
+  using enum ReduceKind;
+  bool least = kind == Max || kind == ArgMax || kind == Any;
+  bool greatest = kind == Min || kind == ArgMin || kind == All;
+  if (auto floatType = dyn_cast<FloatType>(type)) {
+    const llvm::fltSemantics &format = floatType.getFloatSemantics();
+    if (!least && !greatest)
+      return FloatAttr::get(type, kind == Prod ? 1 : 0);
+    return FloatAttr::get(type, APFloat::semanticsHasInf(format)
+                                    ? APFloat::getInf(format, least)
+                                    : APFloat::getLargest(format, least));
+  }
+  unsigned bits = type.getIntOrFloatBitWidth();
+  if (bits == 1 || (!least && !greatest))
+    return IntegerAttr::get(type, APInt(bits, greatest || kind == Prod));
+  return IntegerAttr::get(type, least ? APInt::getSignedMinValue(bits)
+                                      : APInt::getSignedMaxValue(bits));
+}
+
 Value raddle::buildCombined(ImplicitLocOpBuilder &b, ReduceKind kind, Value lhs,
                             Value rhs) {
   using namespace arith;

@@ -14,7 +14,7 @@ static bool isLong(ScanOp op) {
   double elements = 1;
   for (int64_t size : type.getShape())
     elements *= ShapedType::isStatic(size) ? static_cast<double>(size) : 1;
-  return length >= 8 * kChunk &&
+  return length >= 8 * kChunk && length <= INT64_MAX - kChunk &&
          elements < kEnoughRows * static_cast<double>(length) &&
          !op->hasAttr(RaddleDialect::kScheduleAttr);
 }

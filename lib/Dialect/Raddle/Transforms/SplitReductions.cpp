@@ -12,26 +12,6 @@ namespace raddle {
 using namespace mlir;
 using namespace raddle;
 
-/// The element that changes no result of `kind`.
-static TypedAttr identityOf(ReduceKind kind, Type type) {
-  using enum ReduceKind;
-  bool least = kind == Max || kind == ArgMax || kind == Any;
-  bool greatest = kind == Min || kind == ArgMin || kind == All;
-  if (auto floatType = dyn_cast<FloatType>(type)) {
-    const llvm::fltSemantics &format = floatType.getFloatSemantics();
-    if (!least && !greatest)
-      return FloatAttr::get(type, kind == Prod ? 1 : 0);
-    return FloatAttr::get(type, APFloat::semanticsHasInf(format)
-                                    ? APFloat::getInf(format, least)
-                                    : APFloat::getLargest(format, least));
-  }
-  unsigned bits = type.getIntOrFloatBitWidth();
-  if (bits == 1 || (!least && !greatest))
-    return IntegerAttr::get(type, APInt(bits, greatest || kind == Prod));
-  return IntegerAttr::get(type, least ? APInt::getSignedMinValue(bits)
-                                      : APInt::getSignedMaxValue(bits));
-}
-
 static MixedSizes select(ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> dims) {
   return llvm::map_to_vector(dims, [&](int64_t dim) { return sizes[dim]; });
 }

@@ -111,3 +111,18 @@ func.func @conditional_size(%x: tensor<?x4xf32>, %w: tensor<4x4xf32>, %short: i1
   %0 = raddle.matmul %x, %w : (tensor<?x4xf32>, tensor<4x4xf32>) -> tensor<?x4xf32>
   return %0 : tensor<?x4xf32>
 }
+
+// CHECK: @from_a_bound(
+// CHECK: @from_below_zero({{.*}} {raddle.flops = 640 : i64}
+func.func private @from_a_bound(%x: tensor<4x4xf32>, %first: index) {
+  %c1 = arith.constant 1 : index
+  scf.for %i = %first to %c1 step %c1 {
+    %0 = raddle.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  }
+  return
+}
+func.func @from_below_zero(%x: tensor<4x4xf32>) {
+  %first = arith.constant -4 : index
+  call @from_a_bound(%x, %first) : (tensor<4x4xf32>, index) -> ()
+  return
+}

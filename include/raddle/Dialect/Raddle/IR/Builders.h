@@ -77,6 +77,9 @@ mlir::Value buildIota(mlir::ImplicitLocOpBuilder &b, int64_t dim,
 mlir::Value buildReversed(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                           int64_t first);
 
+/// The element that changes no result of `kind`.
+mlir::TypedAttr identityOf(ReduceKind kind, mlir::Type type);
+
 /// The sum, product, maximum or minimum of two scalars or tensors.
 mlir::Value buildCombined(mlir::ImplicitLocOpBuilder &b, ReduceKind kind,
                           mlir::Value lhs, mlir::Value rhs);
