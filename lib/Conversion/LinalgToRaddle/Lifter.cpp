@@ -180,7 +180,23 @@ Lifted Lifter::reduce(ReduceKind kind, const Lifted &value,
   reduce.setAllowEmpty(mayBeEmpty && reduce.givesExtreme());
   if (element)
     reduce.getResult().setType(reduce.getType().clone(element));
-  return {reduce, kept};
+  return {withKeepdim(reduce), kept};
+}
+
+Value Lifter::withKeepdim(ReduceOp reduce) {
+  if (!nest->hasAttr(RaddleDialect::kKeepdimAttr))
+    return reduce;
+  SmallVector<int64_t> shape(reduce.getInput().getType().getShape());
+  MixedSizes kept;
+  for (auto [dim, size] : llvm::enumerate(buildSizes(b, reduce.getInput()))) {
+    if (reduce.reduces(static_cast<int64_t>(dim)))
+      shape[dim] = 1;
+    else
+      kept.push_back(size);
+  }
+  reduce.setKeepdim(true);
+  reduce.getResult().setType(reduce.getType().clone(shape));
+  return buildReshape(b, reduce, kept);
 }
 
 Lifted Lifter::scan(ReduceKind kind, const Lifted &value, int64_t loop) {

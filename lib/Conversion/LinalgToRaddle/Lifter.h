@@ -129,6 +129,8 @@ public:
              llvm::function_ref<mlir::Value(mlir::ValueRange)> build);
   Lifted reduce(ReduceKind kind, const Lifted &value,
                 llvm::ArrayRef<int64_t> loops, mlir::Type element = {});
+  /// The result of `reduce`, which gets the `keepdim` that the nest asks for.
+  mlir::Value withKeepdim(ReduceOp reduce);
   Lifted scan(ReduceKind kind, const Lifted &value, int64_t loop);
 
   // Accesses.cpp

@@ -354,8 +354,8 @@ Value Search::findFirstBest(Value flags, Value keys) {
   if (!getConstantIntValue(steps))
     keys = buildPad(b, keys, SmallVector<int64_t>(sizes.size()), sizes,
                     identityOf(extreme(), getElementTypeOrSelf(keys)));
-  return ReduceOp::create(
-      b, rule.wantsMost ? ReduceKind::ArgMax : ReduceKind::ArgMin, keys, dims);
+  return lifter.withKeepdim(ReduceOp::create(
+      b, rule.wantsMost ? ReduceKind::ArgMax : ReduceKind::ArgMin, keys, dims));
 }
 
 /// Whether the key starts at the identity, and the wanted output at 0.

@@ -208,7 +208,14 @@ static Type totalTypeOf(LinalgBuilder &b, ReduceOp op) {
 
 Value to_linalg::lower(LinalgBuilder &b, ReduceOp op, Sizes sizes) {
   Reducer reducer(b, op.getInput(), op.getDims(), totalTypeOf(b, op));
+  Operation *before = op->getPrevNode();
   Access totals = buildTotals(reducer, op.getKind());
+  // Without the hint it would come back as a reduction that may be split.
+  for (Operation *part = op->getPrevNode(); part != before && op.getKeepdim();
+       part = part->getPrevNode())
+    if (auto loops = dyn_cast<linalg::LinalgOp>(part);
+        loops && loops.getNumReductionLoops() != 0)
+      part->setAttr(RaddleDialect::kKeepdimAttr, b.getUnitAttr());
   Value divisor = buildDivisor(b, reducer, op);
   Type element = op.getType().getElementType();
   if (!divisor && !op.getKeepdim())

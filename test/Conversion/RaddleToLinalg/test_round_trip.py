@@ -69,6 +69,9 @@ GRAPHS = {
     "a long sum": op("f32", "reduce sum %x {dims = array<i64: 0>}", x="100000xf16"),
     "argmax": op("9xi64", "reduce argmax %x {dims = array<i64: 1>}", x="9x?xf32"),
     "variance": op("9xf32", "reduce var %x {dims = array<i64: 1>}", x="9x700xf32"),
+    "a long variance": op("2xf16", "reduce var %x {dims = array<i64: 1>}", x="2x50000xf16"),
+    "keepdim": op("1xf32", "reduce sum %x {dims = array<i64: 0>, keepdim}", x="100000xf16"),
+    "argmax with keepdim": op("2x1xi64", "reduce argmax %x {dims = array<i64: 1>, keepdim}", x="2x50000xf32"),
     "scan": op("9x700xf16", "scan sum %x {dim = 1}", x="9x700xf16"),
     "gather": op("7x64xf16", "gather %t[%i] {dims = array<i64: 0>, wrap}", t="100x64xf16", i="7x1xi64"),
     "scatter": op(

@@ -50,8 +50,9 @@ LogicalResult RaddleDialect::verifyOperationAttribute(Operation *op,
                                                       NamedAttribute attr) {
   if (attr.getName() == kFlopsAttr ||
       (op->getDialect() != this &&
-       llvm::is_contained({kTf32Attr, kFastAccumAttr, kUniqueAttr},
-                          attr.getName().strref())))
+       llvm::is_contained(
+           {kTf32Attr, kFastAccumAttr, kKeepdimAttr, kUniqueAttr},
+           attr.getName().strref())))
     return success();
   if (attr.getName() != kScheduleAttr)
     return op->emitOpError() << "has the unknown attribute " << attr.getName();

@@ -45,6 +45,7 @@ def Raddle_Dialect : Dialect {
     /// On an op of another dialect, the flags of the graph op that it stands for.
     static constexpr ::llvm::StringLiteral kTf32Attr = "raddle.tf32";
     static constexpr ::llvm::StringLiteral kFastAccumAttr = "raddle.fast_accum";
+    static constexpr ::llvm::StringLiteral kKeepdimAttr = "raddle.keepdim";
     static constexpr ::llvm::StringLiteral kUniqueAttr = "raddle.unique";
     /// On an argument or a result: its address is a multiple of this many bytes.
     static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";

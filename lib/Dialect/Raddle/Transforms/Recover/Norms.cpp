@@ -1,7 +1,9 @@
-// Means, layer norms and softmax, as PyTorch's importer writes them.
+// Means, variances, layer norms and softmax, as PyTorch's importer writes them.
 
 #include "../SoftmaxMatch.h"
 #include "Rules.h"
+
+#include "raddle/Analysis/Indexing.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -9,30 +11,6 @@ using namespace mlir;
 using namespace mlir::arith;
 using namespace raddle;
 using namespace raddle::recover;
-
-/// A sum over its count, or times the nearest float to 1 over that.
-static Value recoverMean(GraphEditor &editor, Operation *op) {
-  Value total = editor.skipReshapes(op->getOperand(0));
-  auto sum = total.getDefiningOp<ReduceOp>();
-  std::optional<double> number = uniformFloatOf(op->getOperand(1));
-  if (!sum || sum.getKind() != ReduceKind::Sum || !number ||
-      !getElementTypeOrSelf(sum).isF32())
-    return {};
-  double count = 1;
-  for (int64_t dim : sum.getDims())
-    count *= static_cast<double>(
-        editor.sizes.sizeOf(sum.getInput(), dim).asConstant().value_or(0));
-  if (count < 2 ||
-      *number != (isa<DivFOp>(op) ? count : static_cast<float>(1 / count)) ||
-      (!sum->hasOneUse() &&
-       !llvm::all_equal(llvm::map_range(
-           sum->getUsers(), [](Operation *user) { return user->getName(); }))))
-    return {};
-  auto mean = cast<ReduceOp>(sum->clone());
-  mean.setKind(ReduceKind::Mean);
-  editor.b.insert(mean);
-  return repeatViews(editor, op->getOperand(0), total, mean);
-}
 
 /// Whether only the root of `variance` plus a constant is needed.
 static bool normalises(Value variance) {
@@ -46,6 +24,77 @@ static bool normalises(Value variance) {
     variance = user->getResult(0);
   }
   return false;
+}
+
+/// The mean that `value` has at each element of the rows that `sum` reduces.
+static ReduceOp meanAlong(GraphEditor &editor, Value value, ReduceOp sum) {
+  Exprs index = anyIndexOf(editor.sizes, value);
+  Exprs row;
+  for (auto [dim, variable] : llvm::enumerate(index))
+    if (!sum.reduces(static_cast<int64_t>(dim)))
+      row.push_back(variable);
+    else if (sum.getKeepdim())
+      row.push_back(variable * 0);
+  for (Value view = value; isView(view.getDefiningOp());
+       view = view.getDefiningOp()->getOperand(0))
+    if (!view.hasOneUse())
+      return {};
+  skipViews(editor.sizes, value, index);
+  auto mean = value.getDefiningOp<ReduceOp>();
+  return mean && mean->hasOneUse() && mean.getKind() == ReduceKind::Mean &&
+                 mean.getDims() == sum.getDims() && index == row
+             ? mean
+             : nullptr;
+}
+
+/// Squared deviations from a mean that nothing else needs, over a constant,
+/// take one pass as a variance. A norm needs its mean anyway.
+static Value recoverVariance(GraphEditor &editor, Operation *op, ReduceOp sum,
+                             double correction) {
+  auto square = sum.getInput().getDefiningOp<MulFOp>();
+  auto deviation = square ? square.getLhs().getDefiningOp<SubFOp>() : nullptr;
+  if (!deviation || !llvm::all_equal(square.getOperands()) ||
+      !deviation.getResult().hasNUses(2) || !sum->hasOneUse() ||
+      !square->hasOneUse() || normalises(op->getResult(0)))
+    return {};
+  ReduceOp mean = meanAlong(editor, deviation.getRhs(), sum);
+  auto wider = deviation.getLhs().getDefiningOp<ExtFOp>();
+  if (!mean || (mean.getInput() != deviation.getLhs() &&
+                (!wider || mean.getInput() != wider.getIn())))
+    return {};
+  auto variance = cast<ReduceOp>(
+      repeat(editor, mean, mean.getInput(), mean.getType()).getDefiningOp());
+  variance.setKind(ReduceKind::Var);
+  variance.setCorrectionAttr(editor.b.getF64FloatAttr(correction));
+  return repeatViews(editor, op->getOperand(0), sum,
+                     buildShapeCast(editor.b, variance, sum.getType()));
+}
+
+/// A sum over its count, or times the nearest float to 1 over that.
+static Value recoverMean(GraphEditor &editor, Operation *op) {
+  Value total = editor.skipReshapes(op->getOperand(0));
+  auto sum = total.getDefiningOp<ReduceOp>();
+  std::optional<double> number = uniformFloatOf(op->getOperand(1));
+  if (!sum || sum.getKind() != ReduceKind::Sum || !number ||
+      !getElementTypeOrSelf(sum).isF32())
+    return {};
+  double count = 1;
+  for (int64_t dim : sum.getDims())
+    count *= static_cast<double>(
+        editor.sizes.sizeOf(sum.getInput(), dim).asConstant().value_or(0));
+  if (count >= 2 && *number > 0 && std::isfinite(*number) && isa<DivFOp>(op))
+    if (Value variance = recoverVariance(editor, op, sum, count - *number))
+      return variance;
+  if (count < 2 ||
+      *number != (isa<DivFOp>(op) ? count : static_cast<float>(1 / count)) ||
+      (!sum->hasOneUse() &&
+       !llvm::all_equal(llvm::map_range(
+           sum->getUsers(), [](Operation *user) { return user->getName(); }))))
+    return {};
+  auto mean = cast<ReduceOp>(sum->clone());
+  mean.setKind(ReduceKind::Mean);
+  editor.b.insert(mean);
+  return repeatViews(editor, op->getOperand(0), total, mean);
 }
 
 /// torch-mlir computes the variance of a norm in f64, where PyTorch's own norms
