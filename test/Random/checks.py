@@ -103,7 +103,9 @@ def check_round_trip(server, case, target, is_thorough):
         if left := re.search(r"(linalg|scf)\.\w+", graph):
             raise Fault(f"{left[0]} is left {origin}", graph)
         flops = _flops(case, graph)
-        if flops != case.flops and not (may_drop_product and flops < case.flops):
+        # Upstream folds a factor of 1 out of a fused body, which leaves a plain sum.
+        may_fold = text is fused and case.multiplies_by_one
+        if flops != case.flops and not ((may_drop_product or may_fold) and flops < case.flops):
             raise Fault(f"the FLOPs are wrong {origin}", f"{flops}, not {case.flops}")
         check_results(case, server.reference(graph, arrays, elements), f"the reference {origin}")
         if is_thorough:

@@ -53,6 +53,8 @@ class Case:
         self.promises = [not home and g.chance(g.promised_share) for home in self.homes]
         self.arguments, self.flops = g.arguments, sum(x.flops for x in g.tensors)
         self.has_empty_tensor = any(0 in x.shape for x in g.tensors + g.arguments)
+        factors = [y.bounds.low for x in g.tensors if x.flops for y in x.operands if hasattr(y, "bounds")]
+        self.multiplies_by_one = any((factor == 1).all() for factor in factors)
         self.text = "".join(g.functions) + g.text(*self.results, in_place=self.homes, aligned=self.promises)
 
 

@@ -70,10 +70,9 @@ Value to_linalg::buildProducts(LinalgBuilder &b, Value lhs, Value rhs,
         Op::create(b, sums.getType(), ValueRange{lhs, rhs}, sums)->getResult(0),
         source);
   };
-  int64_t rank = tensorType(lhs).getRank();
-  return rank == 1   ? build.operator()<linalg::VecmatOp>()
-         : rank == 2 ? build.operator()<linalg::MatmulOp>()
-                     : build.operator()<linalg::BatchMatmulOp>();
+  return tensorType(lhs).getRank() == 2
+             ? build.operator()<linalg::MatmulOp>()
+             : build.operator()<linalg::BatchMatmulOp>();
 }
 
 /// The sums of the product `op`, before they are rounded.
@@ -88,7 +87,7 @@ static Value buildSums(LinalgBuilder &b, Operation *op, Value rhs,
     rhs = buildOperand(b, rhs);
     return buildProducts(b, lhs, rhs, b.zeros(result, element), op);
   };
-  if (b.isReference() || sizes.size() <= inner + 1)
+  if (b.isReference() || sizes.size() == inner + 1)
     return multiply(sizes);
   OpFoldResult outer = buildProduct(b, sizes.drop_back(inner));
   auto merged = [&](Sizes all) {

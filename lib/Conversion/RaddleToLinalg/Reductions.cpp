@@ -102,6 +102,8 @@ public:
 
 private:
   Access fold(ReduceKind kind, Value terms) {
+    if (reducedDims.empty())
+      return {b.converted(terms, total), keptLoops};
     Value init = start(buildIdentity(b, kind, total)).tensor;
     auto reduce = linalg::ReduceOp::create(
         b, terms, init, reducedDims,
