@@ -13,6 +13,17 @@ __all__ = ["addmm_bsr", "fp8_rowwise_mm", "linear_bsr", "quantize_fp8_rowwise"]
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
+def _product_type(x: Tensor) -> torch.dtype:
+    """The type in which one of PyTorch's own products takes `x`, which autocast may choose."""
+    device = x.device.type
+    is_eligible = x.is_floating_point() and x.dtype != torch.float64 and device != "meta"
+    return torch.get_autocast_dtype(device) if is_eligible and torch.is_autocast_enabled(device) else x.dtype
+
+
+def _autocast(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.to(_product_type(x))
+
+
 def addmm_bsr(
     input: Tensor, crow: Tensor, col: Tensor, values: Tensor, dense: Tensor, *, alpha: float = 1.0, beta: float = 1.0
 ) -> Tensor:
@@ -20,13 +31,15 @@ def addmm_bsr(
 
     `input` broadcasts, and is not read if `beta` is 0.
     """
-    result: Tensor = torch.ops.raddle.addmm_bsr(input, crow, col, values, dense, alpha, beta)
+    result: Tensor = torch.ops.raddle.addmm_bsr(
+        _autocast(input), crow, col, _autocast(values), _autocast(dense), alpha, beta
+    )
     return result
 
 
 def linear_bsr(x: Tensor, crow: Tensor, col: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` with a block-sparse weight of [out_features, in_features]."""
-    result: Tensor = torch.ops.raddle.linear_bsr(x, crow, col, values, bias)
+    result: Tensor = torch.ops.raddle.linear_bsr(_autocast(x), crow, col, _autocast(values), _autocast(bias))
     return result
 
 
@@ -124,8 +137,9 @@ def _sparse_product(crow: Tensor, col: Tensor, values: Tensor, dense: Tensor) ->
     owners = torch.repeat_interleave(crow.diff())
     used = slice(int(crow[0]), int(crow[-1]))
     facing = dense.to(wide).reshape(depth // width, width, columns).index_select(0, col[used])
-    sums = dense.new_zeros((rows, height, columns), dtype=wide).index_add_(0, owners, values[used].to(wide) @ facing)
-    return sums.flatten(0, 1)
+    with torch.autocast(dense.device.type, enabled=False):
+        products = values[used].to(wide) @ facing
+    return dense.new_zeros((rows, height, columns), dtype=wide).index_add_(0, owners, products).flatten(0, 1)
 
 
 @torch.library.custom_op("raddle::addmm_bsr", mutates_args=())

@@ -127,6 +127,38 @@ def test_a_layer_with_hooks_is_left_alone():
     assert not model(randn(2, 16)).any()
 
 
+def test_a_layer_with_more_than_a_linear_layer_has_is_left_alone():
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16))
+    model[0].forward = torch.neg
+    model[1].register_buffer("calibration", randn(16))
+    reasons = {"0": "its forward was replaced", "1": "it also holds calibration"}
+    assert convert_to_fp8(model).skipped == convert_to_block_sparse(model, block=(4, 4), prune=0.5).skipped == reasons
+
+
+class ByKeyword(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(32, 32)
+
+    def forward(self, x):
+        return self.layer(input=x)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("kind", [Fp8Linear, BlockSparseLinear])
+def test_a_converted_layer_is_called_as_a_linear_one_also_under_autocast(kind):
+    model, x = ByKeyword(), randn(3, 32)
+    original = copy.deepcopy(model)
+    if kind is Fp8Linear:
+        convert_to_fp8(model, example=(x,))
+    else:
+        convert_to_block_sparse(model, block=(16, 16), min_sparsity=0)
+    assert isinstance(model.layer, kind)
+    with torch.autocast("cpu", torch.float16):
+        assert_same([model(x), compiled(model)(x)], [original(x)] * 2, rtol=0, atol=0.1 if kind is Fp8Linear else 2e-3)
+        assert model.layer.weight.dtype == torch.float32
+
+
 def sparse_model():
     model = nn.Sequential(nn.Linear(64, 48), nn.Linear(48, 32, bias=False), nn.Linear(32, 32), nn.Linear(32, 5))
     model[0].weight *= torch.eye(3, 4).repeat_interleave(16, 0).repeat_interleave(16, 1)

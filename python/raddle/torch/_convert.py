@@ -1,6 +1,6 @@
 """Converters that replace a model's `nn.Linear` layers by fp8 or block-sparse ones."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Self
@@ -71,9 +71,10 @@ class Fp8Linear(nn.Module):
         """For code that reads a linear layer's weight."""
         return (self.quantized.float() * self.scale[:, None]).to(self._like.dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
-        xq, x_scale = ops.quantize_fp8_rowwise(x, self.scale_ub)
-        return ops.fp8_rowwise_mm(xq, self.quantized, x_scale, self.scale, self.bias, out_dtype=x.dtype)
+    def forward(self, input: Tensor) -> Tensor:
+        xq, x_scale = ops.quantize_fp8_rowwise(input, self.scale_ub)
+        dtype = ops._product_type(input)
+        return ops.fp8_rowwise_mm(xq, self.quantized, x_scale, self.scale, self.bias, out_dtype=dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`model.half()` and its kin leave the weight and the scales as they are."""
@@ -115,29 +116,43 @@ class BlockSparseLinear(nn.Module):
     def weight(self) -> Tensor:
         """For code that reads a linear layer's weight."""
         identity = torch.eye(self.in_features, dtype=self.values.dtype, device=self.values.device)
-        return ops.linear_bsr(identity, self.crow, self.col, self.values).T
+        weight: Tensor = torch.ops.raddle.linear_bsr(identity, self.crow, self.col, self.values, None).T
+        return weight
 
     @property
     def sparsity(self) -> float:
         return 1 - self.values.numel() / max(self.in_features * self.out_features, 1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1] != self.in_features:
-            raise ValueError(f"expected {self.in_features} features, but got {x.shape[-1]}")
-        return ops.linear_bsr(x, self.crow, self.col, self.values, self.bias)
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[-1] != self.in_features:
+            raise ValueError(f"expected {self.in_features} features, but got {input.shape[-1]}")
+        return ops.linear_bsr(input, self.crow, self.col, self.values, self.bias)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, block={tuple(self.values.shape[1:])}, sparsity={self.sparsity:.2f}"
 
 
+def _peculiarity(layer: nn.Linear) -> str | None:
+    """What a replacement of the layer would lose."""
+    if type(layer) is not nn.Linear:
+        return "a subclass of nn.Linear"
+    if layer._forward_hooks or layer._forward_pre_hooks:
+        return "it has hooks"
+    if methods := [name for name in vars(layer) if callable(getattr(nn.Linear, name, None))]:
+        return f"its {methods[0]} was replaced"
+    if type(layer.weight) not in (Tensor, nn.Parameter):
+        return f"its weight is a {type(layer.weight).__name__}"
+    if others := {*layer._parameters, *layer._buffers, *layer._modules} - {"weight", "bias"}:
+        return f"it also holds {min(others)}"
+    return None
+
+
 def _choose(model: nn.Module, skip: Collection[str]) -> tuple[dict[str, nn.Linear], dict[str, str]]:
     if isinstance(model, nn.Linear):
         raise ValueError("a layer cannot be replaced in place; put it into an nn.Sequential")
     layers = {name: m for name, m in model.named_modules(remove_duplicate=False) if isinstance(m, nn.Linear)}
-    skipped = {name: "a subclass of nn.Linear" for name, layer in layers.items() if type(layer) is not nn.Linear}
-    hooked = (name for name, layer in layers.items() if layer._forward_hooks or layer._forward_pre_hooks)
-    skipped |= dict.fromkeys(hooked, "it has hooks")
+    skipped = {name: reason for name, layer in layers.items() if (reason := _peculiarity(layer))}
     for pattern in [skip] if isinstance(skip, str) else skip:
         forms = (pattern, f"*.{pattern}", f"{pattern}.*", f"*.{pattern}.*")
         matches = [name for name in layers if any(fnmatchcase(name, form) for form in forms)]
@@ -179,11 +194,12 @@ def convert_to_fp8(
 
     errors: dict[nn.Module, float] = {}
 
-    def measure(layer: Any, inputs: Sequence[Tensor]) -> None:
-        errors[layer] = max(errors.get(layer, 0), _error_against_bf16(layer, new[layer], inputs[0]))
+    def measure(layer: Any, args: Sequence[Tensor], kwargs: Mapping[str, Tensor]) -> None:
+        x = args[0] if args else kwargs["input"]
+        errors[layer] = max(errors.get(layer, 0), _error_against_bf16(layer, new[layer], x))
 
     if example is not None:
-        hooks = [layer.register_forward_pre_hook(measure) for layer in new]
+        hooks = [layer.register_forward_pre_hook(measure, with_kwargs=True) for layer in new]
         try:
             model(*example)
         finally:
@@ -191,7 +207,7 @@ def convert_to_fp8(
                 hook.remove()
     for layer in new.keys() - errors.keys():
         probe = torch.randn(PROBE_ROWS, layer.in_features, generator=torch.Generator().manual_seed(0), device="cpu")
-        measure(layer, [probe.to(layer.weight.device)])
+        measure(layer, [probe.to(layer.weight.device)], {})
     _replace(model, layers, new)
     return Report(
         "error against bf16", {name: errors[layer] for name, layer in layers.items() if layer in new}, skipped
