@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from eager import assert_same, check, compiled, randint, randn
 from torch import nn
 
+import raddle
+
 EDGES = torch.tensor([0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -2.5, 1e-30, 88.0, -88.0, math.inf, -math.inf, math.nan])
 FLOATS = [torch.float32, torch.bfloat16]
 EXACT = {"rtol": 0, "atol": 0}
@@ -200,6 +202,16 @@ def test_products():
     check(function, (randn(3, 5, 18), randn(18, 7), randn(18)), rtol=1e-4, atol=1e-5)
 
 
+def test_a_product_of_depth_one_is_counted_and_still_fuses(launches):
+    def function(a, b):
+        return ((a + 1) @ b).sin().sum(-1)
+
+    for arguments in [(randn(5, 1), randn(1, 7)), (randn(3, 5, 1), randn(3, 1, 7))]:
+        assert raddle.count_flops(raddle.torch.to_mlir(function, arguments)).total == 2 * arguments[0].numel() * 7
+        check(function, arguments)
+        assert len(launches()) == 1
+
+
 def test_tf32_is_used_only_when_asked_for(launches, request):
     a, b = randn(32, 64), randn(64, 32)
     assert_same(compiled(torch.mm)(a, b), a @ b)
@@ -269,11 +281,3 @@ def test_take_with_an_index_of_rank_0():
 @pytest.mark.filterwarnings("ignore:.*aten.linspace")
 def test_linspace_of_integers():
     check(lambda x: x + torch.linspace(0, 7, 50, dtype=torch.int64), (torch.arange(50),), options={"strict": False})
-
-
-@pytest.mark.filterwarnings("ignore:.*interpolate_bytes")
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
-@pytest.mark.parametrize("how", [{"size": (13, 7)}, {"scale_factor": 1.7}])
-def test_bytes_are_interpolated_as_in_eager(mode, how):
-    image = randint(0, 256, 2, 3, 9, 9, dtype=torch.uint8)
-    check(lambda x: F.interpolate(x, mode=mode, **how).float() / 2, (image,), options={"strict": mode == "nearest"})

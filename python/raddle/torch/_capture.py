@@ -1,7 +1,7 @@
 """From a graph of PyTorch calls to a functional graph of ATen ops, the same for every device."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,77 +13,14 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch.fx import GraphModule
 
 from raddle.torch import lowering
+from raddle.torch._nodes import tensors_in
+from raddle.torch._sizes import formula
+from raddle.torch._substitutes import attention, substitute_calls
 from raddle.torch._tracer import trace_pure
 
 aten = torch.ops.aten
 
 Compiler = Callable[[GraphModule, Sequence[Any]], GraphModule]
-
-
-def _eager_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None, gqa: bool
-) -> Tensor:
-    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=gqa)
-
-
-# Tracing would replace attention by what suits one of PyTorch's kernels, with padded heads and additive masks.
-_whole_attention = torch.library.custom_op("raddle::attention", _eager_attention, mutates_args=())
-_whole_attention.register_fake(_eager_attention)
-
-
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    if dropout_p:
-        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
-        return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
-    tensors = [query, key, value, attn_mask]
-    if not query.is_meta and torch.is_autocast_enabled(query.device.type) and query.dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(query.device.type)
-        tensors = [x.to(dtype) if x is not None and x.is_floating_point() else x for x in tensors]
-    return _whole_attention(*tensors, bool(is_causal), None if scale is None else float(scale), bool(enable_gqa))
-
-
-def _eager_resize(
-    x: Tensor, size: Sequence[int], scales: Sequence[float], mode: str, align_corners: bool, recompute: bool
-) -> Tensor:
-    result: Tensor = F.interpolate(x, list(size) or None, list(scales) or None, mode, align_corners, recompute)
-    return result.contiguous()
-
-
-# Eager PyTorch interpolates bytes in fixed point. What tracing puts in its place is off by one here and there.
-_whole_resize = torch.library.custom_op("raddle::interpolate_bytes", _eager_resize, mutates_args=())
-_whole_resize.register_fake(_eager_resize)
-
-
-def interpolate_bytes(
-    input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> Any:
-    if antialias or mode not in ("bilinear", "bicubic"):
-        return F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    size, scales = (x if isinstance(x, Sequence) else [] if x is None else [x, x] for x in (size, scale_factor))
-    return _whole_resize(input, size, scales, mode, bool(align_corners), bool(recompute_scale_factor))
-
-
-def upsample_bytes(input: Tensor, size: Any = None, scale_factor: Any = None) -> Any:
-    return interpolate_bytes(input, size, scale_factor, "bilinear", align_corners=True)
-
-
-_FOR_BYTES: dict[Any, Callable[..., Any]] = {F.interpolate: interpolate_bytes, F.upsample_bilinear: upsample_bytes}
 
 
 def _self_attention(
@@ -130,6 +67,57 @@ def _only_for_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
     return decompose
 
 
+def _pooling_to_nothing(rule: Callable[..., Any], gives_positions: bool) -> Callable[..., Any]:
+    """PyTorch's rules for adaptive pooling divide by the output's sizes."""
+
+    def decompose(x: Tensor, size: Sequence[int]) -> Any:
+        if 0 not in size:
+            return rule(x, size)
+        empty = x.new_empty([*x.shape[: -len(size)], *size])
+        return (empty, empty.long()) if gives_positions else empty
+
+    return decompose
+
+
+# AOTAutograd turns a Python float that changes between calls into a 0-d f64. These keep the meaning of its op.
+
+
+def _sum_with_a_float(op: Any, x: Any, y: Any, *, alpha: Any = 1) -> Any:
+    """The op would lose its `alpha`."""
+    has_float = any(isinstance(operand, torch.SymFloat) for operand in (x, y))
+    return op(x, y * alpha) if has_float and formula(alpha) != 1 else NotImplemented
+
+
+def _comparison_with_a_float(op: Any, x: Tensor, y: Any) -> Any:
+    """Integers would be compared in f64."""
+    is_mixed = isinstance(y, torch.SymFloat) and not (x.is_floating_point() or x.is_complex())
+    return op(x.to(torch.get_default_dtype()), y) if is_mixed else NotImplemented
+
+
+def _memory_of(tensor: Tensor) -> int | None:
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else None
+
+
+def _in_new_memory(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Some rules give a view of an operand where nothing needs to move, though their op always copies."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        result = rule(*args, **kwargs)
+        taken = {_memory_of(tensor) for argument in args for tensor in tensors_in(argument)} - {None}
+
+        def own(item: Any) -> Any:
+            return item.clone() if isinstance(item, Tensor) and _memory_of(item) in taken else item
+
+        return tuple(map(own, result)) if isinstance(result, tuple | list) else own(result)
+
+    return decompose
+
+
+def _always_copies(op: Any) -> bool:
+    """`_unsafe_view` and its kin share memory without saying so."""
+    return "unsafe" not in op.name() and all(result.alias_info is None for result in op._schema.returns)
+
+
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Down to the ops that have a lowering. Tracing expands composite ops by itself."""
@@ -141,7 +129,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
             aten._native_batch_norm_legit,
             aten.adaptive_max_pool2d,
             aten.addmv,
-            aten.grid_sampler_2d,
             aten.leaky_relu,
             aten.linalg_vector_norm,
             aten.narrow_copy,
@@ -158,19 +145,21 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table |= {op: _only_for_floats(rule) for op, rule in table.items() if str(op).startswith("aten.linspace.")}
     table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     table[aten._native_multi_head_attention.default] = _multi_head_attention
-    return {op: rule for op, rule in table.items() if not lowering.find(op) and "c10d" not in str(op)}
+    for op in (aten._adaptive_avg_pool2d.default, aten.adaptive_max_pool2d.default):
+        table[op] = _pooling_to_nothing(table[op], gives_positions=len(op._schema.returns) > 1)
+    table = {
+        op: _in_new_memory(rule) if _always_copies(op) else rule
+        for op, rule in table.items()
+        if not lowering.find(op) and "c10d" not in str(op)
+    }
+    table |= {op: partial(_sum_with_a_float, op) for op in (aten.add.Tensor, aten.sub.Tensor)}
+    comparisons = (getattr(aten, name).Scalar for name in ("eq", "ne", "lt", "le", "gt", "ge"))
+    return table | {op: partial(_comparison_with_a_float, op) for op in comparisons}
 
 
 def compile_as_aten(module: GraphModule, inputs: Sequence[Any], compiler: Compiler) -> Callable[..., Any]:
     """Hands `compiler` the ATen graph, whose only writes are a last `copy_` into each input that changes."""
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            for node in part.graph.nodes:
-                if node.target in (F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default):
-                    node.target = attention
-                elif getattr(node.meta.get("example_value"), "dtype", None) == torch.uint8:
-                    node.target = _FOR_BYTES.get(node.target, node.target)
-            part.recompile()
+    substitute_calls(module)
     if graph := trace_pure(module, decompositions()):
         forward: Callable[..., Any] = compiler(graph, inputs).forward
         return forward

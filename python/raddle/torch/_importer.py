@@ -66,7 +66,9 @@ class Importer:
         rule, out = lowering.find(node.target), example(node)
         if not rule:
             raise Declined("Raddle has no such op")
-        for tensor in tensors_in(out):
+        # A result that nothing reads, such as the random state of attention, may have any type.
+        used = [out] if isinstance(out, torch.Tensor) else [out[0], *map(example, node.users)]
+        for tensor in tensors_in(used):
             check_tensor(tensor)
         args: Any
         args, kwargs = map_arg((node.args, node.kwargs), self.read)

@@ -3,9 +3,11 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from raddle.torch._builder import Builder, Value
 from raddle.torch._errors import Declined
@@ -61,6 +63,17 @@ def _shows_its_gaps(node: Node) -> bool:
         )
 
     return is_exposed(node)
+
+
+def _has_new_size(node: Node) -> bool:
+    """A slice up to a number from the data has a size of its own, which only running it tells."""
+
+    def unknowns(holder: Node) -> set[Any]:
+        fake = example(holder)
+        return set(free_unbacked_symbols(fake if is_number(holder) else [tensor.shape for tensor in tensors_in(fake)]))
+
+    new = unknowns(node)
+    return bool(new and new.difference(*map(unknowns, node.all_input_nodes)))
 
 
 class Partition:
@@ -159,8 +172,8 @@ class Partition:
         return results.pop()
 
     def _is_scalar_work(self, node: Node, operands: list[Node]) -> bool:
-        if node.target is aten.scalar_tensor.default and node.all_input_nodes:
-            return _is_cpu_scalar(node)
+        if node.target is aten.scalar_tensor.default:
+            return _is_cpu_scalar(node) and (bool(node.all_input_nodes) or all(map(_is_cpu_scalar, node.users)))
         return (
             (_is_cpu_scalar(node) or is_number(node))
             and all(x in self.scalars or (x.op == "placeholder" and _is_cpu_scalar(x)) for x in operands)
@@ -172,6 +185,8 @@ class Partition:
             for operand in node.all_input_nodes:
                 check_tensor(example(operand))
             return
+        if is_view(node) and _has_new_size(node):
+            raise Declined("its size comes from the data")
         if _shows_its_gaps(node):
             raise Declined("as_strided reads the memory around its result")
         # A 0-d f64 is read as an f32, which is right only where a narrower float decides the type of the op.

@@ -1,6 +1,7 @@
 """Rewrites of an ATen graph before it is imported."""
 
 import operator
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.fx.node import map_arg
 
 from raddle.torch import lowering
 from raddle.torch._builder import ELEMENTS
-from raddle.torch._nodes import example, is_view, source_of
+from raddle.torch._nodes import constant_of, example, is_number, is_view, source_of
 from raddle.torch._sizes import is_one, is_static, same
 
 aten = torch.ops.aten
@@ -27,6 +28,11 @@ def simplify(graph: Graph) -> None:
             graph.output_node().prepend(node)
         elif node.target is aten.as_strided.default and _changes_nothing(node):
             node.target, node.args, node.kwargs = aten.alias.default, node.args[:1], {}
+        elif node.target is aten.slice_scatter.default and _writes_windows(node):
+            windows, _, *geometry = source_of(node, 1).args
+            node.target, node.args = torch.ops.raddle.unfold_scatter.default, (node.args[0], windows, *geometry)
+        elif node.target in (aten.index.Tensor, aten.index_put.default):
+            _move_indices(node)
     _fold_counting(graph)
     for node in reversed(graph.nodes):
         is_pure = lowering.find(node.target) or node.target is operator.getitem
@@ -45,6 +51,43 @@ def _changes_nothing(node: Node) -> bool:
             is_one(size) or same([a], [b]) for size, a, b in zip(old.shape, old.stride(), new.stride(), strict=True)
         )
     )
+
+
+def _writes_windows(node: Node) -> bool:
+    """True for the trace of a write through `_substitutes.unfold`."""
+    inner = source_of(node, 1)
+    return inner.target is aten.unfold_backward.default and same(example(node).shape, example(inner).shape)
+
+
+def _move_indices(node: Node) -> None:
+    """A GPU's tensor may be indexed by tensors on the CPU. Those that follow from numbers alone need no copy."""
+    device = example(source_of(node)).device
+
+    @cache
+    def needs_no_data(index: Node) -> bool:
+        is_computed = lowering.find(index.target) and isinstance(example(index), torch.Tensor)
+        is_known = is_number(index) or constant_of(index) is not None
+        return is_known or bool(is_computed and all(map(needs_no_data, index.all_input_nodes)))
+
+    @cache
+    def moved(index: Node) -> Node:
+        fake = example(index)
+        if is_number(index) or constant_of(index) is not None or fake.device == device:
+            return index
+        if needs_no_data(index):
+            copy = node.graph.node_copy(index, moved)
+            if "device" in copy.kwargs:
+                copy.update_kwarg("device", device)
+        elif fake.ndim:
+            copy = node.graph.call_function(aten._to_copy.default, (index,), {"device": device})
+        else:
+            return index
+        copy.meta = node.meta | {"val": fake.new_empty(fake.shape, device=device)}
+        return copy
+
+    if device.type == "cuda":
+        with node.graph.inserting_before(node):
+            node.update_arg(1, map_arg(node.args[1], moved))
 
 
 def _fold_counting(graph: Graph) -> None:
@@ -74,7 +117,7 @@ def _fold_counting(graph: Graph) -> None:
                 )
             except (IndexError, RuntimeError):
                 continue  # The call reports it.
-            if not is_view(node) and fake.is_contiguous():
+            if not is_view(node) and fake.is_contiguous() and node.target is not aten.scalar_tensor.default:
                 _replace_by_formula(node, data)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, broadcast_shapes, put
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import Shape, Size, count, formula, is_one, same
-from raddle.torch.lowering.pointwise import convert
+from raddle.torch.lowering.pointwise import convert, fitting, scaled
 from raddle.torch.lowering.table import lowers
 from raddle.torch.lowering.views import from_start, progression, slice_start
 
@@ -164,7 +164,7 @@ def _put_along(b: Builder, x: Value, dim: int, index: Value, updates: Operand, a
     if 0 in map(formula, index.shape):
         return x
     rank = max(x.rank, 1)
-    x, index, source = (value.with_rank(rank) for value in (x, index, convert(b, updates, x.dtype)))
+    x, index, source = (value.with_rank(rank) for value in (x, index, convert(b, fitting(updates, x.dtype), x.dtype)))
     indices = {}
     for other, size in enumerate(index.shape):
         if isinstance(updates, Value):
@@ -184,6 +184,48 @@ def put_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates
 @lowers("scatter_add.default")
 def add_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Value) -> Value:
     return _put_along(b, x, dim, index, updates, accumulate=True)
+
+
+def _put_lines(b: Builder, x: Value, dim: int, index: Value, updates: Value, **flags: bool) -> Value:
+    """PyTorch's decompositions would let every one of these ops count a negative index from the end."""
+    x = x.with_rank(max(x.rank, 1))
+    dim %= x.rank
+    return scatter(b, x, {dim: index.reshape(_along(x, dim, count(index.shape)))}, updates, **flags)
+
+
+@lowers("index_copy.default")
+def index_copy(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Value) -> Value:
+    return _put_lines(b, x, dim, index, updates)
+
+
+@lowers("index_add.default")
+def index_add(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Value, *, alpha: Any = 1) -> Value:
+    return _put_lines(b, x, dim, index, scaled(updates, fitting(alpha, x.dtype)), accumulate=True)
+
+
+@lowers("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(b: Builder, out: Tensor, x: Value, dim: int, index: Value, filling: Operand) -> Value:
+    return _put_lines(b, x, dim, index, convert(b, fitting(filling, x.dtype), x.dtype), wrap=True)
+
+
+def _put_windows(b: Builder, x: Value, windows: Value, dim: int, size: int, step: int, **flags: bool) -> Value:
+    x = x.with_rank(max(x.rank, 1))
+    dim %= x.rank
+    windows = windows.with_rank(x.rank + 1)
+    grid = [windows.shape[dim], size]
+    positions = (b.iota(grid, 0) * step + b.iota(grid, 1)).reshape(_along(x, dim, count(grid)))
+    windows = windows.transpose([*range(dim + 1), x.rank, *range(dim + 1, x.rank)])
+    return scatter(b, x, {dim: positions}, windows.reshape(put(x.shape, dim, count(grid))), **flags)
+
+
+@lowers("raddle::unfold_scatter")
+def unfold_scatter(b: Builder, out: Tensor, x: Value, windows: Value, dim: int, size: int, step: int) -> Value:
+    return _put_windows(b, x, windows, dim, size, step, unique=True)
+
+
+@lowers("unfold_backward.default")
+def sum_windows(b: Builder, out: Tensor, windows: Value, shape: Any, dim: int, size: int, step: int) -> Value:
+    return _put_windows(b, b.full(out.shape, 0, out.dtype), windows, dim, size, step, accumulate=True)
 
 
 def _put_slice(b: Builder, x: Value, updates: Value, dim: int, start: Size, step: Size) -> Value:

@@ -8,15 +8,36 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, spell_type
 from raddle.torch._errors import Declined
-from raddle.torch._sizes import formula
+from raddle.torch._sizes import count, formula, is_one, traced
 from raddle.torch.lowering.table import lowers
 
 
 def convert(b: Builder, operand: Operand, dtype: torch.dtype) -> Value:
     return operand.to(dtype) if isinstance(operand, Value) else b.full([], operand, dtype)
+
+
+def fitting(number: Operand, dtype: torch.dtype) -> Operand:
+    """For the ops that refuse a number beyond their type. As in PyTorch, an unsigned type takes negatives too."""
+    if isinstance(number, Value) or dtype == torch.bool or isinstance(formula(number), complex):
+        return number
+    if dtype.is_floating_point:
+        most, known = torch.finfo(dtype).max, formula(number)
+        fits = not isinstance(known, int | float) or not most < abs(known) < math.inf
+    else:
+        most, least = torch.iinfo(dtype).max, torch.iinfo(dtype).min
+        fits = _is_int64(number, dtype) or (least or -most) <= number <= most
+    if not fits:
+        raise Declined(f"{traced(number)} is beyond the range of {dtype}")
+    return number
+
+
+def _is_int64(number: Any, dtype: torch.dtype) -> bool:
+    """Such a number needs no guard on its range."""
+    return dtype == torch.int64 and isinstance(number, int | torch.SymInt)
 
 
 def promote(b: Builder, dtype: torch.dtype, *operands: Operand) -> list[Value]:
@@ -54,6 +75,7 @@ def bitcast(b: Builder, out: Tensor, x: Value, dtype: torch.dtype) -> Value:
 
 def _sum(name: str, b: Builder, out: Tensor, x: Operand, y: Operand, alpha: Any = 1) -> Value:
     x, y = promote(b, out.dtype, x, y)
+    fitting(alpha, x.widened().dtype)
     return b.arithmetic(name, x, y) if _is(alpha, 1) else b.arithmetic(name, x.widened(), scaled(y, alpha))
 
 
@@ -74,15 +96,34 @@ def _has_other_sign(b: Builder, rest: Value, divisor: Value) -> Value:
     return b.compare("ne", rest, 0) & differ
 
 
+def _divisor(b: Builder, divisor: Operand, dtype: torch.dtype) -> Value:
+    """An integer that turns out to be 0 fails the call."""
+    y = convert(b, divisor, dtype)
+    if y.is_float or (y.uniform is not None and y.uniform % 2 ** (8 * dtype.itemsize)):
+        return y
+    # An exported program may be called with a size of 0, whatever PyTorch assumes.
+    if (
+        b.may_guard
+        and dtype == torch.int64
+        and isinstance(divisor, torch.SymInt)
+        and statically_known_true(divisor > 0)
+    ):
+        return y
+    return b.check(y, b.compare("ne", y, 0), "integer division by zero")
+
+
 @lowers("div", "true_divide")
 def divide(b: Builder, out: Tensor, top: Operand, bottom: Operand, *, rounding_mode: str | None = None) -> Value:
     x, y = promote(b, out.dtype, top, bottom)
     if rounding_mode is None:
         return x / y
     if not x.is_float:
+        y = _divisor(b, bottom, out.dtype)
         return b.map("arith.floordivsi", x, y) if rounding_mode == "floor" and x.dtype not in UNSIGNED else x / y
     if rounding_mode == "trunc":
-        return b.map("math.trunc", (x / y).to(out.dtype))
+        # PyTorch rounds the quotient to a half type first, unless the divisor is one number.
+        is_number = not isinstance(bottom, Value) or is_one(count(bottom.shape))
+        return b.map("math.trunc", x.widened() / y.widened() if is_number else (x / y).to(out.dtype))
     # Flooring the rounded quotient would be wrong just below a whole number.
     x, y = x.widened(), y.widened()
     rest = b.arithmetic("rem", x, y)
@@ -98,7 +139,7 @@ def floor_divide(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
 
 @lowers("fmod")
 def fmod(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
-    return b.arithmetic("rem", convert(b, x, out.dtype), convert(b, y, out.dtype))
+    return b.arithmetic("rem", convert(b, x, out.dtype), _divisor(b, y, out.dtype))
 
 
 @lowers("remainder")
@@ -109,7 +150,7 @@ def remainder(b: Builder, out: Tensor, x: Operand, y: Operand) -> Value:
 
 @lowers("pow")
 def power(b: Builder, out: Tensor, base: Operand, exponent: Operand) -> Value:
-    x, y = promote(b, out.dtype, base, exponent)
+    x, y = promote(b, out.dtype, base, exponent if out.is_floating_point() else fitting(exponent, out.dtype))
     known = None if isinstance(exponent, Value) else y.uniform
     if known in (1, 2, 3):
         return reduce(Value.__mul__, [x] * int(known))
@@ -140,12 +181,18 @@ def reciprocal(b: Builder, out: Tensor, x: Value) -> Value:
     return 1 / x.to(out.dtype)
 
 
+def _bounds_nothing(name: str, bound: Operand, dtype: torch.dtype) -> bool:
+    if isinstance(bound, Value) or dtype.is_floating_point or dtype == torch.bool or _is_int64(bound, dtype):
+        return bound is None
+    return bound is None or bool(bound < torch.iinfo(dtype).min if name == "max" else bound > torch.iinfo(dtype).max)
+
+
 @lowers("clamp")
 def clamp(b: Builder, out: Tensor, x: Value, least: Operand = None, most: Operand = None) -> Value:
     x = x.to(out.dtype)
     for name, bound in (("max", least), ("min", most)):
-        if bound is not None:
-            x = b.arithmetic(name, x, convert(b, bound, out.dtype))
+        if not _bounds_nothing(name, bound, out.dtype):
+            x = b.arithmetic(name, x, convert(b, bound if x.is_float else fitting(bound, out.dtype), out.dtype))
     return x
 
 
@@ -157,6 +204,17 @@ def hardtanh(b: Builder, out: Tensor, x: Value, least: Any = -1, most: Any = 1) 
 @lowers("where.self")
 def where(b: Builder, out: Tensor, condition: Value, yes: Operand, no: Operand) -> Value:
     return b.where(condition.to(torch.bool), convert(b, yes, out.dtype), convert(b, no, out.dtype))
+
+
+@lowers("masked_fill.Scalar")
+def masked_fill(b: Builder, out: Tensor, x: Value, mask: Value, number: Any) -> Value:
+    return where(b, out, mask, fitting(number, out.dtype), x)
+
+
+@lowers("threshold.default")
+def threshold(b: Builder, out: Tensor, x: Value, bound: Any, number: Any) -> Value:
+    is_cut = b.compare("le", x.widened(), fitting(bound, x.widened().dtype))
+    return masked_fill(b, out, x, is_cut, number)
 
 
 def _ignoring_nan(name: str, b: Builder, out: Tensor, x: Value, y: Value) -> Value:

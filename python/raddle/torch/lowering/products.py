@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raddle.torch._builder import Builder, Value, spell_type
 from raddle.torch._errors import Declined
-from raddle.torch._sizes import count, formula, is_one, same
+from raddle.torch._sizes import Shape, count, formula, is_one, same
 from raddle.torch.lowering.pointwise import scaled
 from raddle.torch.lowering.table import lowers
 
@@ -27,11 +27,14 @@ def float_operands(*operands: Value) -> list[Value]:
 
 def _product(b: Builder, left: Value, right: Value, dtype: torch.dtype) -> Value:
     left, right = float_operands(left, right)
-    if is_one(left.shape[-1]):
-        return (left.widened() * right.widened()).to(dtype)
     right = right.reshape([*left.shape[:-2], left.shape[-1], right.shape[-1]])
     shape = [*left.shape[:-1], right.shape[-1]]
-    return b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))
+    result = b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))
+    if not is_one(left.shape[-1]):
+        return result
+    # A pointwise product fuses with more. The unused one gives the FLOP count, and becomes no kernel.
+    b.keep(result)
+    return (left.widened() * right.widened()).to(dtype)
 
 
 @lowers("mm", "bmm")
@@ -163,13 +166,12 @@ def sparse_linear(
 # Attention
 
 
-@lowers("raddle::attention")
-def attention(
-    b: Builder, out: Tensor, q: Value, k: Value, v: Value, mask: Value | None, causal: bool, scale: Any, *gqa: bool
+def _attend(
+    b: Builder, shape: Shape, q: Value, k: Value, v: Value, mask: Value | None, scale: Any, **causality: bool
 ) -> Value:
     b.specialize(q.shape[-1], v.shape[-1])
-    rank = max(out.ndim, 3)
-    *lead, heads, queries, _ = [1] * (rank - out.ndim) + [*out.shape]
+    rank = max(len(shape), 3)
+    *lead, heads, queries, _ = [1] * (rank - len(shape)) + [*shape]
     q, k, v = (operand.with_rank(rank) for operand in float_operands(q, k, v))
     if not same([heads, heads], [k.shape[-3], v.shape[-3]]):
         b.specialize(heads, k.shape[-3], v.shape[-3])
@@ -183,16 +185,23 @@ def attention(
         operands.append(mask.fit([*lead, heads, queries, keys]))
     scale = None if scale is None else float(formula(scale))
     shape = [*lead, heads, queries, v.shape[-1]]
-    return b.op("sdpa", operands, out.dtype, shape, causal=causal, scale=scale, tf32=uses_tf32(q))
+    return b.op("sdpa", operands, q.dtype, shape, **causality, scale=scale, tf32=uses_tf32(q))
+
+
+@lowers("raddle::attention")
+def attention(
+    b: Builder, out: Tensor, q: Value, k: Value, v: Value, mask: Value | None, causal: bool, scale: Any, gqa: bool
+) -> Value:
+    return _attend(b, out.shape, q, k, v, mask, scale, causal=causal)
 
 
 # PyTorch picks one of these for attention inside its own functions. Their other results serve the backward pass.
 
 
-def _variant(b: Builder, out: Sequence[Tensor], dropout: float, *arguments: Any) -> list[Value | None]:
+def _first_of(out: Sequence[Any], dropout: float, result: Value) -> list[Value | None]:
     if dropout:
         raise Declined("it has dropout")
-    return [attention(b, out[0], *arguments), *[None] * (len(out) - 1)]
+    return [result, *[None] * (len(out) - 1)]
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention.default")
@@ -210,9 +219,10 @@ def flash_attention(
     scale: float | None = None,
 ) -> list[Value | None]:
     # CUDA's kernel, which has more results, puts the diagonal at the last key.
-    if causal and len(out) > 2 and q.shape[-2] != k.shape[-2]:
-        raise Declined("it is causal with unequal lengths")
-    return _variant(b, out, dropout, q, k, v, attn_mask, causal, scale)
+    from_end = causal and len(out) > 2
+    return _first_of(
+        out, dropout, _attend(b, out[0].shape, q, k, v, attn_mask, scale, causal=causal, from_end=from_end)
+    )
 
 
 @lowers("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
@@ -230,4 +240,18 @@ def biased_attention(
     *,
     scale: float | None = None,
 ) -> list[Value | None]:
-    return _variant(b, out, dropout, q, k, v, bias, causal, scale)
+    return _first_of(out, dropout, _attend(b, out[0].shape, q, k, v, bias, scale, causal=causal))
+
+
+@lowers("_efficient_attention_forward")
+def attention_with_tokens_first(
+    b: Builder, out: Sequence[Any], q: Value, k: Value, v: Value, bias: Value | None, *rest: Any, **options: Any
+) -> list[Value | None]:
+    """`causal_lower_right` takes this op. Its diagonal is 0 for none, 1 from the first key and 2 from the last."""
+    query_starts, key_starts, _, _, dropout, diagonal = rest[:6]
+    if query_starts or key_starts or options.get("seqlen_k") or options.get("window_size"):
+        raise Declined("it has packed sequences or a window")
+    swap = [0, 2, 1, 3]
+    q, k, v = (operand.transpose(swap) for operand in (q, k, v))
+    shape, causality = [out[0].shape[dim] for dim in swap], {"causal": diagonal > 0, "from_end": diagonal == 2}
+    return _first_of(out, dropout, _attend(b, shape, q, k, v, bias, options.get("scale"), **causality).transpose(swap))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from raddle.torch._builder import UNSIGNED, Builder, Value
+from raddle.torch._sizes import count
 from raddle.torch.lowering.table import lowers
 
 Dims = int | Sequence[int] | None
@@ -140,7 +141,7 @@ def rms_norm(
 
 
 def per_channel(parameter: Value, rank: int) -> Value:
-    return parameter.reshape([*parameter.shape, *[1] * (rank - 2)]).widened()
+    return parameter.reshape([count(parameter.shape), *[1] * (rank - 2)]).widened()
 
 
 @lowers("native_group_norm")

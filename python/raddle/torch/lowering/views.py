@@ -11,12 +11,13 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known
 from raddle.torch._builder import Builder, Value, put
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import Size, formula, is_static
+from raddle.torch.lowering.pointwise import fitting
 from raddle.torch.lowering.table import lowers
 
 
 @lowers("full")
 def full(b: Builder, out: Tensor, shape: Any, number: Any, **options: Any) -> Value:
-    return b.full(out.shape, number, out.dtype)
+    return b.full(out.shape, fitting(number, out.dtype), out.dtype)
 
 
 lowers("full_like", "fill.Scalar")(full)
@@ -24,7 +25,8 @@ lowers("full_like", "fill.Scalar")(full)
 
 @lowers("scalar_tensor")
 def scalar_tensor(b: Builder, out: Tensor, number: Any, **options: Any) -> Value:
-    return b.full([], number, out.dtype)
+    # PyTorch lets one half overflow to infinity.
+    return b.full([], fitting(number, torch.float32 if out.is_floating_point() else out.dtype), out.dtype)
 
 
 @lowers("empty", "empty_like", "empty_permuted", "empty_strided")
@@ -127,4 +129,4 @@ def pad(b: Builder, out: Tensor, x: Value, amounts: Sequence[Size], fill: Any = 
             parts = [b.full(put(x.shape, dim, before), fill, x.dtype), x]
             x = b.op("concat", parts, x.dtype, put(x.shape, dim, before + x.shape[dim]), dim=dim)
     # The op's fill is a constant, so a symbolic one is specialised.
-    return x.pad(low, out.shape, guard_scalar(fill))
+    return x.pad(low, out.shape, fitting(guard_scalar(fill), x.dtype))

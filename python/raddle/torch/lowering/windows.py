@@ -23,6 +23,11 @@ def _for_each(dims: int, numbers: Numbers) -> list[int]:
     return given * dims if len(given) == 1 else given
 
 
+def convolution_precision() -> str:
+    """PyTorch's default is TF32, so this setting can only forbid what that of products allows."""
+    return torch._C._get_fp32_precision_getter("cuda", "conv")
+
+
 @lowers("convolution")
 def convolution(b: Builder, out: Tensor, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
     steps, padding, dilations, transposed, output_padding, groups = options
@@ -41,7 +46,7 @@ def convolution(b: Builder, out: Tensor, x: Value, weight: Value, bias: Value | 
         groups=int(groups),
         transposed=transposed,
         output_padding=each(output_padding) if transposed else None,
-        tf32=uses_tf32(x),
+        tf32=uses_tf32(x) and convolution_precision() == "tf32",
     )
     return result if bias is None else result + per_channel(bias, x.rank)
 

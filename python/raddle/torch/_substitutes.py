@@ -1,0 +1,160 @@
+"""Calls whose meaning PyTorch's tracing would change, and what is traced in their place."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.fx import GraphModule
+
+from raddle.ops import _autocast
+
+aten = torch.ops.aten
+
+
+def _eager_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None, gqa: bool
+) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=gqa)
+
+
+# Tracing would replace attention by what suits one of PyTorch's kernels, with padded heads and additive masks.
+_whole_attention = torch.library.custom_op("raddle::attention", _eager_attention, mutates_args=())
+_whole_attention.register_fake(_eager_attention)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if dropout_p:
+        options: dict[str, Any] = {"scale": scale, "enable_gqa": enable_gqa}
+        return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
+    tensors = map(_autocast, (query, key, value, attn_mask))
+    return _whole_attention(*tensors, bool(is_causal), None if scale is None else float(scale), bool(enable_gqa))
+
+
+# Resizing. What tracing puts in its place picks other pixels, loses infinities, and rounds bytes differently.
+
+_RESIZE_OP = re.compile(r"_?upsample_(nearest|nearest_exact|linear|bilinear|trilinear|bicubic)[123]d(\.vec|\.default)?")
+
+
+@torch.library.custom_op("raddle::resize", mutates_args=())
+def _whole_resize(x: Tensor, size: Sequence[int], scales: Sequence[float], mode: str, align_corners: bool) -> Tensor:
+    op = getattr(aten, f"{'_' * (mode == 'nearest_exact')}upsample_{mode}{len(size)}d").default
+    result: Tensor = op(x, size, *scales) if "nearest" in mode else op(x, size, align_corners, *scales)
+    return result
+
+
+@_whole_resize.register_fake
+def _resize_result(x: Tensor, size: Sequence[int], *options: Any) -> Tensor:
+    return torch.empty([*x.shape[:2], *size], dtype=x.dtype, device=x.device, memory_format=suggest_memory_format(x))
+
+
+def _resize(x: Tensor, traced: Tensor, scales: Any, mode: str, align_corners: bool | None) -> Any:
+    """`traced` is PyTorch's own result. It has checked the arguments, and tells the sizes and autocast's type."""
+    if mode == "area" or (mode == "bicubic" and x.is_floating_point()):
+        return traced
+    scales = [] if scales is None else scales if isinstance(scales, Sequence) else [scales] * (x.ndim - 2)
+    scales = [float(scale or 0) for scale in scales]
+    return _whole_resize(x.to(traced.dtype), traced.shape[2:], scales, mode.replace("-", "_"), bool(align_corners))
+
+
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    traced = F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+    scales = None if recompute_scale_factor else scale_factor
+    return traced if antialias else _resize(input, traced, scales, mode, align_corners)
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Any:
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)
+
+
+def _resizing(op: Callable[..., Tensor], mode: str) -> Callable[..., Any]:
+    def resize(x: Tensor, size: Any, *rest: Any) -> Any:
+        align_corners, *scales = (False, *rest) if "nearest" in mode else rest
+        is_packed = len(scales) == 1 and not isinstance(scales[0], float)
+        return _resize(x, op(x, size, *rest), scales[0] if is_packed else scales, mode, align_corners)
+
+    return resize
+
+
+# Dropout that drops nothing gives its operand, where tracing would give a copy.
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return F.dropout(input, p, training, inplace) if training and p != 0 else input
+
+
+def dropout_op(input: Tensor, p: float, train: bool) -> Tensor:
+    return dropout(input, p, train)
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Tracing makes a write through windows an `unfold_backward`, which has zeros where no window is.
+
+    A write through the slice keeps hold of the tensor that has those elements, for `_simplify` to put them back.
+    """
+    whole: Tensor = aten.slice(input, dimension, 0, input.shape[dimension]) if input.ndim else input
+    return whole.unfold(dimension, size, step)
+
+
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """Tracing would give zeros for a class that is out of range. Looking the class up makes that an error."""
+    if num_classes != -1 and input.dtype == torch.int64:
+        classes = torch.arange(num_classes, device=input.device)
+        input = classes.index_select(0, input.flatten()).view(input.shape)
+    return F.one_hot(input, num_classes)
+
+
+#: By the target of a node, which for a method is its name.
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default], attention),
+    **dict.fromkeys([F.interpolate, F.upsample, F.upsample_nearest], interpolate),
+    F.upsample_bilinear: upsample_bilinear,
+    F.dropout: dropout,
+    **dict.fromkeys([torch.dropout, aten.dropout, aten.dropout.default], dropout_op),
+    **dict.fromkeys(["unfold", Tensor.unfold, aten.unfold, aten.unfold.default], unfold),
+    **dict.fromkeys([F.one_hot, aten.one_hot, aten.one_hot.default], one_hot),
+}
+
+
+def substitute_calls(module: GraphModule) -> None:
+    for part in module.modules():
+        if not isinstance(part, GraphModule):
+            continue
+        for node in part.graph.nodes:
+            if node.op in ("call_function", "call_method") and node.target in _SUBSTITUTES:
+                node.op, node.target = "call_function", _SUBSTITUTES[node.target]
+            elif (match := _RESIZE_OP.fullmatch(getattr(node.target, "__name__", ""))) and not node.kwargs:
+                node.target = _resizing(node.target, match[1])
+        part.recompile()
+
+
+@torch.library.custom_op("raddle::unfold_scatter", mutates_args=())
+def unfold_scatter(x: Tensor, windows: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """`x` with `windows`, which do not overlap, in the place of `x.unfold(dim, size, step)`."""
+    result = x.clone()
+    result.unfold(dim, size, step).copy_(windows)
+    return result
+
+
+unfold_scatter.register_fake(lambda x, *_: torch.empty_like(x))
