@@ -1,7 +1,10 @@
 """What `torch.compile` promises beyond the values of single ops."""
 
+import importlib
 import inspect
+import json
 import math
+import os
 import warnings
 
 import pytest
@@ -13,7 +16,7 @@ from torch import nn
 from torch._dynamo.exc import BackendCompilerFailed
 
 import raddle
-from raddle import _compiler
+from raddle import _compiler, _needs_torch
 from raddle.torch import FallbackWarning
 
 
@@ -234,6 +237,22 @@ def test_what_the_compiler_refuses_falls_back_too():
         check(function, arguments, options={"strict": False, "target": "sm_80"})
     with pytest.raises(BackendCompilerFailed, match=f"backend.py:{line_of(function, 1)}:.*needs fp8 tensor cores"):
         check(function, arguments, options={"target": "sm_80"})
+
+
+def test_a_report_of_pytorchs_own_layers_names_them_and_the_call(tmp_path):
+    compiled(nn.Sequential(nn.Linear(8, 16), nn.Tanh()), report_dir=tmp_path)(randn(3, 8))
+    ops = json.loads(next(tmp_path.glob("*.json")).read_text())["ops"]
+    assert {op["source"]["name"] for op in ops} == {"0", "1"}
+    assert all(os.path.isfile(op["source"]["file"]) for op in ops)
+
+
+def test_an_untested_pytorch_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", f"{_needs_torch.NEWEST}.9+cu130")
+    with warnings.catch_warnings(action="error"):
+        importlib.reload(_needs_torch)
+    monkeypatch.setattr(torch, "__version__", "2.100.0a0")
+    with pytest.warns(UserWarning, match=r"is tested with PyTorch .* but this is 2\.100"):
+        importlib.reload(_needs_torch)
 
 
 def test_gradients_fall_back():

@@ -1,9 +1,11 @@
 """Tiny configurations of the models that scripts/check-models runs with pretrained weights."""
 
+import copy
+
 import pytest
 import torch
 from full_size import workload
-from models import MODELS, check_outputs, check_tokens
+from models import MODELS, check_outputs, check_tokens, compiled
 
 import raddle
 
@@ -32,6 +34,21 @@ def test_outputs_match_eager(name, dtype, target, launches):
 def test_greedy_decoding_gives_eagers_tokens(name, cache, launches):
     check_tokens(*MODELS[name].make(num_hidden_layers=1), cache_implementation=cache)
     assert launches()
+
+
+@torch.no_grad()
+def test_generating_for_batches_of_any_kind_stays_with_raddle(launches):
+    """Dynamo compiles this ten times, which is past its own limit."""
+    torch.compiler.reset()
+    model, _ = MODELS["gpt2"].make(num_hidden_layers=1)
+    eager, model.forward = copy.deepcopy(model), compiled(model.forward, None)
+    for batch, length, padding in [(1, 5, 0), (2, 6, 0), (3, 4, 2), (1, 7, 1)]:
+        mask = torch.ones(batch, length, dtype=torch.int64)
+        mask[-1, :padding] = 0
+        settings = {"input_ids": torch.randint(3, 99, mask.shape) * mask, "attention_mask": mask}
+        settings |= {"do_sample": False, "min_new_tokens": 3, "max_new_tokens": 3, "disable_compile": True}
+        assert torch.equal(model.generate(**settings), eager.generate(**settings))
+        assert sum(launch["kernel"].startswith("attention") for launch in launches()) >= 3
 
 
 @pytest.mark.parametrize(("name", "most"), [("gpt2", 87), ("llama-prefill", 22), ("llama-decode", 20)])

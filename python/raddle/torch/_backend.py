@@ -3,19 +3,24 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import count
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
 from raddle import _compiler, _native
 from raddle._report import Shapes, make_report
+from raddle.torch._aliasing import InputsOverlap, check_overlap, set_apart
 from raddle.torch._assembly import Assembly
 from raddle.torch._capture import compile_as_aten
-from raddle.torch._nodes import Place, fall_back, place_of, tensors_in, warned
+from raddle.torch._dynamo import guard_setting, run_on_streams, uses_streams, watch_recompilations, watched
+from raddle.torch._nodes import fall_back, fill_places, place_of, start_of, tensors_in, warned
 from raddle.torch._partition import Partition
 from raddle.torch._simplify import simplify
+from raddle.torch.lowering.windows import convolution_precision
 
 _parts = count()
 
@@ -83,34 +88,82 @@ def _first_with_gradient(module: GraphModule, inputs: Sequence[Any]) -> Node | N
     return next((node for node in graph.nodes if node.op != "placeholder" and needs(node)), graph.output_node())
 
 
-def backend(
-    module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
-) -> Callable[..., Any]:
-    """What `torch.compile(model, backend="raddle", options=...)` calls. A `mode` is Inductor's, and is ignored."""
-    settings = Options.parse(options or {})
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
+def _replaces_memory(node: Node) -> bool:
+    return getattr(node.target, "__name__", "").partition(".")[0] in ("set_", "shallow_copy_data_")
+
+
+def _in_parts(module: GraphModule, settings: Options) -> GraphModule:
+    """The ATen graph with calls of Raddle's parts in it, unless all of it falls back."""
+    graph = module.graph
+    if node := next(filter(_replaces_memory, graph.nodes), None):
+        fall_back(place_of(node), "this graph", "it replaces the memory of an input", settings.strict)
+        return module
+    simplify(graph)
+    if graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default):
+        guard_setting("torch.backends.cudnn.conv.fp32_precision", convolution_precision)
+    try:
+        return Assembly(module, Partition(graph, settings.strict), settings.build).finish()
+    except _native.CompileError as error:
+        if settings.strict:
+            raise
+        fall_back(start_of(graph), "this graph", f"the compiler reports: {error}", strict=False)
+        module.recompile()
+        return module
+
+
+def _compile(module: GraphModule, inputs: Sequence[Any], settings: Options) -> Callable[..., Any]:
+    if node := next(filter(uses_streams, module.graph.nodes), None):
+        reason = "it uses streams or events; choose the stream outside the compiled function"
+        fall_back(place_of(node), "this graph", reason, settings.strict)
+        return partial(run_on_streams, module)
     if node := _first_with_gradient(module, inputs):
         reason = "it needs gradients; use torch.no_grad() or torch.inference_mode()"
         fall_back(place_of(node), "this graph", reason, settings.strict)
         return module.forward
 
-    def compile_aten(graph: GraphModule, _: Sequence[Any]) -> GraphModule:
-        for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.set_.source_Tensor):
-            fall_back(place_of(node), "this graph", "it replaces the memory of an input", settings.strict)
-            return graph
-        simplify(graph.graph)
-        try:
-            graph = Assembly(graph, Partition(graph.graph, settings.strict), settings.build).finish()
-        except _native.CompileError as error:
-            if settings.strict:
-                raise
-            place = next((place for place in map(place_of, graph.graph.nodes) if place.line), Place())
-            fall_back(place, "this graph", f"the compiler reports: {error}", strict=False)
-            graph.recompile()
-        return graph
+    def compile_aten(traced: GraphModule, _: Sequence[Any]) -> GraphModule:
+        fill_places(traced.graph)
+        compiled = _in_parts(traced, settings)
+        check_overlap(traced, compiled)
+        return compiled
 
-    compiled: Callable[..., Any] = torch.compiler.disable(compile_as_aten(module, inputs, compile_aten))
+    start, makes_duals = start_of(module.graph), any("make_dual" in str(node.target) for node in module.graph.nodes)
+    compiled = compile_as_aten(module, set_apart(inputs), compile_aten)
+
+    def call(*args: Any) -> Any:
+        """Judges what Dynamo has no guards for."""
+        if forward_ad._current_level >= 0 and (makes_duals or any(map(_has_tangent, args))):
+            place, reason = start, "it needs the tangents of forward-mode differentiation"
+        else:
+            try:
+                return compiled(*args)
+            except InputsOverlap as overlap:
+                place, reason = overlap.args[0], "it changes an input that shares elements with another"
+        fall_back(place, "this call", reason, settings.strict)
+        return module.forward(*args)
+
+    return call
+
+
+def backend(
+    module: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="raddle", options=...)` calls. A `mode` is Inductor's, and is ignored."""
+    settings = Options.parse(options or {})
+    fill_places(module.graph)
+    watch_recompilations(start_of(module.graph), settings.strict)
+    compiled: Callable[..., Any] = torch.compiler.disable(_compile(module, inputs, settings))
     return compiled
 
 
+def _reset() -> None:
+    warned.clear()
+    watched.clear()
+
+
 # `torch.compiler.reset` calls this.
-backend.reset = warned.clear  # type: ignore[attr-defined]
+backend.reset = _reset  # type: ignore[attr-defined]

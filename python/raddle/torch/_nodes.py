@@ -3,12 +3,13 @@
 import operator
 import os
 import re
+import traceback
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from raddle.torch._errors import FallbackWarning, UnsupportedError
 
@@ -93,10 +94,33 @@ def place_of(node: Node) -> Place:
     return replace(place, module=_module_of(node))
 
 
+def start_of(graph: Graph) -> Place:
+    return next((place_of(node) for node in graph.nodes if node.op not in ("placeholder", "get_attr")), Place())
+
+
+def fill_places(graph: Graph) -> None:
+    """A node without a stack gets that of a reader, or else the line that called the compiled function.
+
+    PyTorch gives none to the nodes that it adds itself, nor in a model that consists of its own layers.
+    """
+    frames = [
+        f'File "{frame.f_code.co_filename}", line {line}'
+        for frame, line in traceback.walk_stack(None)
+        if not frame.f_code.co_filename.startswith(LIBRARIES)
+        and os.path.dirname(frame.f_code.co_filename) != os.path.dirname(os.__file__)
+    ]
+    for node in reversed(graph.nodes):
+        if not node.stack_trace:
+            readers = [user.stack_trace for user in node.users if user.op != "output"]
+            sources = [source.stack_trace for source in node.all_input_nodes if source.op != "placeholder"]
+            node.stack_trace = next(filter(None, readers + sources + frames), None)
+
+
 def _module_of(node: Node) -> str:
     path: str = next(reversed((node.meta.get("nn_module_stack") or {}).values()), [""])[0]
     # Export gives the path, and Dynamo the expression that reaches the module from a variable.
-    path = re.sub(r"^L\['self'\]\.?|^[LG]\['(\w+)'\]", r"\1", path)
+    # It calls one of PyTorch's own modules `fn`.
+    path = re.sub(r"^L\['(?:self|fn)'\]\.?|^[LG]\['(\w+)'\]", r"\1", path)
     return re.sub(r"(?:\.?_modules)?\['?([^]']*)'?\]", r".\1", path).lstrip(".")
 
 
