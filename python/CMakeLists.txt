@@ -31,17 +31,21 @@ add_library(RaddlePythonFrontend OBJECT native/Frontend.cpp)
 target_link_libraries(RaddlePythonFrontend PUBLIC RaddleReport)
 raddle_use_mlir(RaddlePythonFrontend)
 
+set(bindings native/Call.cpp native/Module.cpp)
+list(TRANSFORM bindings PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+# Another LLVM in the process, such as Triton's, must not see this one.
+set(hideSymbols
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/Exports.map)
+
 function(raddle_python_module target)
   # From Python 3.12 and CMake 3.26 on, one binary serves all later versions.
   nanobind_add_module(${target} STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
     NOMINSIZE ${ARGN})
-  # Another LLVM in the process, such as Triton's, must not see this one.
-  target_link_options(${target} PRIVATE
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/python/native/Exports.map)
+  target_link_options(${target} PRIVATE ${hideSymbols})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native)
 endfunction()
 
-raddle_python_module(raddle-python native/Call.cpp native/Module.cpp)
+raddle_python_module(raddle-python ${bindings})
 target_link_libraries(raddle-python PRIVATE RaddlePythonFrontend)
 set_target_properties(raddle-python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -52,6 +56,7 @@ if(RADDLE_PYTHON_STATIC)
   raddle_embed_mlir(raddle-python)
 endif()
 add_subdirectory(wheel)
+add_subdirectory(../tools/gpu-check gpu-check)
 
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/raddle CONFIGURE_DEPENDS

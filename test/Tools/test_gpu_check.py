@@ -1,18 +1,28 @@
 """The packed check must notice a wrong result. scripts/gpu-check --simulate rehearses the real cases."""
 
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
+import time
+from dataclasses import asdict
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from environment import BUILD_DIR, SOURCE_DIR
+import torch
+from catalogue import GPT2, REHEARSAL, TIMED
+from contents import directive, graphs
+from environment import BUILD_DIR, SHARED_BYTECODE, SOURCE_DIR
 from handmade import ADD_PTX, add_program
-from problems import GPT2, Attention, Product, Rows, graph_of
+from pack import deliver
+from peers import twin_of
+from problems import Attention, Product, Rows, graph_of
 from results import Results
 from targets import target_of
 
@@ -45,19 +55,35 @@ def write_corpus_case(folder, expected):
 @pytest.fixture
 def folder(tmp_path):
     shutil.copytree(SOURCE_DIR / "tools/gpu-check", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "lib").symlink_to(BUILD_DIR / "lib")
     return tmp_path
 
 
-def run_check(folder, cases, *flags):
-    (folder / "cases.json").write_text(json.dumps(cases))
-    done = subprocess.run([sys.executable, folder / "check.py", "--rehearse", *flags], capture_output=True, text=True)
+def pack(folder, cases=(), problems=(), calls=()):
+    """The entries name files by their absolute paths."""
+    common = {"target": "sm_90a", "families": ["products"]}
+    index = {"cases": cases, "rehearsal": [{"stage": "speed"} | entry for entry in problems], "calls": calls}
+    (folder / "index.json").write_text(json.dumps({key: [common | e for e in index[key]] for key in index}))
+    with tarfile.open(folder / "payload.tar.xz", "w:xz") as archive:
+        archive.add(folder / "index.json", "index.json")
+        for library in ("libraddle_sim.so", "libraddle_runtime.so"):
+            link = tarfile.TarInfo(f"raddle/lib/{library}")
+            link.type, link.linkname = tarfile.SYMTYPE, str(BUILD_DIR / "lib" / library)
+            archive.addfile(link)
+
+
+def records_in(results):
+    return [json.loads(line) for line in (results / "results.jsonl").read_text().splitlines()]
+
+
+def run_check(folder, *flags):
+    command = [sys.executable, folder / "check.py", "--rehearse", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | SHARED_BYTECODE)
     assert not done.stderr
-    return done.returncode, [json.loads(line) for line in (folder / "results/results.jsonl").read_text().splitlines()]
+    return done.returncode, records_in(folder / "results")
 
 
 def outcomes(records):
-    return [record["outcome"] for record in records]
+    return {record["name"]: record["outcome"] for record in records}
 
 
 @pytest.mark.parametrize(("last", "status", "outcome"), [(3, 0, "passed"), (4, 1, "failed")])
@@ -67,10 +93,11 @@ def test_a_wrong_case_fails(folder, last, status, outcome):
     (folder / "add.rdl").write_bytes(add_program())
     np.save(folder / "x.npy", np.zeros((4, 2), np.int8))
     np.save(folder / "y.npy", expected.reshape(4, 2))
-    replay = [shutil.which("raddle-replay"), "--device=cuda", "add.rdl", "x.npy", "y.npy"]
-    cases = [("sm_80", ["corpus.py", "case"]), ("sm_80", replay), ("sm_999", replay)]
-    got, records = run_check(folder, [{"name": "add", "target": t, "command": c} for t, c in cases], "--only", "cases")
-    assert (got, outcomes(records)) == (status, [outcome, outcome, "skipped"])
+    replay = ["raddle-replay", "--device=cuda", *(str(folder / name) for name in ("add.rdl", "x.npy", "y.npy"))]
+    cases = [("sm_80", ["corpus.py", str(folder / "case")]), ("sm_89", replay), ("sm_999", replay)]
+    pack(folder, [{"name": "add", "target": target, "command": command} for target, command in cases])
+    got, records = run_check(folder)
+    assert (got, outcomes(records)) == (status, {"sm_80 add": outcome, "sm_89 add": outcome, "sm_999 add": "skipped"})
     table = (folder / "results/table.txt").read_text()
     assert ("1 of 2 elements of out are wrong" in table) == ("1 of 8 elements are wrong" in table) == status
 
@@ -99,58 +126,156 @@ def test_the_sanitizers_verdicts(folder, monkeypatch):
         {"name": target, "target": target, "command": [script(folder / "fine", "")], "sanitize": True}
         for target in ("sm_80", "sm_90a", "sm_999")
     ]
-    status, records = run_check(folder, cases, "--only", "sanitizer")
-    assert (status, outcomes(records)) == (1, ["passed", "skipped", "failed"])
-    assert (records[2]["name"], records[2]["detail"]) == ("racecheck sm_90a", "hazard\nexit status 1")
+    pack(folder, cases)
+    status, records = run_check(folder, "--only", "sanitizer")
+    wanted = {"memcheck sm_90a": "passed", "synccheck sm_90a": "skipped", "racecheck sm_90a": "failed"}
+    assert (status, outcomes(records)) == (1, wanted)
+    assert "racecheck sm_90a\n    hazard\n    exit status 1" in (folder / "results/table.txt").read_text()
 
 
-def pack_index(folder, entries, artifacts=()):
-    heading = {"stage": "speed", "target": vars(target_of(SUM)), "flops": 1, "tokens": None, "compiles": None}
-    (folder / "index.json").write_text(json.dumps([heading | entry for entry in entries]))
-    with tarfile.open(folder / "rehearsal.tar.xz", "w:xz") as archive:
-        for name in ["index.json", *artifacts]:
-            archive.add(folder / name, name)
+@pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (200, "failed")])
+def test_a_driver_that_refuses_the_machine_code(folder, monkeypatch, status, outcome):
+    (folder / "driver.c").write_text(
+        "int cuInit() { return 0; } int cuCtxSetCurrent() { return 0; } int cuGetErrorName() { return 0; }\n"
+        "int cuDeviceGet() { return 0; } int cuDeviceGetName() { return 0; }\n"
+        "int cuDevicePrimaryCtxRetain() { return 0; }\n"
+        "int cuDeviceGetCount(int *n) { *n = 1; return 0; } int cuDriverGetVersion(int *v) { *v = 13000; return 0; }\n"
+        "int cuDeviceGetAttribute(int *value, int which) { *value = which == 75 ? 9 : 0; return 0; }\n"
+        f"int cuModuleLoadData() {{ return {status}; }}\n"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "driver.c", "-o", "refusing.so"], cwd=folder, check=True)
+    monkeypatch.setenv("RADDLE_CUDA_DRIVER", str(folder / "refusing.so"))
+    pack(folder, [{"name": "cubin", "target": t, "command": ["cubin.py", __file__, t]} for t in ("sm_80", "sm_90a")])
+    subprocess.run([sys.executable, folder / "check.py"], check=False)
+    assert outcomes(records_in(folder / "results")) == {"sm_80 cubin": "skipped", "sm_90a cubin": outcome}
 
 
-def test_a_wrong_problem_fails(folder):
-    graphs = {"right.rdl": graph_of(SUM), "wrong.rdl": graph_of(SUM).replace("sum", "max")}
-    for name, graph in graphs.items():
-        subprocess.run(["raddle-compile", "--target=sm_90a", "-o", folder / name], input=graph, text=True, check=True)
-    entries = [{"name": name, "kind": "Rows", "fields": vars(SUM), "artifacts": {"raddle": name}} for name in graphs]
-    pack_index(folder, entries, graphs)
-    status, records = run_check(folder, [])
-    assert (status, outcomes(records)) == (1, ["passed", "failed"])
-    assert (records[0]["verdict"], records[0]["times"]["raddle"]["us"]) == ("not measured", None)
-
-
-def run_problems(folder, faults, *flags):
+def test_wrong_problems_fail(folder):
+    # This stands for a race between overlapping calls.
+    (folder / "speed.py").rename(folder / "real_speed.py")
     (folder / "speed.py").write_text(
-        "import os, sys, time\n"
-        "for number in sys.argv[2:-1]:\n"
-        f"    {faults}.get(number, int)()\n"
+        "import real_speed, rehearsal, time, program\n"
+        "def answer(settings, entry, answer=real_speed.answer, replay=rehearsal.Graph.replay):\n"
+        "    rehearsal.Graph.replay = lambda graph: (\n"
+        "        entry['families'] == ['racing'] and graph.launches and graph.launches.pop(), replay(graph))\n"
+        "    if entry['families'] == ['hanging']:\n"
+        "        settings = type(settings)('cpu', 0.1)\n"
+        "        program.Program.synchronize = lambda _: time.sleep(3600)\n"
+        "    return answer(settings, entry)\n"
+        "real_speed.answer = answer\n"
+        "real_speed.main()\n"
+    )
+    problems = []
+    for kind in ("right", "wrong", "racing", "hanging"):
+        graph, file = graph_of(SUM).replace("sum", "max" if kind == "wrong" else "sum"), str(folder / f"{kind}.rdl")
+        subprocess.run(["raddle-compile", "--target=sm_90a", "-o", file], input=graph, text=True, check=True)
+        heading = {"name": SUM.name, "families": [kind], "goal": asdict(target_of(SUM)), "flops": 1}
+        problems.append(heading | {"artifacts": {"raddle": file}})
+    pack(folder, problems=problems)
+    status, (right, *others) = run_check(folder)
+    assert (status, right["verdict"], right["times"]["raddle"]["us"]) == (1, "not measured", None)
+    for record, cause in zip(others, ["the error is", "a CUDA graph gives other results", "hangs"], strict=True):
+        assert record["outcome"] == "failed" and cause in record["detail"]
+    assert "in _call_alone" in (folder / "results/errors.log").read_text()
+
+
+def scripted(folder, problems, cases=()):
+    """Each problem is named by its family's letter and a number, and runs its value as Python."""
+    (folder / "speed.py").write_text(
+        "import json, os, sys, time\n"
+        "for line in sys.stdin:\n"
+        "    exec(json.loads(line)['code'])\n"
         """    print('{"outcome": "passed"}', flush=True)\n"""
     )
-    pack_index(folder, [{"name": f"problem {number}"} for number in range(3)])
-    return outcomes(run_check(folder, [], *flags)[1])
+    goal = asdict(target_of(SUM))
+    pack(
+        folder,
+        cases,
+        [{"name": name, "families": [name[0]], "goal": goal, "code": problems[name]} for name in problems],
+    )
 
 
-def test_a_crash_costs_one_problem(folder):
-    assert run_problems(folder, "{'1': lambda: os._exit(9)}") == ["passed", "failed", "passed"]
+def test_each_family_is_timed_first_and_one_that_failed_last(folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    script(folder / "compute-sanitizer", "")
+    case = {"name": "a", "families": ["a"], "command": ["false"], "sanitize": True}
+    scripted(folder, {"a1": "", "a2": "", "b1": "os._exit(9)", "b2": "", "c1": "", "c2": ""}, [case])
+    records = run_check(folder)[1]
+    assert [record["name"] if record["stage"] == "speed" else record["stage"] for record in records] == [
+        *("cases", "b1", "c1", "a1"),
+        *("sanitizer", "sanitizer", "sanitizer", "c2", "a2", "b2"),
+    ]
+    assert [name for name, outcome in outcomes(records).items() if outcome == "failed"] == ["sm_90a a", "b1"]
+
+
+def test_a_hung_case_shows_what_it_printed(folder):
+    pack(folder, [{"name": "hung", "command": [script(folder / "hung", "echo so far; sleep 3600")]}])
+    assert run_check(folder, "--hang", "1")[1][0]["detail"] == "so far\nno output for 1 s"
 
 
 def test_the_deadline_ends_a_problem_and_skips_the_rest(folder):
-    assert run_problems(folder, "{'0': lambda: time.sleep(3600)}", "--seconds", "1") == ["skipped"] * 3
+    scripted(folder, {"a1": "time.sleep(3600)", "a2": "", "b1": ""})
+    assert list(outcomes(run_check(folder, "--seconds", "1")[1]).values()) == ["skipped"] * 3
     assert "skipped 3 of speed: out of time" in (folder / "results/table.txt").read_text()
+
+
+def test_a_stopped_run_keeps_its_results_and_ends_its_processes(folder):
+    mark = folder / "pid"
+    scripted(folder, {"a1": "", "b1": f"os.symlink(str(os.getpid()), '{mark}'); time.sleep(3600)"})
+    check = subprocess.Popen([sys.executable, folder / "check.py", "--rehearse"])
+    while not mark.is_symlink() and check.poll() is None:
+        time.sleep(0.02)
+    check.send_signal(signal.SIGTERM)
+    assert check.wait() == 1
+    assert outcomes(records_in(folder / "results")) == {"a1": "passed"}
+    assert not Path("/proc", mark.readlink(), "exe").exists()
+
+
+def test_a_second_run_keeps_the_results_of_the_first(folder):
+    scripted(folder, {"a1": "", "a2": ""})
+    first, second = (run_check(folder, "--filter", name)[1] for name in ("a1", "a2"))
+    assert (records_in(folder / "results/earlier-1"), outcomes(second)) == (first, {"a2": "passed"})
+
+
+def test_packing_keeps_other_files_and_refuses_more_than_44_mebibytes(tmp_path):
+
+    (tmp_path / "pack/results").mkdir(parents=True)
+    (tmp_path / "pack/results/table.txt").write_text("mine")
+    (payload := tmp_path / "payload").write_text("old")
+    deliver([payload], tmp_path / "pack")
+    os.truncate(payload, 44 << 20)
+    with pytest.raises(SystemExit, match="must stay within 44 MiB"):
+        deliver([payload], tmp_path / "pack")
+    assert [(tmp_path / "pack" / name).read_text() for name in ("results/table.txt", "payload")] == ["mine", "old"]
+
+
+def test_each_family_has_a_case_and_a_timing():
+
+    checked = {family for graph in graphs() for family in directive(graph, "families").split(", ")}
+    timed, rehearsed = ({target_of(problem).family for problem in problems} for problems in (TIMED, REHEARSAL))
+    assert checked | {"whole models"} == timed == rehearsed
+    assert len({problem.name for problem in TIMED}) == len(TIMED)
+
+
+def test_a_peer_leaves_the_settings_that_inductors_cache_reads():
+
+    twin, before = twin_of(Product(8, 8, 8, element="f32")), torch.backends.cuda.matmul.fp32_precision
+    twin.peers["cuBLAS"](*twin.draw())
+    assert torch.backends.cuda.matmul.fp32_precision == before
 
 
 def test_times_are_held_to_their_targets(tmp_path):
     def add(problem, stage="speed", **times):
-        record = {"stage": stage, "name": problem.name, "target": vars(target_of(problem)), "outcome": "passed"}
-        record |= {"flops": problem.flops, "tokens": getattr(problem, "tokens", None)}
+        record = {"stage": stage, "name": problem.name, "goal": vars(target_of(problem)), "outcome": "passed"}
+        record |= {
+            "families": [target_of(problem).family],
+            "flops": problem.flops,
+            "tokens": getattr(problem, "tokens", None),
+        }
         record |= {"bytes": 10**6, "copy_bytes_per_us": 10**5}
         record["errors"] = {name: 0 for name in times if name in ("raddle", "other")}
         record["times"] = {name.replace("__", "."): {"us": us, "least": us, "most": us} for name, us in times.items()}
-        results.add(record)
+        results.add([{}], record)
         return results.records[-1]["ratio"], results.records[-1]["verdict"]
 
     results, attention = Results(tmp_path, "made <up>"), Attention(1, 1, 1, 64, 64, 64)

@@ -1,202 +1,213 @@
 #!/usr/bin/env python3
-"""Checks Raddle's kernels on the GPU, then times them beside PyTorch's. The checks need only the driver and Python."""
+"""Checks Raddle on the GPU, and times its kernels beside PyTorch's. What tells the most runs first."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import re
 import shutil
+import signal
 import sys
-import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from driver import Driver, DriverError
-from processes import HERE, Process
-from results import TIMED_STAGES, Record, Results
+from commands import SANITIZER_TOOLS, run_case, sanitize
+from driver import SIMULATOR, Driver, DriverError
+from processes import HERE, LATE, Process, Record, Worker, skipped
+from results import TIMED_STAGES, Results
 
-STAGES = ["cases", "sanitizer", *TIMED_STAGES]
-# The share of the time that the checks may take, while the peers compile beside them.
-CHECKING_SHARE = 1 / 3
-SECONDS_PER_ITEM = 90
-SANITIZER_TOOLS = ["memcheck", "synccheck", "racecheck"]
-TIMED_TARGET = "sm_90a"
-LATE = "out of time"
-
-
-def skipped(why: str) -> Record:
-    return {"outcome": "skipped", "detail": why}
-
-
-def cut_short(process: Process, deadline: float, output: str = "") -> Record:
-    """The verdict on a process that has failed or was ended."""
-    status = process.finish()
-    if process.is_late and time.monotonic() >= deadline:
-        return skipped(LATE)
-    cause = f"still running after {SECONDS_PER_ITEM} s" if process.is_late else f"exit status {status}"
-    return {"outcome": "failed", "detail": output[-3000:] + cause}
-
-
-def run(command: Sequence[str], deadline: float, limit: float = SECONDS_PER_ITEM) -> Record:
-    left = deadline - time.monotonic()
-    if left <= 0:
-        return skipped(LATE)
-    process = Process(command)
-    with process.within(min(left, limit)):
-        output = process.output.read()
-    if process.finish():
-        return cut_short(process, deadline, output)
-    return {"outcome": "passed", "detail": "\n".join(re.findall(r"^simulator.*", output, re.MULTILINE))}
-
-
-def command_of(case: Record) -> list[str]:
-    program, *arguments = case["command"]
-    if program.endswith(".py"):
-        return [sys.executable, "-S", program, *arguments]
-    if not os.access(HERE / program, os.X_OK):
-        (HERE / program).chmod(0o755)  # Some ways of copying drop the mode.
-    return [str(HERE / program), *arguments]
-
-
-def sanitize(tool: str, case: Record, deadline: float) -> Record:
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
-    if not sanitizer:
-        return skipped("there is no compute-sanitizer")
-    # The runtime tries the cubin before the PTX, and that call may fail.
-    flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    command = [word for word in command_of(case) if word != "--against-sim"]
-    verdict = run([sanitizer, *flags, *command], deadline)
-    return skipped("compute-sanitizer refuses the device") if "Device not supported" in verdict["detail"] else verdict
+STAGES = ["cases", "torch", "sanitizer", *TIMED_STAGES]
+PAYLOAD = "payload.tar.xz"
+# In the payload: NumPy, for a Python 3.12 that lacks it.
+SPARE_PACKAGES = "spare"
+FIRST_ROUND_SECONDS = 180
+# The share of a round in which processes share the GPU. In the rest one has it, for timing.
+SHARED_TIME = 0.4
+# An entry of a worker may compile. Its limit is in units of --hang.
+WORKER_LIMIT = 9
 
 
 class Check:
-    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        start = time.monotonic()
-        self.checks_end, self.end = start + CHECKING_SHARE * options.seconds, start + options.seconds
-        self.options, self.scratch, self.driver = options, scratch, Driver()
-        names = ", ".join(self.driver.name(device) for device in self.driver.devices())
-        title = "REHEARSAL on the simulator: nothing is timed" if options.rehearse else names
+    """Runs in the unpacked payload. What the first round has no time for waits for the second."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.driver = options, Driver()
+        title = "REHEARSAL on the simulator: nothing is timed" if options.rehearse else self.driver.describe()
         print(title, flush=True)
         self.results = Results(options.output, title)
-        (options.output / "errors.log").write_text("")
-        self.problems: dict[int, Record] = {}
-        if set(options.only) & set(TIMED_STAGES):
-            self._unpack_problems()
+        self.waiting = [
+            entry
+            for entry in self._entries()
+            if entry["stage"] in options.only and options.filter.search(entry["name"])
+        ]
+        for entry in list(self.waiting):
+            if why := self._obstacle_to(entry):
+                self._settle(entry, skipped(why))
+        self.uncompiled = {entry["name"] for entry in self._waiting("speed") if entry.get("compiles")}
+        self.timer = self._worker("speed.py")
 
-    def _wants(self, stage: str, name: str) -> bool:
-        return stage in self.options.only and bool(self.options.filter.search(name))
+    def _entries(self) -> list[Record]:
+        index = json.loads(Path("index.json").read_text())
+        targets = {case["target"] for case in index["cases"] if case.get("sanitize")}
+        own = max((target for target in targets if self.driver.device_for(target) is not None), default="")
+        cases = sorted(index["cases"], key=lambda case: (not case.get("sanitize"), case["target"] != own))
+        return [
+            *(case | {"stage": "cases", "name": f"{case['target']} {case['name']}"} for case in cases),
+            *index["calls"],
+            *(
+                case | {"stage": "sanitizer", "name": f"{tool} {case['name']}", "tool": tool}
+                for tool in SANITIZER_TOOLS
+                for case in cases
+                if case.get("sanitize") and case["target"] == own
+            ),
+            *index.get("rehearsal" if self.options.rehearse else "problems", []),
+        ]
 
-    def _unpack_problems(self) -> None:
-        with tarfile.open(HERE / ("rehearsal.tar.xz" if self.options.rehearse else "problems.tar.xz")) as archive:
-            for member in archive:
-                if file := archive.extractfile(member):
-                    (self.scratch / Path(member.name).name).write_bytes(file.read())
-        index = json.loads((self.scratch / "index.json").read_text())
-        self.problems = {n: entry for n, entry in enumerate(index) if self._wants(entry["stage"], entry["name"])}
+    def _obstacle_to(self, entry: Record) -> str | None:
+        if self.driver.device_for(entry["target"]) is None:
+            return f"no device runs {entry['target']}"
+        return next((f"this Python has no {name}" for name in entry.get("needs", []) if not find_spec(name)), None)
 
-    def _why_untimed(self) -> str | None:
-        if self.driver.device_for(TIMED_TARGET) is None:
-            return f"no device runs {TIMED_TARGET}"
-        return None if find_spec("torch") else "this Python has no PyTorch"
+    def _waiting(self, *stages: str) -> list[Record]:
+        return [entry for entry in self.waiting if entry["stage"] in stages]
 
-    def _worker(self, numbers: Sequence[int]) -> list[str]:
-        flags = ["--rehearse"] * self.options.rehearse
-        return [sys.executable, "speed.py", str(self.scratch / "index.json"), *map(str, numbers), *flags]
+    def _settle(self, entry: Record, verdict: Record) -> None:
+        if verdict != skipped(LATE):
+            self.waiting.remove(entry)
+            self.results.add([entry], verdict)
 
-    def _warm(self, numbers: Sequence[int]) -> None:
-        verdict = run([*self._worker(numbers), "--warm"], self.checks_end, limit=self.options.seconds)
-        if verdict["outcome"] != "passed":
-            print("a peer will compile later:", verdict["detail"], flush=True)
+    def _rank(self, entry: Record) -> tuple[bool, bool]:
+        """A family that has failed may hang, and a peer that is not compiled is slow: both go last."""
+        is_suspect = not self.results.failed_families().isdisjoint(entry["families"])
+        return is_suspect, entry["stage"] == "speed" and entry["name"] in self.uncompiled
 
-    def check_cases(self) -> None:
-        """Each has its own process. The cases go first, then the peers' compilers, then the sanitizer."""
-        cases = json.loads((HERE / "cases.json").read_text())
-        able = {case["target"] for case in cases if self.driver.device_for(case["target"]) is not None}
-        own = max((case["target"] for case in cases if case.get("sanitize") and case["target"] in able), default="")
-        warming: dict[str, list[int]] = {}
-        for number, entry in self.problems.items():
-            if entry["compiles"] and entry["stage"] == "speed" and not self._why_untimed():
-                warming.setdefault(entry["compiles"], []).append(number)
+    def _worker(self, script: str) -> Worker:
+        settings = "cpu" if self.options.rehearse else "cuda", str(self.options.hang)
+        command = [sys.executable, str(HERE / script), *settings]
+        return Worker(command, self.results.log, WORKER_LIMIT * self.options.hang)
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            jobs = []
+    def _drain(
+        self, queue: deque[Record], script: str, deadline: float, take: Callable[[Record, Record], None]
+    ) -> None:
+        with contextlib.closing(self._worker(script)) as worker:
+            while entry := _next_of(queue):
+                take(entry, worker.ask(entry, deadline))
 
-            def submit(stage: str, name: str, job: Callable[[], Record]) -> None:
-                if self._wants(stage, name):
-                    jobs.append(({"stage": stage, "name": name}, pool.submit(job)))
+    def _note_compiled(self, entry: Record, verdict: Record) -> None:
+        if verdict["outcome"] == "passed":
+            self.uncompiled.remove(entry["name"])
 
-            for case in cases:
-                job = partial(run, command_of(case), self.checks_end)
-                lacking = partial(skipped, f"no device runs {case['target']}")
-                submit("cases", f"{case['target']} {case['name']}", job if case["target"] in able else lacking)
-            for numbers in warming.values():
-                pool.submit(self._warm, numbers)
-            for tool in SANITIZER_TOOLS:
-                for case in cases:
-                    if case.get("sanitize") and case["target"] == own:
-                        submit("sanitizer", f"{tool} {case['name']}", partial(sanitize, tool, case, self.checks_end))
+    def _run_command(self, entry: Record, deadline: float) -> None:
+        self._settle(entry, (sanitize if "tool" in entry else run_case)(entry, deadline, self.options.hang))
+
+    def _share_the_gpu(self, commands: Iterable[Record], timed: Iterable[Record], deadline: float) -> None:
+        """Half of the cores run the commands. The others run the calls, and compile the peers of `timed` ahead."""
+        half = max(len(os.sched_getaffinity(0)) // 2, 1)
+        calls = deque(self._waiting("torch"))
+        peers = deque(
+            entry | {"stage": "compiling"}
+            for entry in timed
+            if entry["stage"] == "speed" and entry["name"] in self.uncompiled
+        )
+        with ThreadPoolExecutor(half) as running, ThreadPoolExecutor(half) as compiling:
+            jobs = [running.submit(self._run_command, entry, deadline) for entry in sorted(commands, key=self._rank)]
+            for _ in range(half):
+                jobs.append(compiling.submit(self._drain, peers, "speed.py", deadline, self._note_compiled))
+                jobs.append(compiling.submit(self._drain, calls, "calls.py", deadline, self._settle))
             try:
-                for heading, future in jobs:
-                    self.results.add(heading | future.result())
-            except KeyboardInterrupt:
-                pool.shutdown(cancel_futures=True)
+                for job in jobs:
+                    job.result()
+            except BaseException:
+                Process.stop_all()
                 raise
         # Inductor tuned on a crowded GPU, and must do that again alone.
-        for choice in self.scratch.rglob("*.best_config"):
+        for choice in Path().rglob("*.best_config"):
             choice.unlink()
 
-    def time_problems(self) -> None:
-        """One process at a time has the GPU. After a fault or a hang a new one goes on with the next problem."""
-        waiting = list(self.problems)
+    def _run_round(self, stages: list[str], timed: list[Record], round_end: float, end: float) -> None:
+        if timed:
+            self.timer.start()
+        now = time.monotonic()
+        self._share_the_gpu(self._waiting(*stages), timed, now + SHARED_TIME * (round_end - now))
+        while timed:
+            timed.remove(entry := min(timed, key=self._rank))
+            self._settle(entry, self.timer.ask(entry, end))
 
-        def settle(verdict: Record) -> None:
-            entry = self.problems[waiting.pop(0)]
-            self.results.add({key: entry[key] for key in ("stage", "name", "target", "flops", "tokens")} | verdict)
-
-        while waiting:
-            if why := self._why_untimed() or (LATE if time.monotonic() >= self.end else None):
-                settle(skipped(why))
-                continue
-            with (self.options.output / "errors.log").open("a") as log:
-                worker = Process(self._worker(waiting), log)
-            while waiting:
-                with worker.within(min(self.end - time.monotonic(), SECONDS_PER_ITEM)):
-                    line = worker.output.readline()
-                verdict = json.loads(line) if line.endswith("\n") else cut_short(worker, self.end)
-                settle(verdict)
-                if not line.endswith("\n") or verdict.get("ends_process"):
-                    break
-            worker.finish()
+    def run(self, start: float) -> None:
+        end = start + self.options.seconds
+        first_end = end if self.options.rehearse else min(start + FIRST_ROUND_SECONDS, end)
+        firsts: dict[str, Record] = {}
+        for entry in self._waiting("speed"):
+            firsts.setdefault(entry["families"][0], entry)
+        self._run_round(["cases"], list(firsts.values()), first_end, end)
+        print(f"\nAfter {time.monotonic() - start:.0f} s:", *self.results.families(), "", sep="\n", flush=True)
+        self._run_round(["cases", "sanitizer"], self._waiting(*TIMED_STAGES), end, end)
+        self.results.add(self.waiting, skipped(LATE))
 
 
-def main() -> int:
+def _next_of(queue: deque[Record]) -> Record | None:
+    with contextlib.suppress(IndexError):
+        return queue.popleft()
+    return None
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=HERE / "results", metavar="FOLDER", help="gets the results")
     parser.add_argument("--seconds", type=float, default=520, help="what has not run by then is skipped")
+    parser.add_argument("--hang", type=float, metavar="SECONDS", help="a longer call has failed (10; rehearsed, 200)")
     parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES, help="the stages to run")
     parser.add_argument("--filter", default="", metavar="REGEX", help="only what has this in its name")
     parser.add_argument("--rehearse", action="store_true", help="on the simulator, with small problems and no clock")
     options = parser.parse_args()
+    if options.hang is None:
+        options.hang = 200 if options.rehearse else 10
+    if not (0 < options.seconds < 1e6 and 0 < options.hang < 1e6):
+        parser.error("--seconds and --hang must lie between 0 and a million")
     try:
         options.filter = re.compile(options.filter)
     except re.error as error:
         parser.error(f"--filter: {error}")
-    if options.rehearse:
-        os.environ["RADDLE_CUDA_DRIVER"] = str(HERE / "lib/libraddle_sim.so")
-    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(HERE / "lib"), os.getenv("LD_LIBRARY_PATH")]))
+    options.output = options.output.absolute()
+    return options
 
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor", TORCHINDUCTOR_COMPILE_THREADS="1")
-        check = Check(options, Path(scratch))
-        check.check_cases()
-        check.time_problems()
+
+def set_environment(scratch: str, rehearse: bool) -> None:
+    if rehearse:
+        os.environ["RADDLE_CUDA_DRIVER"] = f"{scratch}/raddle/lib/{SIMULATOR}"
+    packages = [scratch]
+    if sys.version_info[:2] == (3, 12) and not find_spec("numpy"):
+        packages.append(f"{scratch}/{SPARE_PACKAGES}")
+    sys.path += packages
+    os.environ.update(
+        PYTHONPATH=os.pathsep.join(filter(None, [*packages, os.getenv("PYTHONPATH")])),
+        RADDLE_CACHE_DIR="",
+        TORCHINDUCTOR_CACHE_DIR=f"{scratch}/inductor",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+        # Else Inductor moves it when it first compiles, and later kernels miss what was compiled ahead.
+        TRITON_CACHE_DIR=f"{scratch}/triton",
+    )
+
+
+def main() -> int:
+    start, options = time.monotonic(), parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.chdir(scratch):
+        shutil.unpack_archive(HERE / PAYLOAD)
+        set_environment(scratch, options.rehearse)
+        check = Check(options)
+        try:
+            check.run(start)
+        finally:
+            Process.stop_all()
     results = check.results
     print(f"\nThe table, the JSON and the plot are in {results.folder}", *results.summary(), sep="\n")
     return int(results.count("failed") > 0 or results.count("passed") == 0)
@@ -207,3 +218,5 @@ if __name__ == "__main__":
         sys.exit(main())
     except (DriverError, OSError) as error:
         sys.exit(f"check.py: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("check.py: stopped; the results so far are written")

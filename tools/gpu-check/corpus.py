@@ -134,7 +134,7 @@ class CorpusCase:
 
     def find_faults(self) -> list[str]:
         spec, driver = self.spec, self.driver
-        driver.call("cuCtxSetCurrent", driver.fetch("cuDevicePrimaryCtxRetain", driver.device_for(spec["target"])))
+        driver.enter(spec["target"])
         before = {buffer["name"]: self.read_array(buffer["initial"]) for buffer in spec["buffers"]}
         for name, data in before.items():
             address = driver.fetch("cuMemAlloc_v2", ctypes.c_size_t(len(data)))

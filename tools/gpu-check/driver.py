@@ -11,6 +11,12 @@ from typing import Any
 CAPABILITY_MAJOR = 75
 CAPABILITY_MINOR = 76
 
+SIMULATOR = "libraddle_sim.so"
+
+
+def capability_of(target: str) -> int:
+    return int(re.findall(r"\d+", target)[0])
+
 
 class DriverError(Exception):
     pass
@@ -20,8 +26,10 @@ class Driver:
     """The library that Raddle's runtime would load."""
 
     def __init__(self) -> None:
+        path = os.environ.get("RADDLE_CUDA_DRIVER") or "libcuda.so.1"
+        self.is_simulated = path.endswith(SIMULATOR)
         try:
-            self._library = ctypes.CDLL(os.environ.get("RADDLE_CUDA_DRIVER") or "libcuda.so.1")
+            self._library = ctypes.CDLL(path)
         except OSError as error:
             raise DriverError(f"cannot load the driver: {error}") from None
         self.call("cuInit", 0)
@@ -47,13 +55,24 @@ class Driver:
         self.call("cuDeviceGetName", text, len(text), device)
         return text.value.decode()
 
+    def describe(self) -> str:
+        major, minor = divmod(self.fetch("cuDriverGetVersion").value, 1000)
+        return f"{', '.join(map(self.name, self.devices()))}; a driver for CUDA {major}.{minor // 10}"
+
     def capability(self, device: int) -> int:
         major = self.fetch("cuDeviceGetAttribute", CAPABILITY_MAJOR, device).value
         return 10 * major + self.fetch("cuDeviceGetAttribute", CAPABILITY_MINOR, device).value
 
     def device_for(self, target: str) -> int | None:
         """The earliest chip that runs code for `target`."""
-        wanted = int(re.findall(r"\d+", target)[0])
+        wanted = capability_of(target)
         newest = wanted if target.endswith("a") else float("inf")
         able = [device for device in self.devices() if wanted <= self.capability(device) <= newest]
         return min(able, key=self.capability, default=None)
+
+    def enter(self, target: str) -> int:
+        """Makes the context of that chip the current one."""
+        if (device := self.device_for(target)) is None:
+            raise DriverError(f"no device runs {target}")
+        self.call("cuCtxSetCurrent", self.fetch("cuDevicePrimaryCtxRetain", device))
+        return device

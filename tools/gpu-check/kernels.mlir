@@ -1,6 +1,7 @@
-// One graph for each kind of kernel. A comment may name a graph's `targets`, or
-// give flags to `compile`, to the reference's `run` or to `replay`.
+// One graph for each kind of kernel. A comment names its `families`. Others may name
+// its `targets`, or give flags to `compile`, to the reference's `run` or to `replay`.
 
+// families: pointwise
 // run: --shape=1003x72
 func.func @pointwise(%x: tensor<?x72xbf16>, %bias: tensor<72xbf16>) -> tensor<?x72xbf16> {
   %c0 = arith.constant 0 : index
@@ -12,6 +13,7 @@ func.func @pointwise(%x: tensor<?x72xbf16>, %bias: tensor<72xbf16>) -> tensor<?x
 }
 
 // -----
+// families: pointwise
 func.func @math(%x: tensor<5001xf32>, %p: tensor<5001xf32>)
     -> (tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>, tensor<5001xf32>) {
   %exp = math.exp %x : tensor<5001xf32>
@@ -22,12 +24,14 @@ func.func @math(%x: tensor<5001xf32>, %p: tensor<5001xf32>)
 }
 
 // -----
+// families: transposes
 func.func @transpose(%x: tensor<3x130x200xf16>) -> tensor<3x200x130xf16> {
   %y = raddle.transpose %x {permutation = array<i64: 0, 2, 1>} : (tensor<3x130x200xf16>) -> tensor<3x200x130xf16>
   return %y : tensor<3x200x130xf16>
 }
 
 // -----
+// families: reductions
 func.func @row_reductions(%x: tensor<70x1000xf32>) -> (tensor<70x1000xf32>, tensor<70xf32>, tensor<70xi64>) {
   %p = raddle.softmax %x {dim = 1 : i64} : (tensor<70x1000xf32>) -> tensor<70x1000xf32>
   %v = raddle.reduce var %x {dims = array<i64: 1>} : (tensor<70x1000xf32>) -> tensor<70xf32>
@@ -36,12 +40,14 @@ func.func @row_reductions(%x: tensor<70x1000xf32>) -> (tensor<70x1000xf32>, tens
 }
 
 // -----
+// families: reductions
 func.func @column_reduction(%x: tensor<3001x72xf16>) -> tensor<72xf32> {
   %s = raddle.reduce sum %x {dims = array<i64: 0>} : (tensor<3001x72xf16>) -> tensor<72xf32>
   return %s : tensor<72xf32>
 }
 
 // -----
+// families: reductions
 // The first is split in the graph; the second combines across blocks.
 func.func @whole_reductions(%x: tensor<520x504xf16>) -> (tensor<f16>, tensor<1x1xf32>) {
   %m = raddle.reduce max %x {dims = array<i64: 0, 1>} : (tensor<520x504xf16>) -> tensor<f16>
@@ -51,6 +57,7 @@ func.func @whole_reductions(%x: tensor<520x504xf16>) -> (tensor<f16>, tensor<1x1
 }
 
 // -----
+// families: products
 // run: --shape=300x328
 func.func @matmul_f16(%a: tensor<?x328xf16>, %b: tensor<328x264xf16>) -> tensor<?x264xf16> {
   %c = raddle.matmul %a, %b : (tensor<?x328xf16>, tensor<328x264xf16>) -> tensor<?x264xf16>
@@ -58,18 +65,21 @@ func.func @matmul_f16(%a: tensor<?x328xf16>, %b: tensor<328x264xf16>) -> tensor<
 }
 
 // -----
+// families: products
 func.func @bmm_bf16(%a: tensor<3x67x131xbf16>, %b: tensor<3x131x45xbf16>) -> tensor<3x67x45xbf16> {
   %c = raddle.bmm %a, %b : (tensor<3x67x131xbf16>, tensor<3x131x45xbf16>) -> tensor<3x67x45xbf16>
   return %c : tensor<3x67x45xbf16>
 }
 
 // -----
+// families: products
 func.func @matmul_f32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tensor<130x72xf32> {
   %c = raddle.matmul %a, %b : (tensor<130x100xf32>, tensor<100x72xf32>) -> tensor<130x72xf32>
   return %c : tensor<130x72xf32>
 }
 
 // -----
+// families: products
 // TF32 has the precision of f16.
 // replay: --tolerance=2e-3
 func.func @matmul_tf32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tensor<130x72xf32> {
@@ -78,6 +88,20 @@ func.func @matmul_tf32(%a: tensor<130x100xf32>, %b: tensor<100x72xf32>) -> tenso
 }
 
 // -----
+// families: fused epilogues
+!y = tensor<200x136xf32>
+func.func @epilogue(%x: tensor<200x264xbf16>, %w: tensor<264x136xbf16>, %bias: tensor<136xf32>) -> tensor<200x136xbf16> {
+  %sums = raddle.matmul %x, %w : (tensor<200x264xbf16>, tensor<264x136xbf16>) -> !y
+  %b = raddle.broadcast %bias : (tensor<136xf32>) -> !y
+  %shifted = arith.addf %sums, %b : !y
+  %gate = math.tanh %shifted : !y
+  %gated = arith.mulf %shifted, %gate : !y
+  %y = arith.truncf %gated : !y to tensor<200x136xbf16>
+  return %y : tensor<200x136xbf16>
+}
+
+// -----
+// families: fp8 products
 // targets: sm_89 sm_90a
 func.func @fp8_linear(%x: tensor<2x70x272xbf16>, %w: tensor<136x272xf8E4M3FN>, %ws: tensor<136xf32>,
                       %bias: tensor<136xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70x136xbf16>) {
@@ -89,6 +113,7 @@ func.func @fp8_linear(%x: tensor<2x70x272xbf16>, %w: tensor<136x272xf8E4M3FN>, %
 }
 
 // -----
+// families: block-sparse
 func.func @block_sparse(%bias: tensor<256x1xf16>, %crow: tensor<9xi32>, %col: tensor<20xi32>,
                         %values: tensor<20x32x32xf16>, %dense: tensor<192x88xf16>) -> tensor<256x88xf16> {
   %y = raddle.addmm_bsr %bias, %crow, %col, %values, %dense {alpha = 2.0 : f64, beta = 0.5 : f64}
@@ -98,6 +123,7 @@ func.func @block_sparse(%bias: tensor<256x1xf16>, %crow: tensor<9xi32>, %col: te
 }
 
 // -----
+// families: block-sparse
 func.func @block_sparse_small(%input: tensor<48x37xf32>, %crow: tensor<13xi64>, %col: tensor<30xi64>,
                               %values: tensor<30x4x8xf32>, %dense: tensor<64x37xf32>) -> tensor<48x37xf32> {
   %y = raddle.addmm_bsr %input, %crow, %col, %values, %dense
@@ -106,6 +132,7 @@ func.func @block_sparse_small(%input: tensor<48x37xf32>, %crow: tensor<13xi64>, 
 }
 
 // -----
+// families: attention
 func.func @attention_causal(%q: tensor<1x4x200x64xf16>, %k: tensor<1x2x200x64xf16>, %v: tensor<1x2x200x64xf16>)
     -> tensor<1x4x200x64xf16> {
   %o = raddle.sdpa %q, %k, %v {causal}
@@ -114,6 +141,7 @@ func.func @attention_causal(%q: tensor<1x4x200x64xf16>, %k: tensor<1x2x200x64xf1
 }
 
 // -----
+// families: attention
 func.func @attention_masked(%q: tensor<2x2x37x128xbf16>, %k: tensor<2x2x150x128xbf16>, %v: tensor<2x2x150x64xbf16>,
                             %mask: tensor<37x150xi1>) -> tensor<2x2x37x64xbf16> {
   %o = raddle.sdpa %q, %k, %v, %mask
@@ -123,6 +151,7 @@ func.func @attention_masked(%q: tensor<2x2x37x128xbf16>, %k: tensor<2x2x150x128x
 }
 
 // -----
+// families: reductions
 // Blocks that take rows in turn, and steps of a row in stages, in registers and in memory.
 !many = tensor<9001x200xbf16>
 !long = tensor<3x5000xbf16>
@@ -135,6 +164,7 @@ func.func @staged_rows(%x: !many, %weights: tensor<200xbf16>, %long: !long) -> (
 }
 
 // -----
+// families: reductions
 // targets: sm_90a
 // run: --shape=5x20000
 // Rows in clusters of 8 and 16 blocks, and several rows in one cluster. The launches overlap.
@@ -152,6 +182,7 @@ func.func @cluster_rows(%x: !bounded, %odd: !odd, %long: !long) -> (!bounded, !o
 }
 
 // -----
+// families: decoding
 // Decoding with lengths and a mask that has a gap. On Hopper a cluster combines it.
 !query = tensor<2x4x5x64xf16>
 !cache = tensor<2x1x2100x64xf16>
@@ -169,6 +200,7 @@ func.func @attention_lengths(%q: !query, %k: !cache, %v: !cache, %n: tensor<2xi3
 }
 
 // -----
+// families: products, reductions
 // compile: --attention=decomposed
 func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x64xf16>, %v: tensor<1x2x100x64xf16>)
     -> tensor<1x4x100x64xf16> {
@@ -178,6 +210,7 @@ func.func @attention_decomposed(%q: tensor<1x4x100x64xf16>, %k: tensor<1x2x100x6
 }
 
 // -----
+// families: products, attention
 // The tiles that only large shapes get from the cost model.
 !a = tensor<520x328xbf16>
 !b = tensor<328x264xbf16>
@@ -191,6 +224,7 @@ func.func @large_tiles(%a: !a, %b: !b, %q: !q) -> (tensor<520x264xbf16>, !q) {
 }
 
 // -----
+// families: products, decoding
 // Blocks share the depth of a product, and the keys of a decoding step.
 !cache = tensor<1x2x1500x64xf16>
 !query = tensor<1x8x2x64xf16>
@@ -202,6 +236,7 @@ func.func @shared_tiles(%x: tensor<3x4104xf16>, %w: tensor<4104x72xf16>, %q: !qu
 }
 
 // -----
+// families: products, fp8 products
 // targets: sm_90a
 !x = tensor<264x528xf8E4M3FN>
 !a = tensor<264x456xbf16>
@@ -216,6 +251,7 @@ func.func @warpgroups(%a: !a, %b: tensor<456x264xbf16>, %x: !x, %w: !x, %scale: 
 }
 
 // -----
+// families: products
 // targets: sm_90a
 // Every swizzle and operand order of TMA and wgmma, with warps along either axis, alone and in clusters.
 !a = tensor<264x200xf16>
@@ -236,6 +272,7 @@ func.func @tma_products(%a: !a, %b: !t, %at: !t, %bt: !a) -> (!c, !c, !c, tensor
 }
 
 // -----
+// families: attention
 // targets: sm_90a
 // A head that is padded, and many tiles, of which some see no key.
 !q = tensor<1x40x136x24xbf16>
@@ -247,6 +284,7 @@ func.func @tma_attention(%q: !q, %k: !k, %v: !k) -> !q {
 }
 
 // -----
+// families: convolutions
 func.func @convolutions(%x: tensor<2x3x37x40xf16>, %stem: tensor<64x3x7x7xf16>, %w: tensor<72x64x3x3xf16>)
     -> tensor<2x72x9x9xf16> {
   %y = raddle.conv %x, %stem {steps = array<i64: 2, 2>, padding = array<i64: 3, 3>}
@@ -260,6 +298,7 @@ func.func @convolutions(%x: tensor<2x3x37x40xf16>, %stem: tensor<64x3x7x7xf16>, 
 }
 
 // -----
+// families: indexing, scans
 !ids = tensor<150x1xi64>
 !cache = tensor<90x72xf32>
 func.func @indexing(%table: tensor<40x64xf32> {raddle.strides = strided<[80, 1]>}, %more: tensor<150x8xf32>,

@@ -1,188 +1,111 @@
-"""Packs BUILD/gpu-check: the runtime, a runner, and cases with their expected results.
+"""Packs the scripts of this folder, and one archive with the Python package, the cases and the problems."""
 
-usage: pack.py BUILD CORPUS [--rehearsal-only]
-"""
+from __future__ import annotations
 
+import argparse
 import json
+import lzma
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
-from functools import partial
-from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
 
-import torch
-from check import TIMED_TARGET
-from networks import Network, arguments_of
-from problems import REHEARSAL, SWEPT, TIMED, Attention, Model, Problem, Product, Rows, SparseLinear, Timed, graph_of
-from results import RADDLE
-from targets import target_of
-from torch import Tensor
+import contents
+from catalogue import REHEARSAL, REHEARSED_SEARCH, SWEPT, TIMED, TUNED
+from check import PAYLOAD, SPARE_PACKAGES
+from processes import HERE
 
-import raddle.ops
-import raddle.torch
-
-HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-TARGETS = ["sm_80", "sm_89", "sm_90a"]
-MOST_MEBIBYTES = 60
-
-Case = dict[str, Any]
-
-
-def run(*command: str | Path, graph: str) -> str:
-    done = subprocess.run(command, input=graph, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
-    return done.stdout
+MOST_MEBIBYTES = 44
+PACKING_SCRIPTS = {"pack.py", "contents.py", "targets.py"}
+# raddle-run makes the inputs and tunes, and raddle-replay runs the cases.
+KEPT_TOOLS = {"raddle-run", "raddle-replay"}
 
 
-def directive(graph: str, key: str) -> list[str]:
-    """The words of the graph's `// KEY:` comments."""
-    return " ".join(re.findall(rf"^// {key}: (.*)", graph, re.MULTILINE)).split()
+def add_package(build: Path, root: Path, for_python_312: bool) -> None:
+    """The files of the wheel, so that the pack checks what users install."""
+    package = root / "raddle"
+    shutil.copytree(ROOT / "python/raddle", package, ignore=shutil.ignore_patterns("__pycache__"))
+    for metadata in build.glob("python/raddle-*.dist-info"):
+        shutil.copytree(metadata, root / metadata.name)
+    for component, prefix in [("Wheel", package), ("GpuCheck", root), *[("GpuCheckPython", root)] * for_python_312]:
+        command = ["cmake", "--install", str(build), "--strip", "--component", component, "--prefix", str(prefix)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    for tool in (package / "bin").iterdir():
+        if tool.name not in KEPT_TOOLS:
+            tool.unlink()
+    if for_python_312:
+        subprocess.run([build.absolute() / "python3.12", "-B", "-c", "import _native"], cwd=package, check=True)
 
 
-def pack_graph(graph: str, pack: Path) -> list[Case]:
-    name = re.findall(r"func\.func @(\w+)", graph)[0]
-    folder = pack / "kernels" / name
-    reference = ["raddle-run", "--device=reference", *directive(graph, "run")]
-    report = run(*reference, f"--save-inputs={folder}", graph=graph)
-    inputs = sorted(folder.glob("input*.npy"), key=lambda path: int(path.stem.removeprefix("input")))
-    expected = [folder / f"expected{number}.npy" for number in re.findall(r"^result (\d+):", report, re.MULTILINE)]
-    run(*reference, *(f"--output={path}" for path in expected), graph=graph)
-
-    cases = []
-    for target in directive(graph, "targets") or TARGETS:
-        artifact = folder / f"{target}.rdl"
-        run("raddle-compile", f"--target={target}", *directive(graph, "compile"), "-o", artifact, graph=graph)
-        files = [str(path.relative_to(pack)) for path in (artifact, *inputs, *expected)]
-        command = ["bin/raddle-replay", "--device=cuda", "--against-sim", *directive(graph, "replay"), *files]
-        cases.append({"name": name, "target": target, "command": command, "sanitize": True})
-    return cases
+def add_numpy(folder: Path) -> None:
+    """The package needs NumPy, which PyTorch does not bring."""
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+    wheel = ["--python-version=3.12", "--only-binary=:all:", f"--constraint={ROOT}/requirements/base.txt", "numpy"]
+    subprocess.run([*install, f"--target={folder}", *wheel], check=True, env=os.environ | {"PYTHONPATH": ""})
+    # The scripts in bin name the Python of this machine.
+    for unused in [folder / "bin", *folder.glob("**/tests")]:
+        shutil.rmtree(unused)
 
 
-def pack_c_api(pack: Path) -> Case:
-    graph = (ROOT / "test/CAPI/runtime.mlir").read_text()
-    run("raddle-compile", f"--target={TARGETS[0]}", "-o", pack / "kernels/c_api.rdl", graph=graph)
-    return {"name": "c_api", "target": TARGETS[0], "command": ["bin/raddle-test-c-api", "kernels/c_api.rdl"]}
-
-
-def pack_corpus(corpus: Path, pack: Path) -> list[Case]:
-    cases = []
-    for path in sorted(corpus.glob("*/case.json")):
-        case = json.loads(path.read_text())
-        if not case["fault"]:
-            folder = f"corpus/{path.parent.name}"
-            (pack / folder).mkdir(parents=True)
-            for file in path.parent.iterdir():
-                shutil.copyfile(file, pack / folder / file.name)
-            cases.append({"name": folder, "target": case["target"], "command": ["corpus.py", folder]})
-    return cases
-
-
-def raddle_linear(x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    quantized, row_scale = raddle.ops.quantize_fp8_rowwise(x)
-    return raddle.ops.fp8_rowwise_mm(quantized, weight, row_scale, scale, bias, out_dtype=x.dtype)
-
-
-def text_of(problem: Timed) -> str:
-    if not isinstance(problem, Model):
-        return graph_of(problem)
-    # Their pages are never touched.
-    inputs = [torch.empty(tuple(argument.shape), dtype=argument.dtype) for argument in arguments_of(problem)]
-    return raddle.torch.to_mlir(Network(problem, raddle_linear).__call__, inputs)
-
-
-def neighbours_of(problem: Problem) -> dict[str, str]:
-    """The graph with each schedule that tuning would try first for its main kernel."""
-    listing = run("raddle-run", f"--target={TIMED_TARGET}", "--list-schedules", graph=graph_of(problem))
-    schedules = re.findall(r"^  #raddle\.schedule<(.*)>$", listing.split("\nkernel ")[0], re.MULTILINE)
-    return {schedule: graph_of(problem, schedule) for schedule in schedules}
-
-
-def in_turns(problems: Sequence[Timed]) -> list[Timed]:
-    """The targets take turns, so that each has results when time runs out."""
-    groups: dict[str, list[Timed]] = {}
-    for problem in problems:
-        groups.setdefault(target_of(problem).group, []).append(problem)
-    return [problem for turn in zip_longest(*groups.values()) for problem in turn if problem]
-
-
-def compilation_of(problem: Timed) -> str | None:
-    """Names the process in which the problem's peers compile ahead, if they compile."""
-    match problem:
-        case SparseLinear():
-            return f"sparse {problem.block}"
-        case Model() | Product(bias_silu=True):
-            return problem.name
-        case Attention() if problem.window:
-            return problem.name
-    return None
-
-
-def pack_problems(timed: Sequence[Timed], swept: Sequence[Problem], archive: Path) -> None:
-    work: list[tuple[str, Timed, dict[str, str]]] = [("speed", p, {RADDLE: text_of(p)}) for p in in_turns(timed)]
-    work += [("schedules", p, {RADDLE: graph_of(p)} | neighbours_of(p)) for p in swept]
-    graphs = dict.fromkeys(graph for *_, programs in work for graph in programs.values())
-    files = {graph: f"{number}.rdl" for number, graph in enumerate(graphs)}
-    index = [
-        {
-            "stage": stage,
-            "name": problem.name,
-            "kind": type(problem).__name__,
-            "fields": asdict(problem),
-            "target": asdict(target_of(problem)),
-            "flops": problem.flops,
-            "tokens": problem.tokens if isinstance(problem, Model) else None,
-            "compiles": compilation_of(problem),
-            "artifacts": {name: files[graph] for name, graph in programs.items()},
-        }
-        for stage, problem, programs in work
-    ]
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder = Path(name)
-        command = "raddle-compile", f"--target={TIMED_TARGET}", "-o"
-        list(pool.map(lambda graph: run(*command, folder / files[graph], graph=graph), files))
-        (folder / "index.json").write_text(json.dumps(index, indent=1))
-        with tarfile.open(archive, "w:xz", preset=3) as packed:
-            for file in ["index.json", *files.values()]:
-                packed.add(folder / file, file)
-
-
-def main(build: Path, corpus: Path, rehearsal_only: bool) -> None:
-    pack = build / "gpu-check"
-    shutil.rmtree(pack, ignore_errors=True)
-    for folder, files in [
-        (HERE, [path.name for path in HERE.glob("*.py") if path.name != "pack.py"]),
-        (ROOT, ["include/raddle-c/Runtime.h"]),
-        (build, ["bin/raddle-replay", "bin/raddle-test-c-api", "lib/libraddle_runtime.so", "lib/libraddle_sim.so"]),
-    ]:
-        for file in files:
-            (pack / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(folder / file, pack / file)
-
-    cases = pack_corpus(corpus, pack)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        graphs = (HERE / "kernels.mlir").read_text().split("\n// -----\n")
-        cases += chain.from_iterable(pool.map(partial(pack_graph, pack=pack), graphs))
-    cases.append(pack_c_api(pack))
-    (pack / "cases.json").write_text(json.dumps(cases, indent=1))
-    pack_problems(REHEARSAL, [Rows("softmax", 8, 256)], pack / "rehearsal.tar.xz")
+def add_checks(corpus: Path, root: Path, rehearsal_only: bool) -> None:
+    index = {
+        "cases": contents.case_entries(corpus, root),
+        "calls": contents.call_entries(),
+        "rehearsal": contents.problem_entries(REHEARSAL, REHEARSED_SEARCH, REHEARSED_SEARCH, root, "rehearsal"),
+    }
     if not rehearsal_only:
-        pack_problems(TIMED, SWEPT, pack / "problems.tar.xz")
-    mebibytes = sum(path.stat().st_size for path in pack.rglob("*")) / 2**20
-    print(f"Packed {len(cases)} cases into {pack} ({mebibytes:.1f} MiB)")
-    if mebibytes > MOST_MEBIBYTES:
-        sys.exit(f"The folder must stay within {MOST_MEBIBYTES} MiB")
+        index["problems"] = contents.problem_entries(TIMED, SWEPT, TUNED, root, "problems")
+    (root / "index.json").write_text(json.dumps(index, indent=1))
+
+
+def compress(root: Path, archive: Path, preset: int) -> None:
+    def without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        return member
+
+    filters = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": preset}]
+    with lzma.open(archive, "w", filters=filters) as file, tarfile.open(fileobj=file, mode="w") as packed:
+        for path in sorted(root.iterdir()):
+            packed.add(path, path.name, filter=without_owner)
+
+
+def deliver(files: list[Path], folder: Path) -> float:
+    """The folder's size in MiB. What else it holds, such as results, stays and counts."""
+    replaced = {folder / file.name for file in files}
+    others = [path for path in folder.rglob("*") if path.is_file() and path not in replaced]
+    own, other = (sum(path.stat().st_size for path in paths) / 2**20 for paths in (files, others))
+    if own + other > MOST_MEBIBYTES:
+        sys.exit(
+            f"pack.py: error: {folder} must stay within {MOST_MEBIBYTES} MiB, but the pack takes {own:.1f} MiB, "
+            f"and other files there {other:.1f} MiB"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copy(file, folder)
+    return own + other
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("corpus", type=Path, help="the PTX corpus, which may be absent")
+    parser.add_argument("folder", type=Path, help="gets the pack")
+    parser.add_argument("--rehearsal-only", action="store_true", help="for this Python, with small problems")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        root, archive = Path(scratch, "payload"), Path(scratch, PAYLOAD)
+        add_package(options.build, root, for_python_312=not options.rehearsal_only)
+        if not options.rehearsal_only:
+            add_numpy(root / SPARE_PACKAGES)
+        add_checks(options.corpus, root, options.rehearsal_only)
+        compress(root, archive, preset=0 if options.rehearsal_only else 9)
+        scripts = [path for path in HERE.glob("*.py") if path.name not in PACKING_SCRIPTS]
+        print(f"Packed {options.folder} ({deliver([archive, *scripts], options.folder):.1f} MiB)")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), "--rehearsal-only" in sys.argv)
+    main()

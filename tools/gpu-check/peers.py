@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, singledispatch
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from catalogue import Timed
 from networks import FP8, Network, arguments_of
-from problems import Attention, Fp8Product, Model, Product, Rows, SparseLinear, Timed
+from operators import Operator
+from problems import Attention, Fp8Product, Model, Product, Rows, SparseLinear
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -35,10 +38,31 @@ def normal(*shape: int, dtype: torch.dtype = torch.bfloat16, scale: float = 1) -
     return (torch.randn(shape) * scale).to(dtype)
 
 
-def compiled(function: Function) -> Function:
+@dataclass(frozen=True)
+class Compiling:
+    """A peer that compiles at its first call. The pack makes that call ahead, while it runs its checks."""
+
+    function: Function
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+
+def compiled(function: Function) -> Compiling:
     """Nothing is imported or compiled before the first call."""
     make = cache(lambda: torch.compile(function, fullgraph=True, dynamic=False))
-    return lambda *inputs: make()(*inputs)
+    return Compiling(lambda *inputs: make()(*inputs))
+
+
+@contextmanager
+def tf32() -> Iterator[None]:
+    """The setting is in the key of Inductor's cache, so it must come back exactly."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
 
 
 @singledispatch
@@ -59,16 +83,10 @@ def _(p: Product) -> Twin:
         a, b = a if p.order[0] == "n" else a.T, b if p.order[1] == "n" else b.T
         return a @ b if bias is None else F.silu(torch.addmm(bias, a, b))
 
-    def library(*inputs: Tensor) -> Tensor:
-        torch.backends.cuda.matmul.allow_tf32 = True
-        result = product(*inputs)
-        torch.backends.cuda.matmul.allow_tf32 = False
-        return result
-
-    peers: dict[str, Function] = {"cuBLAS": library}
+    peers: dict[str, Function] = {"cuBLAS": tf32()(product) if p.element == "f32" else product}
     if p.bias_silu:
         peers["torch.compile"] = compiled(product)
-    return Twin(draw, lambda *inputs: product(*(x.float() for x in inputs)), peers)
+    return Twin(draw, widened(product), peers)
 
 
 @twin_of.register
@@ -139,7 +157,7 @@ def window_peers(p: Attention) -> dict[str, Function]:
 
     blocks = cache(partial(create_block_mask, sees, None, None, p.queries, p.keys))
     flex = compiled(lambda q, k, v, mask: flex_attention(q, k, v, block_mask=mask, enable_gqa=p.heads != p.key_heads))
-    return {"flash with a window": flash, "flex": lambda q, k, v: flex(q, k, v, blocks(q.device.type))}
+    return {"flash with a window": flash, "flex": Compiling(lambda q, k, v: flex(q, k, v, blocks(q.device.type)))}
 
 
 @twin_of.register
@@ -165,7 +183,7 @@ def _(p: SparseLinear) -> Twin:
         weight = torch.sparse_bsr_tensor(crow, col, values, (p.size, p.size), check_invariants=False)
         return bsr_dense_addmm(bias.expand(p.size, p.tokens), weight, x.T).T
 
-    return Twin(draw, reference, {"bsr_dense_addmm": triton}, tolerance=5e-4)
+    return Twin(draw, reference, {"bsr_dense_addmm": Compiling(triton)}, tolerance=5e-4)
 
 
 @twin_of.register
@@ -180,7 +198,22 @@ def _(p: Rows) -> Twin:
             return F.layer_norm(x, [p.cols], affine[0], affine[1])
         return x.softmax(p.dim) if p.op == "softmax" else getattr(x, p.op)(p.dim, keepdim=p.keepdim)
 
-    return Twin(draw, lambda *inputs: eager(*(x.float() for x in inputs)), {"eager": eager}, 4e-3 * (p.op != "argmax"))
+    return Twin(draw, widened(eager), {"eager": eager}, 4e-3 * (p.op != "argmax"))
+
+
+def widened(function: Function) -> Function:
+    return lambda *inputs: function(*(x.float() if x.is_floating_point() else x for x in inputs))
+
+
+@twin_of.register
+def _(p: Operator) -> Twin:
+    is_f32 = p.arguments[0].dtype == torch.float32
+    return Twin(
+        lambda: [argument.draw() for argument in p.arguments],
+        widened(p.function),
+        {"eager": p.function, **p.peers},
+        1e-5 if is_f32 else 4e-3,
+    )
 
 
 def scaled_linear(x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
@@ -197,7 +230,7 @@ def _(p: Model) -> Twin:
     exact = Network(p, lambda x, weight, scale, bias: F.linear(x, weight * scale[:, None], bias))
     return Twin(
         lambda: [argument.draw() for argument in arguments_of(p)],
-        lambda *inputs: exact(*(x.float() if x.is_floating_point() else x for x in inputs)),
+        widened(exact),
         {"torch.compile": compiled(network.__call__)},
         yardstick=network,
     )

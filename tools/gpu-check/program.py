@@ -25,6 +25,14 @@ class RaddleFunction(c.Structure):
     _fields_ = (("index", c.c_size_t), ("arguments", c.c_size_t), ("results", c.c_size_t))
 
 
+def poison(result: torch.Tensor) -> None:
+    result.fill_(torch.nan if result.is_floating_point() else -1)
+
+
+def _counted(tensors: Sequence[RaddleTensor]) -> tuple[Any, c.c_size_t]:
+    return (RaddleTensor * len(tensors))(*tensors), c.c_size_t(len(tensors))
+
+
 class Program:
     """It has one result that is not in place. Tensors on the CPU are mapped, which only the simulator allows."""
 
@@ -63,25 +71,39 @@ class Program:
             address = self._call("raddleMemoryGetAddress", c.c_uint64, memory)
         return RaddleTensor(DTYPES.index(tensor.dtype), tensor.dim(), (c.c_int64 * 16)(*tensor.shape), address)
 
-    def __call__(self, *inputs: torch.Tensor, poison: bool = False) -> torch.Tensor:
-        arguments: Sequence[RaddleTensor] = [self._describe(tensor) for tensor in inputs]
-        given = (RaddleTensor * len(inputs))(*arguments), c.c_size_t(len(inputs))
+    def __call__(self, *inputs: torch.Tensor, poisoned: bool = False) -> torch.Tensor:
         results = (RaddleTensor * len(self._homes))()
-        wanted = results, c.c_size_t(len(results))
-        self._call("raddleProgramInferResults", c.c_bool, self._program, self._function, *given, *wanted)
+        self._call(
+            "raddleProgramInferResults",
+            c.c_bool,
+            self._program,
+            self._function,
+            *_counted([self._describe(tensor) for tensor in inputs]),
+            results,
+            c.c_size_t(len(results)),
+        )
+        self._unmap()
         kind = results[self._homes.index(-1)]
         result = torch.empty(kind.shape[: kind.rank], dtype=DTYPES[kind.type], device=inputs[0].device)
-        if poison:
-            result.fill_(torch.nan if result.is_floating_point() else -1)
-        for number, home in enumerate(self._homes):
-            results[number] = self._describe(result) if home < 0 else arguments[home]
-        self._call("raddleContextCall", c.c_bool, self._context, self._function, *given, *wanted)
+        if poisoned:
+            poison(result)
+        self.launch(inputs, result)
+        return result
+
+    def launch(self, inputs: Sequence[torch.Tensor], result: torch.Tensor) -> None:
+        arguments = [self._describe(tensor) for tensor in inputs]
+        results = [self._describe(result) if home < 0 else arguments[home] for home in self._homes]
+        self._call(
+            "raddleContextCall", c.c_bool, self._context, self._function, *_counted(arguments), *_counted(results)
+        )
         if self._mapped:
             self.synchronize()
-        return result
+            self._unmap()
 
     def synchronize(self) -> None:
         self._call("raddleContextSynchronize", c.c_bool, self._context)
+
+    def _unmap(self) -> None:
         while self._mapped:
             self._library.raddleMemoryDestroy(self._mapped.pop())
 

@@ -5,15 +5,37 @@ They take only the arguments that the real ones take. Every time is NaN, so no f
 
 import math
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from typing import Any
 from unittest.mock import create_autospec, patch
 
 import timer
 import torch
+from program import Program
 
 # Any other peer that is left out of a rehearsal fails it.
 GPU_ONLY_PEERS = {"cuDNN", "efficient", "flash with a window"}
+
+
+class Graph:
+    """As on a GPU, Raddle's launches run when the graph is replayed, and not when it is captured."""
+
+    def __init__(self) -> None:
+        self.launches: list[Callable[[], None]] = []
+
+    def replay(self) -> None:
+        for launch in self.launches:
+            launch()
+
+
+@contextmanager
+def capturing(graph: Graph, **_: Any) -> Iterator[None]:
+    launch = Program.launch
+    with patch.object(Program, "launch", lambda *given: graph.launches.append(partial(launch, *given))):
+        yield
 
 
 def stand_in() -> None:
@@ -32,11 +54,11 @@ def stand_in() -> None:
         torch.cuda,
         Stream=stream,
         Event=event,
-        CUDAGraph=create_autospec(torch.cuda.CUDAGraph),
-        graph=create_autospec(torch.cuda.graph),
+        CUDAGraph=Graph,
+        graph=create_autospec(torch.cuda.graph, side_effect=capturing),
         set_stream=create_autospec(torch.cuda.set_stream),
         current_stream=create_autospec(torch.cuda.current_stream, return_value=stream.return_value),
     ).start()
     # Inductor would take minutes over C++ that a GPU never runs.
     patch.object(torch, "compile", partial(torch.compile, backend="aot_eager")).start()
-    patch.multiple(timer, ROTATED_BYTES=1 << 16, COPIED_BYTES=1 << 10, ROUNDS=2, GRAPH_MICROSECONDS=0).start()
+    patch.multiple(timer, ROTATED_BYTES=1 << 14, COPIED_BYTES=1 << 10, ROUNDS=1, GRAPH_MICROSECONDS=0).start()

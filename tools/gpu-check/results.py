@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import json
 import math
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from plot import Bar, plot
-from targets import COPY, FASTEST
-
-Record = dict[str, Any]
+from processes import Record
 
 # The name of the program whose schedules the cost model chose.
 RADDLE = "raddle"
-TIMED_STAGES = ("speed", "schedules")
+# What a speed can be held to, besides one peer.
+FASTEST = "the fastest peer"
+COPY = "copy bandwidth"
+TIMED_STAGES = ("tuning", "speed", "schedules")
+FILES = JSON, TABLE, PLOT, LOG = "results.jsonl", "table.txt", "speed.svg", "errors.log"
+# What a record takes from its entry.
+HEADING = ("stage", "name", "families", "goal", "flops", "tokens")
 
 
 def baseline_of(record: Record) -> tuple[str, float]:
     """What the target compares with, and its microseconds; NaN if that did not run."""
-    against = record["target"]["against"]
+    against = record["goal"]["against"]
     if against == COPY:
         return "copy", record["bytes"] / record["copy_bytes_per_us"]
     peers = {name: time["us"] for name, time in record["times"].items() if name not in record["errors"]}
@@ -35,7 +41,7 @@ def judged(record: Record) -> Record:
     name, theirs = baseline_of(record)
     best = min(record["errors"], key=lambda program: record["times"][program]["us"])
     ratio = theirs / record["times"][RADDLE]["us"]
-    verdict = "not measured" if math.isnan(ratio) else "met" if ratio >= record["target"]["factor"] else "missed"
+    verdict = "not measured" if math.isnan(ratio) else "met" if ratio >= record["goal"]["factor"] else "missed"
     return record | {"baseline": name, "baseline_us": theirs, "ratio": ratio, "verdict": verdict, "best": best}
 
 
@@ -48,7 +54,7 @@ def _without_nans(value: Any) -> Any:
 def _rate(record: Record, microseconds: float) -> str:
     if record.get("tokens"):
         return f"{record['tokens'] / microseconds * 1e6:9.0f} tokens/s"
-    if record["target"]["against"] == COPY:
+    if record["goal"]["against"] == COPY or not record["flops"]:
         return f"{record['bytes'] / microseconds / 1e3:9.0f} GB/s    "
     return f"{record['flops'] / microseconds / 1e6:9.1f} TFLOP/s "
 
@@ -58,6 +64,12 @@ def line_of(record: Record) -> str:
         return "\n    ".join([f"{record['outcome']:8}{record['name']}", *record.get("detail", "").splitlines()])
     own, theirs = record["times"][RADDLE], record["baseline_us"]
     line = f"{record['name']:<44}{own['us']:9.1f} us ±{(own['most'] - own['least']) / own['us'] / 2:<4.0%}"
+    if record["stage"] == "tuning":
+        tuner = record["tuner"]
+        return (
+            f"{line} tuned:{record['times']['tuned']['us']:9.1f} us; the tuner measured {tuner['untuned_us']:.1f} and "
+            f"{tuner['us']:.1f} us: {tuner['schedule']}"
+        )
     if record["stage"] == "schedules":
         best = record["times"][record["best"]]["us"]
         return (
@@ -66,47 +78,74 @@ def line_of(record: Record) -> str:
         )
     return (
         f"{line}{_rate(record, own['us'])} {record['baseline']:>15}{_rate(record, theirs)}"
-        f"{record['ratio']:6.2f}x, target {record['target']['factor']:.2f}: {record['verdict']}"
+        f"{record['ratio']:6.2f}x, target {record['goal']['factor']:.2f}: {record['verdict']}"
     )
 
 
-def _by_group(records: Sequence[Record]) -> dict[str, list[Record]]:
+def _by_family(records: Sequence[Record]) -> dict[str, list[Record]]:
     groups: dict[str, list[Record]] = {}
     for record in records:
         if record["stage"] == "speed":
-            groups.setdefault(record["target"]["group"], []).append(record)
+            groups.setdefault(record["families"][0], []).append(record)
     return groups
 
 
-class Results:
-    def __init__(self, folder: Path, title: str) -> None:
-        self.folder, self.title = folder, title
-        self.records: list[Record] = []
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "results.jsonl").write_text("")
-        self._rewrite()
+def _set_aside(folder: Path) -> None:
+    """The results of a GPU are hard to get again."""
+    if earlier := [folder / name for name in FILES if (folder / name).exists()]:
+        aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+        aside.mkdir()
+        for file in earlier:
+            file.rename(aside / file.name)
+        print(f"The earlier results are now in {aside}")
 
-    def add(self, record: Record) -> None:
-        record = judged(record) | {"device": self.title}
-        self.records.append(record)
-        with (self.folder / "results.jsonl").open("a") as file:
-            print(json.dumps(_without_nans(record)), file=file)
-        self._rewrite()
-        if record["outcome"] != "skipped":
-            print(line_of(record), flush=True)
+
+def _speeds(records: Sequence[Record]) -> str:
+    goal, verdicts = records[0]["goal"], Counter(record.get("verdict") for record in records)
+    line = f"{goal['factor']:.2f}x {goal['against']:18}"
+    if ratios := [record["ratio"] for record in records if record.get("verdict") in ("met", "missed")]:
+        line += f"{verdicts['met']} met, {verdicts['missed']} missed ({min(ratios):.2f}x to {max(ratios):.2f}x), "
+    return f"{line}{len(records) - len(ratios)} not measured"
+
+
+class Results:
+    """Threads may add to it."""
+
+    def __init__(self, folder: Path, title: str) -> None:
+        self.folder, self.title, self.log = folder, title, folder / LOG
+        self.records: list[Record] = []
+        self._writing = threading.Lock()
+        folder.mkdir(parents=True, exist_ok=True)
+        _set_aside(folder)
+        self.add([], {})
+
+    def add(self, entries: Sequence[Record], verdict: Record) -> None:
+        with self._writing:
+            with (self.folder / JSON).open("a") as file:
+                for entry in entries:
+                    record = judged({key: entry[key] for key in HEADING if key in entry} | verdict)
+                    self.records.append(record)
+                    print(json.dumps(_without_nans(record | {"device": self.title})), file=file)
+                    if record["outcome"] != "skipped":
+                        print(line_of(record), flush=True)
+            self._rewrite()
 
     def count(self, outcome: str) -> int:
         return sum(record["outcome"] == outcome for record in self.records)
 
+    def failed_families(self) -> set[str]:
+        return {family for record in self.records if record["outcome"] == "failed" for family in record["families"]}
+
+    def families(self) -> Iterator[str]:
+        """A line for each, with the verdicts on its results and then on its speed."""
+        timed = _by_family(self.records)
+        for family in sorted({family for record in self.records for family in record["families"]}):
+            outcomes = Counter(record["outcome"] for record in self.records if family in record["families"])
+            line = f"{family:18}{outcomes['passed']:3} right{outcomes['failed']:3} wrong"
+            yield f"{line}  {_speeds(timed[family])}" if family in timed else line
+
     def summary(self) -> Iterator[str]:
-        for group, records in _by_group(self.records).items():
-            target, verdicts = records[0]["target"], Counter(record.get("verdict") for record in records)
-            line = f"{group:16}{target['factor']:.2f}x {target['against']:22}"
-            if ratios := [record["ratio"] for record in records if record.get("verdict") in ("met", "missed")]:
-                line += (
-                    f"{verdicts['met']} met, {verdicts['missed']} missed ({min(ratios):.2f}x to {max(ratios):.2f}x), "
-                )
-            yield f"{line}{len(records) - len(ratios)} not measured"
+        yield from self.families()
         skipped = Counter((r["stage"], r["detail"]) for r in self.records if r["outcome"] == "skipped")
         yield from (f"skipped {count} of {stage}: {why}" for (stage, why), count in skipped.items())
         yield from (f"FAILED {r['stage']}: {r['name']}" for r in self.records if r["outcome"] == "failed")
@@ -114,13 +153,13 @@ class Results:
 
     def _table(self) -> Iterator[str]:
         yield self.title
-        for group, records in _by_group(self.records).items():
+        for group, records in _by_family(self.records).items():
             yield f"\n{group}"
             for record in records:
                 yield line_of(record)
                 yield from (f"    without {peer}: {why}" for peer, why in record.get("left_out", {}).items())
         yield "\nthe cost model's schedule beside its neighbours"
-        yield from (line_of(record) for record in self.records if record["stage"] == "schedules")
+        yield from (line_of(record) for record in self.records if record["stage"] in ("tuning", "schedules"))
         yield "\nfaults in the checks"
         yield from (line_of(r) for r in self.records if r["stage"] not in TIMED_STAGES and r["outcome"] == "failed")
         yield ""
@@ -128,11 +167,12 @@ class Results:
 
     def _rewrite(self) -> None:
         groups = {
-            f"{group}, over {records[0]['target']['against']}": [
-                Bar(record["name"], record.get("ratio", math.nan), record["target"]["factor"]) for record in records
+            f"{group}, over {records[0]['goal']['against']}": [
+                Bar(record["name"], record.get("ratio", math.nan), record["goal"]["factor"]) for record in records
             ]
-            for group, records in _by_group(self.records).items()
+            for group, records in _by_family(self.records).items()
         }
-        for name, text in (("table.txt", "\n".join(self._table()) + "\n"), ("speed.svg", plot(self.title, groups))):
-            (self.folder / "part").write_text(text, encoding="utf-8")
-            (self.folder / "part").replace(self.folder / name)
+        for name, text in ((TABLE, "\n".join(self._table()) + "\n"), (PLOT, plot(self.title, groups))):
+            part = self.folder / f".{name}.part"
+            part.write_text(text, encoding="utf-8")
+            part.replace(self.folder / name)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from problems import Attention, Fp8Product, Model, Product, Rows, SparseLinear, Timed
-
-FASTEST = "the fastest back end"
-COPY = "copy bandwidth"
+from catalogue import Timed
+from operators import Operator
+from problems import Attention, Fp8Product, Model, Product, Rows, SparseLinear
+from results import COPY, FASTEST
 
 
 @dataclass(frozen=True)
 class Target:
-    group: str
+    family: str
     #: Raddle's speed over that of `against`, which is a peer's name, FASTEST or COPY.
     factor: float
     against: str
@@ -36,3 +36,5 @@ def target_of(problem: Timed) -> Target:
             return Target("reductions", 0.9, COPY)
         case Model():
             return Target("whole models", 1.2, "torch.compile")
+        case Operator():
+            return Target(problem.family, 1, FASTEST)

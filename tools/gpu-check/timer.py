@@ -19,8 +19,10 @@ ROUNDS = 7
 GRAPH_MICROSECONDS = 1000
 
 
-def capture(function: Callable[..., Any], sets: Sequence[Sequence[torch.Tensor]], calls: int) -> torch.cuda.CUDAGraph:
-    """The current stream must not be the default one, which cannot be captured."""
+def capture(
+    function: Callable[..., Any], sets: Sequence[Sequence[torch.Tensor]], calls: int
+) -> tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]:
+    """The graph, and where it puts the last result of each set. The default stream cannot be captured."""
     for _ in range(2):
         function(*sets[0])
     graph = torch.cuda.CUDAGraph()
@@ -29,24 +31,28 @@ def capture(function: Callable[..., Any], sets: Sequence[Sequence[torch.Tensor]]
         results: list[Any] = [None] * len(sets)
         for call in range(calls):
             results[call % len(sets)] = function(*sets[call % len(sets)])
-    return graph
+    return graph, results
 
 
-def time_each(graphs: Mapping[str, torch.cuda.CUDAGraph], calls: int) -> dict[str, dict[str, float]]:
+def time_round(graphs: Mapping[str, torch.cuda.CUDAGraph], calls: int) -> dict[str, float]:
     """Microseconds for one call. The graphs take turns, so that all meet the same clocks and temperature."""
-    samples: dict[str, list[float]] = {name: [] for name in graphs}
-    for _ in range(ROUNDS):
-        for name, graph in graphs.items():
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in "se")
-            graph.replay()
-            start.record()
-            graph.replay()
-            end.record()
-            end.synchronize()
-            milliseconds = start.elapsed_time(end)
-            samples[name].append(milliseconds * 1000 / calls)
-            # A pause keeps the card below its power limit, which would otherwise set the clock.
-            time.sleep(0 if math.isnan(milliseconds) else milliseconds * 2e-3)
+    times = {}
+    for name, graph in graphs.items():
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in "se")
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        milliseconds = start.elapsed_time(end)
+        times[name] = milliseconds * 1000 / calls
+        # A pause keeps the card below its power limit, which would otherwise set the clock.
+        time.sleep(0 if math.isnan(milliseconds) else milliseconds * 2e-3)
+    return times
+
+
+def summarize(rounds: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float]]:
+    samples = {name: [times[name] for times in rounds] for name in rounds[0]}
     return {name: {"us": statistics.median(us), "least": min(us), "most": max(us)} for name, us in samples.items()}
 
 
@@ -55,4 +61,5 @@ def copy_bytes_per_us(device: str) -> float:
     """Counts what a large copy reads and what it writes."""
     source = torch.randn(COPIED_BYTES // 4, device=device)
     pair = torch.empty_like(source), source
-    return 2 * source.nbytes / time_each({"copy": capture(torch.Tensor.copy_, [pair], 2)}, 2)["copy"]["us"]
+    graph, _ = capture(torch.Tensor.copy_, [pair], 2)
+    return 2 * source.nbytes / statistics.median(time_round({"copy": graph}, 2)["copy"] for _ in range(ROUNDS))
