@@ -53,6 +53,9 @@ Expr raddle::countQueryTiles(const KernelSpace &space, int64_t rows) {
   return space.batch.extent * ceilDiv(space.row.extent, rows);
 }
 
+/// What the driver adds to each block's shared memory.
+constexpr int64_t kDriverSharedBytes = 1024;
+
 /// How many blocks to plan for on a multiprocessor. Its registers hold two of
 /// four warps.
 static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
@@ -62,7 +65,8 @@ static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
       AttentionGeometry(cast<SdpaOp>(problem.root()), problem.sizes, warps)
           .sharedBytes(tile, schedule.getStages());
   bool fitsTwo = warps[kRows] * warps[kCols] <= 4 &&
-                 2 * bytes <= problem.chip.sharedBytesPerMultiprocessor;
+                 2 * (bytes + kDriverSharedBytes) <=
+                     problem.chip.sharedBytesPerMultiprocessor;
   return fitsTwo ? 2 : 1;
 }
 
@@ -150,7 +154,7 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
                              warps);
 
   // Two blocks to a multiprocessor cover each other's barriers.
-  constexpr int64_t kReserved = 1024 + 128;
+  constexpr int64_t kReserved = kDriverSharedBytes + 128;
   const Chip &chip = problem.chip;
   int64_t scratch = warps[kCols] > 1 ? 64 * rows : 0;
   for (int64_t room : {chip.sharedBytesPerMultiprocessor / 2 - kReserved,
