@@ -30,7 +30,8 @@ constexpr auto fields<Expr> = std::tuple(&Expr::op, &Expr::lhs, &Expr::rhs);
 template <>
 constexpr auto fields<Tensor> =
     std::tuple(&Tensor::type, &Tensor::shape, &Tensor::alignment,
-               &Tensor::strides, &Tensor::inPlace);
+               &Tensor::strides, &Tensor::inPlace, &Tensor::initialValue,
+               &Tensor::takesUnsigned);
 template <>
 constexpr auto fields<Check> =
     std::tuple(&Check::condition, &Check::message, &Check::values);
@@ -349,6 +350,20 @@ Program read(const InputFile &file) {
   } catch (const Error &error) {
     throw Error(file.name, ": ", error.what());
   }
+}
+
+void ownCopy(Weight &weight) {
+  auto copy = std::make_shared<std::vector<std::byte>>(weight.data.begin(),
+                                                       weight.data.end());
+  weight.data = *copy;
+  weight.owner = std::move(copy);
+}
+
+Program withoutGraph(Program program) {
+  program.source.clear();
+  for (Weight &weight : program.weights)
+    weight.name.clear();
+  return program;
 }
 
 void write(const Program &program, OutputFile &file) {

@@ -274,6 +274,30 @@ Shape declaredStrides(const Function &function, const Tensor &tensor) {
   return strides;
 }
 
+size_t initialValueBytes(const Function &function, size_t index) {
+  if (index >= function.arguments.size() ||
+      !function.arguments[index].initialValue)
+    throw Error(Operand{function, "argument", index}, " has no initial value");
+  const Tensor &argument = function.arguments[index];
+  return byteSize(argument.type, declaredShape(function, argument));
+}
+
+void copyInitialValue(const Program &program, const Function &function,
+                      size_t index, std::span<std::byte> memory) {
+  size_t bytes = initialValueBytes(function, index);
+  if (memory.size() != bytes)
+    throw Error(Operand{function, "argument", index}, " has ",
+                counted(bytes, "byte"), ", but got room for ", memory.size());
+  if (memory.empty())
+    return;
+  std::span stored =
+      program.weights[*function.arguments[index].initialValue].data;
+  std::ranges::copy(stored, memory.begin());
+  for (size_t done = stored.size(); done < bytes; done *= 2)
+    std::copy_n(memory.data(), std::min(done, bytes - done),
+                memory.data() + done);
+}
+
 void evaluate(const Function &function, std::span<const TensorRef> arguments,
               std::span<const TensorRef> results,
               std::vector<int64_t> &values) {

@@ -1,9 +1,12 @@
 #include "raddle/Artifact/Verify.h"
 
 #include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/Plan.h"
 
+#include <algorithm>
 #include <bit>
 #include <set>
+#include <utility>
 
 namespace raddle::artifact {
 namespace {
@@ -129,6 +132,19 @@ private:
                              argument.strides.size() != argument.shape.size()))
       throw Error("argument ", index,
                   " is in place or has the wrong number of strides");
+    if (argument.initialValue)
+      verifyInitialValue(argument, index);
+  }
+
+  void verifyInitialValue(const Tensor &argument, size_t index) const {
+    size_t bytes =
+        lookUp(program.weights, *argument.initialValue, "weight").data.size();
+    Shape shape = declaredShape(function, argument);
+    if (!argument.strides.empty() || std::ranges::count(shape, -1) ||
+        (bytes != byteWidth(argument.type) &&
+         std::cmp_not_equal(bytes, byteSize(argument.type, shape))))
+      throw Error("argument ", index, " cannot start from a weight of ",
+                  counted(bytes, "byte"));
   }
 
   void verifyResult(const Tensor &result) const {

@@ -3,7 +3,9 @@
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/File.h"
 #include "raddle/Compiler/Pipeline.h"
+#include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Outline/Passes.h"
 #include "raddle/Target/Ptx.h"
 
@@ -18,9 +20,11 @@
 using namespace mlir;
 using namespace raddle;
 
-/// Writes the file `name` in `folder`, unless that is empty.
-static LogicalResult dump(Location loc, StringRef folder, const Twine &name,
+/// Writes the file `name` into the folder for dumps, if there is one.
+static LogicalResult dump(Location loc, const CompileOptions &options,
+                          const Twine &name,
                           function_ref<void(raw_ostream &)> write) {
+  StringRef folder = options.dumpDir;
   if (folder.empty())
     return success();
   if (std::error_code error = llvm::sys::fs::create_directories(folder))
@@ -29,7 +33,10 @@ static LogicalResult dump(Location loc, StringRef folder, const Twine &name,
   llvm::raw_string_ostream stream(text);
   write(stream);
   try {
-    OutputFile file((folder + "/" + name).str());
+    std::vector<std::string> outputs = options.outputPaths;
+    outputs.push_back((folder + "/" + name).str());
+    checkOutputsAreDistinct(outputs, options.inputPaths);
+    OutputFile file(outputs.back());
     file.write(text);
     file.commit();
   } catch (const Error &error) {
@@ -66,7 +73,7 @@ static LogicalResult lowerGraphs(ModuleOp module,
     PassManager pm(module.getContext());
     stage.build(pm, options);
     if (failed(pm.run(module)) ||
-        failed(dump(module.getLoc(), options.dumpDir,
+        failed(dump(module.getLoc(), options,
                     Twine(number + 1) + "-" + stage.name + ".mlir",
                     [&](raw_ostream &stream) { module.print(stream); })))
       return failure();
@@ -108,6 +115,7 @@ FailureOr<std::string> raddle::emitPtx(ModuleOp lowered) {
     for (auto symbol : module.getOps<SymbolOpInterface>())
       if (names.insert(symbol.getName()).second)
         merged->push_back(symbol->clone());
+  shortenPaths(*merged);
   preparePtxTranslation(lowered.getContext());
   return translateToPtx(*merged, *chip);
 }
@@ -135,20 +143,28 @@ static void nameWeights(ModuleOp module, artifact::Program &program) {
   auto &resources =
       DenseResourceElementsHandle::getManagerInterface(module.getContext());
   DenseMap<Attribute, DenseResourceElementsAttr> named;
-  module.walk([&](arith::ConstantOp constant) {
-    auto dense = dyn_cast<DenseIntOrFPElementsAttr>(constant.getValue());
+  auto name = [&](TypedAttr value) -> TypedAttr {
+    auto dense = dyn_cast<DenseIntOrFPElementsAttr>(value);
     artifact::Weight *weight =
         dense ? unnamed.lookup(dense.getRawData().data()) : nullptr;
     if (!weight)
-      return;
+      return value;
     DenseResourceElementsAttr &resource = named[dense];
     if (!resource) {
       resource = DenseResourceElementsAttr::get(dense.getType(),
                                                 resources.insert("constant"));
       weight->name = resource.getRawHandle().getKey();
     }
-    constant.setValueAttr(resource);
+    return resource;
+  };
+  module.walk([&](arith::ConstantOp constant) {
+    constant.setValueAttr(name(constant.getValue()));
   });
+  constexpr StringLiteral kInitial = RaddleDialect::kInitialValueAttr;
+  for (auto function : module.getOps<func::FuncOp>())
+    for (unsigned number : llvm::seq(function.getNumArguments()))
+      if (auto value = function.getArgAttrOfType<TypedAttr>(number, kInitial))
+        function.setArgAttr(number, kInitial, name(value));
 }
 
 static FailureOr<artifact::Program>
@@ -167,9 +183,10 @@ compileGraphs(ModuleOp module, const CompileOptions &options) {
   auto generate = [&](size_t number) -> LogicalResult {
     artifact::Kernel &kernel = program->kernels[number];
     Location loc = modules[number].getLoc();
+    shortenPaths(modules[number]);
     FailureOr<std::string> ptx = translateToPtx(modules[number], chip);
     if (failed(ptx) ||
-        failed(dump(loc, options.dumpDir, kernel.name + ".ptx",
+        failed(dump(loc, options, kernel.name + ".ptx",
                     [&](raw_ostream &stream) { stream << *ptx; })))
       return failure();
     kernel.ptx = std::move(*ptx);
@@ -191,6 +208,7 @@ compileGraphs(ModuleOp module, const CompileOptions &options) {
     return failure();
 
   nameWeights(module, *program);
+  shortenPaths(module);
   llvm::raw_string_ostream source(program->source);
   module.print(source,
                OpPrintingFlags().enableDebugInfo().elideLargeResourceString(0));

@@ -1,5 +1,7 @@
 #include "ExportPlan.h"
 
+#include "raddle/Artifact/Placeholders.h"
+#include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
 #include "raddle/Dialect/Tile/TileOps.h"
 #include "raddle/Target/ElementTypes.h"
@@ -22,39 +24,40 @@ static uint32_t append(std::vector<T> &all, T item) {
   return all.size() - 1;
 }
 
-/// `message`, after the place that `loc` names.
-static std::string located(Location loc, StringRef message) {
+/// What a message about `loc` starts with.
+static std::string prefixOf(Location loc) {
   auto place = loc->findInstanceOf<FileLineColLoc>();
   if (!place)
-    return message.str();
-  return llvm::formatv("{0}:{1}:{2}: {3}", place.getFilename().getValue(),
-                       place.getLine(), place.getColumn(), message);
+    return "";
+  return llvm::formatv("{0}:{1}:{2}: ", shortenPath(place.getFilename()),
+                       place.getLine(), place.getColumn());
 }
 
-static FailureOr<Weight> exportWeight(plan::WeightOp op) {
-  ElementsAttr value = op.getValue();
+/// Of a splat, one element.
+static FailureOr<Weight> exportWeight(Location loc, ElementsAttr value) {
   Weight weight;
   ArrayRef<char> data;
+  int64_t count = value.getNumElements();
   if (auto resource = dyn_cast<DenseResourceElementsAttr>(value)) {
     weight.name = resource.getRawHandle().getKey();
     data = resource.getData();
-  } else if (auto dense = dyn_cast<DenseIntOrFPElementsAttr>(value)) {
+  } else if (auto dense = dyn_cast<DenseIntOrFPElementsAttr>(value);
+             dense && count) {
+    count = dense.isSplat() ? 1 : count;
     data = dense.getRawData();
     // MLIR packs booleans into bits, and a kernel reads bytes.
     if (value.getElementType().isInteger(1)) {
-      auto flags = dense.getValues<bool>();
-      auto bytes =
-          std::make_shared<std::vector<char>>(flags.begin(), flags.end());
+      auto flags = dense.value_begin<bool>();
+      auto bytes = std::make_shared<std::vector<char>>(flags, flags + count);
       data = *bytes;
       weight.owner = bytes;
     }
   }
-  int64_t expected =
-      value.getNumElements() * tile::bytesOf(value.getElementType());
+  int64_t expected = count * tile::bytesOf(value.getElementType());
   if (std::ssize(data) != expected)
-    return emitError(op.getLoc())
-           << "a constant of " << value.getType() << " needs " << expected
-           << " bytes of dense data, but has " << data.size();
+    return emitError(loc) << "a constant of " << value.getType() << " needs "
+                          << expected << " bytes of dense data, but has "
+                          << data.size();
   weight.data = std::as_bytes(std::span(data.data(), data.size()));
   return weight;
 }
@@ -77,12 +80,13 @@ public:
   LogicalResult add(Operation *op) {
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::WeightOp weight) { return addWeight(weight); })
-        .Case<plan::ArgumentOp, plan::ResultOp, plan::WorkspaceOp,
-              plan::CountersOp, plan::StatusOp, plan::TensorMapOp,
-              plan::CheckOp, plan::LaunchOp>([&](auto typed) {
-          record(typed);
-          return success();
-        })
+        .Case([&](plan::ArgumentOp argument) { return addArgument(argument); })
+        .Case<plan::ResultOp, plan::WorkspaceOp, plan::CountersOp,
+              plan::StatusOp, plan::TensorMapOp, plan::CheckOp, plan::LaunchOp>(
+            [&](auto typed) {
+              record(typed);
+              return success();
+            })
         .Default([&](Operation *) { return addArithmetic(op); });
   }
 
@@ -142,9 +146,9 @@ private:
                           test.getBytesAttr().getInt());
             })
             .Case([&](plan::StatusCodeOp code) {
-              return constant(
-                  1 + append(state.program.statusMessages,
-                             located(code.getLoc(), code.getMessage())));
+              return constant(1 + append(state.program.statusMessages,
+                                         prefixOf(code.getLoc()) +
+                                             code.getMessage().str()));
             })
             .Default(std::nullopt);
     if (!id)
@@ -153,18 +157,29 @@ private:
     return success();
   }
 
-  LogicalResult addWeight(plan::WeightOp op) {
-    if (!state.weights.contains(op.getValue())) {
-      FailureOr<Weight> weight = exportWeight(op);
+  /// The position of `value` among the weights; none after an error.
+  std::optional<uint32_t> store(Location loc, ElementsAttr value) {
+    if (!state.weights.contains(value)) {
+      FailureOr<Weight> weight = exportWeight(loc, value);
       if (failed(weight))
-        return failure();
-      state.weights[op.getValue()] = append(state.program.weights, *weight);
+        return std::nullopt;
+      state.weights[value] = append(state.program.weights, *weight);
     }
-    addBuffer(op, Buffer::Kind::Weight, state.weights.at(op.getValue()));
-    return success();
+    return state.weights.at(value);
   }
 
-  void record(plan::ArgumentOp op) {
+  LogicalResult addWeight(plan::WeightOp op) {
+    ElementsAttr value = op.getValue();
+    if (isa<SplatElementsAttr>(value) && value.getNumElements() > 1)
+      return op.emitOpError()
+             << "is a splat, which kernels do not read from memory";
+    std::optional<uint32_t> position = store(op.getLoc(), value);
+    if (position)
+      addBuffer(op, Buffer::Kind::Weight, *position);
+    return success(position.has_value());
+  }
+
+  LogicalResult addArgument(plan::ArgumentOp op) {
     auto type = cast<RankedTensorType>(op.getTensorType());
     Tensor tensor = {*toElementType(type.getElementType()),
                      {},
@@ -181,7 +196,14 @@ private:
     tensor.shape = describe(type.getShape(), ExprOp::ArgumentSize);
     if (StridedLayoutAttr layout = op.getStridesAttr())
       tensor.strides = describe(layout.getStrides(), ExprOp::ArgumentStride);
+    tensor.takesUnsigned = op.getTakesUnsigned();
+    if (ElementsAttr value = op.getInitialValueAttr()) {
+      tensor.initialValue = store(op.getLoc(), value);
+      if (!tensor.initialValue)
+        return failure();
+    }
     addBuffer(op, Buffer::Kind::Argument, append(function.arguments, tensor));
+    return success();
   }
 
   void record(plan::ResultOp op) {
@@ -219,9 +241,10 @@ private:
   }
 
   void record(plan::CheckOp op) {
-    function.checks.push_back({idOf(op.getCondition()),
-                               located(op.getLoc(), op.getMessage()),
-                               idsOf(op.getValues())});
+    function.checks.push_back(
+        {idOf(op.getCondition()),
+         escapeBraces(prefixOf(op.getLoc())) + op.getMessage().str(),
+         idsOf(op.getValues())});
   }
 
   void record(plan::LaunchOp op) {

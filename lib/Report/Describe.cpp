@@ -5,6 +5,7 @@
 #include "raddle/Analysis/KernelSpace.h"
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Plan.h"
+#include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Conversion/RaddleToTile/Variants.h"
 #include "raddle/Target/Ptx.h"
 #include "raddle/Tools/ConcreteSizes.h"
@@ -20,7 +21,7 @@ using namespace raddle::report;
 static Place placeOf(Location loc) {
   Place place;
   if (auto line = loc->findInstanceOf<FileLineColLoc>())
-    place = {line.getFilename().str(), line.getLine()};
+    place = {shortenPath(line.getFilename()).str(), line.getLine()};
   if (auto named = loc->findInstanceOf<NameLoc>())
     place.name = named.getName().str();
   return place;

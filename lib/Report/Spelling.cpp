@@ -96,11 +96,7 @@ std::string report::spellNumbers(ArrayRef<size_t> numbers) {
 }
 
 std::string report::spellPlace(const Place &place) {
-  // The paths of installed packages are long.
-  StringRef file = place.file;
-  if (file.starts_with("/") && file.count('/') > 2)
-    file = file.drop_front(file.rfind('/', file.rfind('/')) + 1);
-  std::string text = file.str();
+  std::string text = place.file;
   if (place.line)
     text += ":" + std::to_string(place.line);
   return text + (text.empty() || place.name.empty() ? "" : " ") + place.name;

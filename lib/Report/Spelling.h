@@ -27,8 +27,7 @@ std::string spellSeconds(double seconds);
 std::string spellShare(double part, double whole);
 /// Such as "0-3, 7", for numbers that ascend.
 std::string spellNumbers(llvm::ArrayRef<size_t> numbers);
-/// Such as "model.py:12 layers.0.mlp". Of an absolute path it keeps the last
-/// folder.
+/// Such as "model.py:12 layers.0.mlp".
 std::string spellPlace(const Place &place);
 
 } // namespace raddle::report

@@ -67,7 +67,7 @@ def check(data, model, x):
     assert not any(argument["assumed"] for argument in data["arguments"])
     first = Model.forward.__code__.co_firstlineno
     assert [kernel["source"] for kernel in data["kernels"]] == [
-        {"file": __file__, "line": first + 2, "name": f"blocks.{number}.<b>ü"} for number in range(2)
+        {"file": "test_python_reports.py", "line": first + 2, "name": f"blocks.{number}.<b>ü"} for number in range(2)
     ]
     for kernel in data["kernels"]:
         assert {data["ops"][op]["source"]["line"] for op in kernel["ops"]} == {first + 2, first + 3}

@@ -191,7 +191,7 @@ def test_without_ptxas():
 @pytest.mark.parametrize(
     ("tool", "options"),
     [
-        ("raddle-compile", "emit function mixed o report shape"),
+        ("raddle-compile", "emit function mixed o omit-graph report shape"),
         (
             "raddle-run",
             "check device function input list-schedules misalign output profile save-inputs seed shape tolerance tune",

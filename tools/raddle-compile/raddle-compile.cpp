@@ -1,5 +1,6 @@
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Format.h"
+#include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Report/Compile.h"
 #include "raddle/Target/Ptx.h"
 #include "raddle/Tools/CommandLine.h"
@@ -11,7 +12,6 @@
 #include "llvm/Support/WithColor.h"
 
 #include <deque>
-#include <set>
 
 using namespace raddle;
 namespace cl = llvm::cl;
@@ -46,6 +46,11 @@ struct Flags : CommonFlags {
   cl::opt<bool> mixed{
       "mixed", cl::desc("Compile only Raddle's parts of mixed functions"),
       cl::cat(category)};
+  cl::opt<bool> omitGraph{
+      "omit-graph",
+      cl::desc("Leave the graph out of the artifact, which then runs, but\n"
+               "cannot be checked against the reference or tuned"),
+      cl::cat(category)};
   cl::list<std::string> reports{
       "report", cl::ValueOptional,
       cl::desc("Explain where the work goes: as a table, as json or html, or\n"
@@ -59,17 +64,12 @@ struct Flags : CommonFlags {
       cl::desc("The shape to report on, such as 100x768. Repeat it for the\n"
                "dynamic arguments in order, or number one, as in 2:100x768"),
       cl::value_desc("sizes"), cl::cat(category)};
-
-  CompileOptions getOptions() const {
-    CompileOptions options = getCompileOptions();
-    options.mixed = mixed;
-    return options;
-  }
 };
 
 void writeArtifact(const artifact::Program &program, const Flags &flags) {
   OutputFile file(flags.output);
-  artifact::write(program, file);
+  artifact::write(flags.omitGraph ? artifact::withoutGraph(program) : program,
+                  file);
   file.commit();
   if (llvm::any_of(program.kernels, [](const artifact::Kernel &kernel) {
         return kernel.cubin.empty();
@@ -80,14 +80,23 @@ void writeArtifact(const artifact::Program &program, const Flags &flags) {
         << kPtxasAdvice << "\n";
 }
 
-void emitKernels(mlir::ModuleOp module, const Flags &flags) {
-  orThrow(lowerToNVVM(module, flags.getOptions()));
-  std::string contents;
-  if (flags.emit == Emit::Nvvm)
-    llvm::raw_string_ostream(contents) << module << "\n";
-  else
-    contents =
-        orThrow(flags.emit == Emit::Ptx ? emitPtx(module) : emitCubin(module));
+std::string printLowered(mlir::ModuleOp module) {
+  shortenPaths(module);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  // Unlike `<<`, this prints the resources.
+  module.print(stream);
+  return text;
+}
+
+void emitKernels(mlir::ModuleOp module, const CompileOptions &options,
+                 const Flags &flags) {
+  orThrow(lowerToNVVM(module, options));
+  std::string contents =
+      flags.emit == Emit::Nvvm
+          ? printLowered(module)
+          : orThrow(flags.emit == Emit::Ptx ? emitPtx(module)
+                                            : emitCubin(module));
   OutputFile file(flags.output);
   file.write(contents);
   file.commit();
@@ -113,26 +122,30 @@ ReportOutput parseReportFlag(llvm::StringRef flag) {
               "file that ends in .txt, .json or .html");
 }
 
-void emitReports(mlir::ModuleOp module, const Flags &flags) {
-  auto outputs = llvm::map_to_vector(flags.reports, parseReportFlag);
-  bool wantsArtifact = flags.output.getNumOccurrences() > 0;
-  std::set<std::string> paths;
-  if (wantsArtifact)
-    paths.insert(flags.output);
-  for (const ReportOutput &output : outputs)
-    if (!paths.insert(output.path).second)
-      throw Error("two outputs go to ",
-                  output.path == "-" ? "standard output" : output.path);
+CompileOptions optionsOf(const Flags &flags) {
+  CompileOptions options = flags.getCompileOptions();
+  options.mixed = flags.mixed;
+  options.inputPaths = {flags.path, flags.tuning};
+  if (flags.reports.empty() || flags.output.getNumOccurrences())
+    options.outputPaths.push_back(flags.output);
+  for (const std::string &report : flags.reports)
+    options.outputPaths.push_back(parseReportFlag(report).path);
+  checkOutputsAreDistinct(options.outputPaths, options.inputPaths);
+  return options;
+}
 
+void emitReports(mlir::ModuleOp module, const CompileOptions &options,
+                 const Flags &flags) {
   auto [program, made] = orThrow(report::compile(
-      module, flags.getOptions(),
+      module, options,
       {flags.function, [&](const std::string &name, auto &types) {
          applyShapeFlags(flags.shapes, name, types);
        }}));
   std::deque<OutputFile> files;
-  for (const ReportOutput &output : outputs)
+  for (const ReportOutput &output :
+       llvm::map_range(flags.reports, parseReportFlag))
     files.emplace_back(output.path).write(output.render(made));
-  if (wantsArtifact)
+  if (flags.output.getNumOccurrences())
     writeArtifact(program, flags);
   for (OutputFile &file : files)
     file.commit();
@@ -145,20 +158,22 @@ void run(const Flags &flags) {
                 "every function, for every size");
   if (!flags.reports.empty() && flags.emit != Emit::Artifact)
     throw Error("--report goes only with --emit=artifact");
+  if (flags.omitGraph && flags.emit != Emit::Artifact)
+    throw Error("--omit-graph goes only with --emit=artifact");
   InputFile input = flags.readInput();
   if (artifact::isArtifact(input))
     throw Error(input.name, " is compiled already; raddle-run runs it");
   Source source(std::move(input));
+  CompileOptions options = optionsOf(flags);
   if (!flags.reports.empty())
-    return emitReports(source.getModule(), flags);
+    return emitReports(source.getModule(), options, flags);
   bool isBinary = flags.emit == Emit::Artifact || flags.emit == Emit::Cubin;
   if (isBinary && !flags.output.getNumOccurrences())
     throw Error("the output is binary, so it needs -o FILE (or -o -)");
   if (flags.emit == Emit::Artifact)
-    writeArtifact(orThrow(compile(source.getModule(), flags.getOptions())),
-                  flags);
+    writeArtifact(orThrow(compile(source.getModule(), options)), flags);
   else
-    emitKernels(source.getModule(), flags);
+    emitKernels(source.getModule(), options, flags);
 }
 
 } // namespace

@@ -143,6 +143,26 @@ void saveInputs(llvm::ArrayRef<HostTensor> inputs, const std::string &folder) {
   writeTensors(inputs, paths);
 }
 
+void checkFilesAreDistinct(const Flags &flags, const Subject &subject) {
+  std::vector<std::string> inputs = {flags.path}, outputs;
+  (flags.tune ? outputs : inputs).push_back(flags.tuning);
+  // Each is a file, or FILE:NAME.
+  for (llvm::StringRef path : flags.inputs)
+    for (size_t end = path.size(); end != llvm::StringRef::npos;
+         end = path.rfind(':', end))
+      inputs.push_back(path.take_front(end).str());
+  // Results may share standard output or an archive.
+  for (llvm::StringRef path : flags.outputs)
+    if (!llvm::is_contained(outputs, path) ||
+        !(path == "-" || path.ends_with_insensitive(".npz") ||
+          path.ends_with_insensitive(".safetensors")))
+      outputs.push_back(path.str());
+  for (size_t i = 0;
+       !flags.saveInputs.empty() && i < subject.getArguments().size(); ++i)
+    outputs.push_back(concat(flags.saveInputs.getValue(), "/input", i, ".npy"));
+  checkOutputsAreDistinct(outputs, inputs);
+}
+
 std::string preview(const HostTensor &tensor) {
   constexpr int64_t shown = 8;
   std::vector<std::string> values;
@@ -227,6 +247,7 @@ void run(const Flags &flags) {
   if (flags.listSchedules)
     return Survey(subject.getGraph(), subject.getOptions()).print(llvm::outs());
   checkResultPaths(flags.outputs, subject);
+  checkFilesAreDistinct(flags, subject);
   std::vector<HostTensor> inputs =
       flags.inputs.empty()
           ? makeRandomInputs(subject.getGraph(),

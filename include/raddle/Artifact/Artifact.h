@@ -59,12 +59,18 @@ struct Tensor {
   std::vector<ExprId> strides;
   /// Of a result: the argument that it is written into.
   std::optional<uint32_t> inPlace;
+  /// Of an argument: what it holds before the first call, as a position in
+  /// `Program::weights`. A weight of one element stands for all.
+  std::optional<uint32_t> initialValue;
+  /// Of an argument: whether no op reads its integers as signed.
+  bool takesUnsigned = false;
 };
 
 /// A condition on the sizes, which every call checks before its first launch.
 struct Check {
   ExprId condition = 0;
-  /// Starts with the source location. `{0}`, `{1}`, ... stand for `values`.
+  /// Starts with the source location. `{0}`, `{1}`, ... stand for `values`, and
+  /// `{{` for a brace.
   std::string message;
   std::vector<ExprId> values;
 };
@@ -165,12 +171,13 @@ struct Program {
   /// The chip's name, such as "sm_89".
   std::string target;
   std::vector<Kernel> kernels;
+  /// The constants that kernels read, and the arguments' initial values.
   std::vector<Weight> weights;
   std::vector<Function> functions;
   /// What a status word of `i + 1` means, starting with the source location.
   std::vector<std::string> statusMessages;
   /// The graph as MLIR text without its resources' data, so that the program
-  /// can be checked against the reference.
+  /// can be checked against the reference. It may be empty.
   std::string source;
 };
 

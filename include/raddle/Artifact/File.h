@@ -24,10 +24,19 @@ struct InputFile {
   }
 };
 
-/// Maps a regular file into memory, and reads any other kind.
+/// Maps a regular file into memory, and reads any other kind. A mapping follows
+/// later writes to the file, so it is only for bytes that are used at once.
 InputFile readFile(const std::string &path);
+/// Reads a file into memory of its own.
+InputFile readFileToKeep(const std::string &path);
 
-/// A file that appears whole, on `commit`, or not at all.
+/// Throws if one of `outputs` is the same file as another or as one of
+/// `inputs`, however they are spelled. An empty path stands for no file.
+void checkOutputsAreDistinct(std::span<const std::string> outputs,
+                             std::span<const std::string> inputs);
+
+/// A file that appears whole and on the disk, on `commit`, or not at all. A
+/// symbolic link stays, and its target is written.
 class OutputFile {
 public:
   explicit OutputFile(const std::string &path);
@@ -44,8 +53,11 @@ private:
   template <typename Create>
   void createTemporary(Create create);
 
+  /// What messages call the file.
+  std::string name;
+  /// Past any links.
   std::string path;
-  /// A pipe or a device takes the bytes as they come.
+  /// A pipe, a device or an open descriptor takes the bytes as they come.
   bool isStream = true;
   /// Empty while the file has no name, so that a kill leaves nothing behind.
   std::string temporaryPath;

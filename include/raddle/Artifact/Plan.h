@@ -38,6 +38,12 @@ Shape declaredShape(const Function &function, const Tensor &tensor);
 /// Likewise its strides; empty for a dense tensor.
 Shape declaredStrides(const Function &function, const Tensor &tensor);
 
+/// The bytes of the initial value of argument `index`, dense and row-major.
+size_t initialValueBytes(const Function &function, size_t index);
+/// Writes that value into `memory`, which must have so many bytes.
+void copyInitialValue(const Program &program, const Function &function,
+                      size_t index, std::span<std::byte> memory);
+
 /// Computes every expression into `values`, for arguments of the right number
 /// and rank. Results that are left out count as aligned.
 void evaluate(const Function &function, std::span<const TensorRef> arguments,

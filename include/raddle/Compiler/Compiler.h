@@ -34,6 +34,8 @@ struct CompileOptions {
   std::function<void(llvm::StringRef stage, mlir::ModuleOp)> onStage;
   /// Called, on any thread, with what `ptxas --verbose` says of each kernel.
   std::function<void(llvm::StringRef kernel, llvm::StringRef log)> onAssembled;
+  /// The files that the caller reads and writes, which no dump may replace.
+  std::vector<std::string> inputPaths, outputPaths;
 };
 
 /// Lowers `module`, in place, to a plan and NVVM kernels. If it has a host's
@@ -50,7 +52,8 @@ mlir::FailureOr<std::string> emitCubin(mlir::ModuleOp lowered);
 /// Compiles the public graphs of `module`, and Raddle's parts of its other
 /// functions, and leaves it unchanged. The program's weights may point into the
 /// module's context. Without ptxas the kernels have no cubin. Failures are
-/// reported as diagnostics.
+/// reported as diagnostics. The program names source files as `shortenPath`
+/// does.
 mlir::FailureOr<artifact::Program> compile(mlir::ModuleOp module,
                                            const CompileOptions &options);
 

@@ -1,4 +1,5 @@
 #include "KernelTable.h"
+#include "Signedness.h"
 
 #include "raddle/Analysis/ExprBuilder.h"
 #include "raddle/Analysis/IndexMaps.h"
@@ -255,13 +256,16 @@ LogicalResult PlanBuilder::build() {
   header.setInsertionPointToEnd(&block);
   body.setInsertionPointToEnd(&launches);
 
-  for (BlockArgument argument : function.getArguments())
+  llvm::BitVector takeUnsigned = findUnsignedArguments(function);
+  for (auto [number, argument] : llvm::enumerate(function.getArguments()))
     buffers[argument] = plan::ArgumentOp::create(
         header, argument.getLoc(), tensorType(argument),
-        alignmentIn(function.getArgAttr(argument.getArgNumber(),
-                                        RaddleDialect::kAlignAttr)),
+        alignmentIn(function.getArgAttr(number, RaddleDialect::kAlignAttr)),
         function.getArgAttrOfType<StridedLayoutAttr>(
-            argument.getArgNumber(), RaddleDialect::kStridesAttr));
+            number, RaddleDialect::kStridesAttr),
+        function.getArgAttrOfType<ElementsAttr>(
+            number, RaddleDialect::kInitialValueAttr),
+        takeUnsigned.test(number));
   bool built = succeeded(addChecks()) && succeeded(addResults()) &&
                llvm::all_of(function.getOps<KernelOp>(), [&](KernelOp kernel) {
                  return succeeded(addKernel(kernel));

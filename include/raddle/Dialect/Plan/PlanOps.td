@@ -65,9 +65,15 @@ def Plan_FuncOp : Plan_Op<"func", [IsolatedFromAbove, NoRegionArguments,
 
 def Plan_ArgumentOp : Plan_BufferOp<"argument"> {
   let summary = "The next argument, with the alignment and the strides that its caller promises";
+  let description = [{
+    `initial_value` is what it holds before the first call. With
+    `takes_unsigned`, no op reads its integers as signed.
+  }];
   let arguments = (ins TypeAttrOf<AnyRankedTensor>:$tensor_type,
                        DefaultValuedAttr<I64Attr, "0">:$align,
-                       OptionalAttr<Plan_StridesAttr>:$strides);
+                       OptionalAttr<Plan_StridesAttr>:$strides,
+                       OptionalAttr<ElementsAttr>:$initial_value,
+                       UnitAttr:$takes_unsigned);
   let assemblyFormat = "$tensor_type attr-dict";
 }
 

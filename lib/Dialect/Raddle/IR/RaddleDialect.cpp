@@ -95,6 +95,23 @@ static LogicalResult verifyStrides(FunctionOpInterface function,
          << type << ", but are " << value;
 }
 
+static LogicalResult verifyInitialValue(FunctionOpInterface function,
+                                        unsigned argument, Attribute value) {
+  auto error = [&] {
+    return function.emitOpError()
+           << "the initial value of argument " << argument;
+  };
+  Type type = function.getArgumentTypes()[argument];
+  if (!isa<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(value))
+    return error() << " must be dense<...> or dense_resource<...>";
+  if (Type own = cast<ElementsAttr>(value).getType(); own != type)
+    return error() << " must have its static type " << type << ", but has "
+                   << own;
+  if (function.getArgAttr(argument, RaddleDialect::kStridesAttr))
+    return error() << " is dense, so the argument cannot have strides";
+  return success();
+}
+
 static LogicalResult verifyInPlace(FunctionOpInterface function,
                                    unsigned result, Attribute value) {
   auto error = [&] {
@@ -131,9 +148,11 @@ static LogicalResult verifyInPlace(FunctionOpInterface function,
 LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                       unsigned argument,
                                                       NamedAttribute attr) {
-  if (auto function = dyn_cast<FunctionOpInterface>(op);
-      function && attr.getName() == kStridesAttr)
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (function && attr.getName() == kStridesAttr)
     return verifyStrides(function, argument, attr.getValue());
+  if (function && attr.getName() == kInitialValueAttr)
+    return verifyInitialValue(function, argument, attr.getValue());
   return verifyAlignment(op, "argument " + Twine(argument), attr);
 }
 

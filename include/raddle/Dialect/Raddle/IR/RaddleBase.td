@@ -26,6 +26,7 @@ def Raddle_Dialect : Dialect {
     |---|---|---|
     | `raddle.align = 16` | either | The address is a multiple of so many bytes. |
     | `raddle.strides = strided<[?, 1]>` | argument | Its strides in elements; each call gives those that are `?`. |
+    | `raddle.initial_value = dense<0.0> : tensor<4xf32>` | argument | What it holds before the first call, as `dense` or `dense_resource` elements of its static type. The artifact stores this for callers; ops read what a call gives. It excludes `raddle.strides`. |
     | `raddle.in_place = 0` | result | It is written into that argument, which has its type. Ops still read the old values. |
   }];
   let dependentDialects = [
@@ -51,6 +52,8 @@ def Raddle_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kAlignAttr = "raddle.align";
     /// On an argument: its strides in elements, as `strided<[?, 1]>`.
     static constexpr ::llvm::StringLiteral kStridesAttr = "raddle.strides";
+    /// On an argument: the elements that it holds before the first call.
+    static constexpr ::llvm::StringLiteral kInitialValueAttr = "raddle.initial_value";
     /// On a result: the number of the argument that it is written into.
     static constexpr ::llvm::StringLiteral kInPlaceAttr = "raddle.in_place";
   }];

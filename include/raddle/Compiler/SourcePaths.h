@@ -1,0 +1,20 @@
+// What is shipped names the user's source files, but no folder of the machine
+// that compiled them.
+
+#ifndef RADDLE_COMPILER_SOURCEPATHS_H
+#define RADDLE_COMPILER_SOURCEPATHS_H
+
+#include "mlir/IR/Operation.h"
+
+namespace raddle {
+
+/// A relative path that stays below its start, as it is; of any other, only the
+/// file's name.
+llvm::StringRef shortenPath(llvm::StringRef path);
+
+/// Shortens the paths in all locations within `root`.
+void shortenPaths(mlir::Operation *root);
+
+} // namespace raddle
+
+#endif // RADDLE_COMPILER_SOURCEPATHS_H
