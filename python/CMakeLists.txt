@@ -31,7 +31,7 @@ add_library(RaddlePythonFrontend OBJECT native/Frontend.cpp)
 target_link_libraries(RaddlePythonFrontend PUBLIC RaddleReport)
 raddle_use_mlir(RaddlePythonFrontend)
 
-set(bindings native/Call.cpp native/Module.cpp)
+set(bindings native/Call.cpp native/Gil.cpp native/Module.cpp native/Stream.cpp)
 list(TRANSFORM bindings PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 # Another LLVM in the process, such as Triton's, must not see this one.
 set(hideSymbols

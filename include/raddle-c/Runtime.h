@@ -90,6 +90,17 @@ bool raddleProgramGetInPlace(const RaddleProgram *program,
                              RaddleFunction function, size_t result,
                              int64_t *argument);
 
+/* Gives the size of an argument's initial value, which is what a state such as
+ * a cache holds before the first call, or -1 if it has none. */
+bool raddleProgramGetInitialValueSize(const RaddleProgram *program,
+                                      RaddleFunction function, size_t index,
+                                      int64_t *bytes);
+
+/* Writes that value, dense and row-major, to host memory of that size. */
+bool raddleProgramGetInitialValue(const RaddleProgram *program,
+                                  RaddleFunction function, size_t index,
+                                  void *destination, size_t bytes);
+
 /* Checks the arguments' types and shapes, and sets those of the results. It
  * neither reads nor changes an address. */
 bool raddleProgramInferResults(const RaddleProgram *program,
@@ -101,12 +112,14 @@ bool raddleProgramInferResults(const RaddleProgram *program,
 /* `stream` is a CUstream of the device's primary context, or null for the
  * default stream. It must outlive the context. */
 RaddleContext *raddleContextCreate(const RaddleProgram *program, void *stream);
-/* Waits for the stream first. */
+/* Waits for the stream first. Bad data that no call has failed with goes to
+ * standard error and becomes the last error, as when its program is destroyed.
+ */
 void raddleContextDestroy(RaddleContext *context);
 
-/* Enqueues a call. It never synchronises, and allocates only to get more room
- * than any call before it needed, so a repeated call can be captured in a CUDA
- * graph. */
+/* Enqueues a call, which can be captured in a CUDA graph. It waits only to get
+ * more room than any call before it needed. If a kernel of an earlier call has
+ * met bad data by now, it launches nothing and fails with that, once. */
 bool raddleContextCall(RaddleContext *context, RaddleFunction function,
                        const RaddleTensor *arguments, size_t numArguments,
                        const RaddleTensor *results, size_t numResults);
@@ -127,12 +140,21 @@ bool raddleContextSynchronize(RaddleContext *context);
 
 /* Device memory, aligned to 256 bytes. */
 RaddleMemory *raddleMemoryAllocate(const RaddleProgram *program, size_t bytes);
+/* Device memory that holds the initial value of argument `index`. Sets the
+ * type, the shape and the address of `argument`. */
+RaddleMemory *raddleMemoryAllocateState(const RaddleProgram *program,
+                                        RaddleFunction function, size_t index,
+                                        RaddleTensor *argument);
 /* Lets kernels use host memory in place, until the handle is destroyed. */
 RaddleMemory *raddleMemoryMap(const RaddleProgram *program, void *host,
                               size_t bytes);
 void raddleMemoryDestroy(RaddleMemory *memory);
 
 uint64_t raddleMemoryGetAddress(const RaddleMemory *memory);
+
+/* A copy waits for the default stream and for blocking ones. It then fails,
+ * once, if a kernel has met bad data in a context that this thread called last.
+ */
 bool raddleMemoryUpload(RaddleMemory *memory, size_t offset, const void *source,
                         size_t bytes);
 bool raddleMemoryDownload(const RaddleMemory *memory, size_t offset,

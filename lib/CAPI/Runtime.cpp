@@ -1,10 +1,10 @@
-#include "raddle-c/Runtime.h"
+#include "Contexts.h"
 
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Format.h"
-#include "raddle/Runtime/Context.h"
 
 #include <algorithm>
+#include <set>
 
 using namespace raddle;
 using namespace raddle::runtime;
@@ -17,14 +17,8 @@ struct RaddleProgram {
   std::shared_ptr<const Executable> executable;
 };
 
-struct RaddleContext {
-  Context context;
-  // Kept for their capacity.
-  std::vector<TensorRef> arguments;
-  std::vector<TensorRef> results;
-};
-
 struct RaddleMemory {
+  std::shared_ptr<const Device> device;
   DeviceMemory memory;
 };
 
@@ -87,6 +81,44 @@ std::span<Byte> asBytes(Void *start, size_t bytes, const char *name) {
   return {static_cast<Byte *>(bytes ? require(start, name) : start), bytes};
 }
 
+/// Initial values are read after loading, when the file may have changed.
+void copyInitialValues(artifact::Program &program) {
+  std::set<uint32_t> used;
+  for (const artifact::Function &function : program.functions)
+    for (const artifact::Tensor &argument : function.arguments)
+      if (argument.initialValue)
+        used.insert(*argument.initialValue);
+  for (uint32_t index : used)
+    ownCopy(program.weights[index]);
+}
+
+void reportUnreported(const std::string &badData) {
+  lastError = badData;
+  printUnreported(badData);
+}
+
+/// Calls `copy` with the memory, and reports what its wait has brought to
+/// light.
+template <typename Copy>
+bool copyGuarded(const RaddleMemory *memory, Copy copy) {
+  return guarded([&] {
+    const Device &device = *require(memory, "memory")->device;
+    Device::Scope scope(device);
+    if (device.getStateOf(nullptr) == StreamState::Blocked &&
+        !RaddleContext::areAllFinished())
+      throw Error("a copy cannot wait for earlier calls while a blocking "
+                  "stream is captured; "
+                  "call raddleContextSynchronize before the capture");
+    copy(memory->memory);
+    if (auto badData =
+            RaddleContext::claimBadData([](const RaddleContext &context) {
+              return context.lastCaller.load() == std::this_thread::get_id();
+            }))
+      throw earlierFailure(*badData);
+    return true;
+  });
+}
+
 } // namespace
 
 const char *raddleGetLastError() { return lastError.c_str(); }
@@ -98,6 +130,7 @@ RaddleProgram *raddleProgramLoad(const char *path, RaddleDeviceKind kind,
       throw Error("unknown kind of device ", kind);
     auto program = std::make_shared<artifact::Program>(
         artifact::read(readFile(require(path, "path"))));
+    copyInitialValues(*program);
     auto opened = Device::open(
         static_cast<DeviceKind>(kind), *program,
         device == RaddleAnyDevice ? std::nullopt : std::optional(device));
@@ -105,7 +138,15 @@ RaddleProgram *raddleProgramLoad(const char *path, RaddleDeviceKind kind,
   });
 }
 
-void raddleProgramDestroy(RaddleProgram *program) { delete program; }
+void raddleProgramDestroy(RaddleProgram *program) {
+  auto isOwn = [&](const RaddleContext &context) {
+    return program &&
+           &context.context.getExecutable() == program->executable.get();
+  };
+  while (auto badData = RaddleContext::claimBadData(isOwn))
+    reportUnreported(*badData);
+  delete program;
+}
 
 const char *raddleProgramGetDeviceName(const RaddleProgram *program) {
   return guarded(
@@ -171,6 +212,32 @@ bool raddleProgramGetInPlace(const RaddleProgram *program,
   });
 }
 
+bool raddleProgramGetInitialValueSize(const RaddleProgram *program,
+                                      RaddleFunction function, size_t index,
+                                      int64_t *bytes) {
+  RaddleTensor argument = {};
+  return raddleProgramGetArgument(program, function, index, &argument) &&
+         guarded([&] {
+           const artifact::Function &plan = unwrap(program, function);
+           *require(bytes, "bytes") =
+               plan.arguments[index].initialValue
+                   ? static_cast<int64_t>(initialValueBytes(plan, index))
+                   : -1;
+           return true;
+         });
+}
+
+bool raddleProgramGetInitialValue(const RaddleProgram *program,
+                                  RaddleFunction function, size_t index,
+                                  void *destination, size_t bytes) {
+  return guarded([&] {
+    copyInitialValue(unwrap(program).getProgram(), unwrap(program, function),
+                     index,
+                     asBytes<std::byte>(destination, bytes, "destination"));
+    return true;
+  });
+}
+
 bool raddleProgramInferResults(const RaddleProgram *program,
                                RaddleFunction function,
                                const RaddleTensor *arguments,
@@ -192,12 +259,15 @@ bool raddleProgramInferResults(const RaddleProgram *program,
 
 RaddleContext *raddleContextCreate(const RaddleProgram *program, void *stream) {
   return guarded([&] {
-    return new RaddleContext{
-        Context(require(program, "program")->executable, stream)};
+    return new RaddleContext(require(program, "program")->executable, stream);
   });
 }
 
-void raddleContextDestroy(RaddleContext *context) { delete context; }
+void raddleContextDestroy(RaddleContext *context) {
+  if (auto badData = context ? context->finish() : std::nullopt)
+    reportUnreported(*badData);
+  delete context;
+}
 
 bool raddleContextCall(RaddleContext *context, RaddleFunction function,
                        const RaddleTensor *arguments, size_t numArguments,
@@ -218,30 +288,49 @@ bool raddleContextCallStrided(RaddleContext *context, RaddleFunction function,
       if (strides[i])
         context->arguments[i].strides = {strides[i], arguments[i].rank};
     unwrap("results", results, numResults, context->results);
-    context->context.call(function.index, context->arguments, context->results);
+    context->call(function.index);
     return true;
   });
 }
 
 bool raddleContextSynchronize(RaddleContext *context) {
   return guarded([&] {
-    require(context, "context")->context.synchronize();
+    require(context, "context")->synchronize();
     return true;
   });
 }
 
 RaddleMemory *raddleMemoryAllocate(const RaddleProgram *program, size_t bytes) {
   return guarded([&] {
-    return new RaddleMemory{
-        DeviceMemory::allocate(unwrap(program).getDevice(), bytes)};
+    const auto &device = unwrap(program).getDevice();
+    return new RaddleMemory{device, DeviceMemory::allocate(device, bytes)};
+  });
+}
+
+RaddleMemory *raddleMemoryAllocateState(const RaddleProgram *program,
+                                        RaddleFunction function, size_t index,
+                                        RaddleTensor *argument) {
+  if (!raddleProgramGetArgument(program, function, index, argument))
+    return nullptr;
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    std::vector<std::byte> value(initialValueBytes(plan, index));
+    copyInitialValue(unwrap(program).getProgram(), plan, index, value);
+    const auto &device = unwrap(program).getDevice();
+    auto *state =
+        new RaddleMemory{device, DeviceMemory::holding(device, value)};
+    argument->address = state->memory.getAddress();
+    return state;
   });
 }
 
 RaddleMemory *raddleMemoryMap(const RaddleProgram *program, void *host,
                               size_t bytes) {
   return guarded([&] {
-    return new RaddleMemory{DeviceMemory::map(
-        unwrap(program).getDevice(), asBytes<std::byte>(host, bytes, "host"))};
+    const auto &device = unwrap(program).getDevice();
+    return new RaddleMemory{
+        device,
+        DeviceMemory::map(device, asBytes<std::byte>(host, bytes, "host"))};
   });
 }
 
@@ -253,20 +342,14 @@ uint64_t raddleMemoryGetAddress(const RaddleMemory *memory) {
 
 bool raddleMemoryUpload(RaddleMemory *memory, size_t offset, const void *source,
                         size_t bytes) {
-  return guarded([&] {
-    require(memory, "memory")
-        ->memory.upload(offset,
-                        asBytes<const std::byte>(source, bytes, "source"));
-    return true;
+  return copyGuarded(memory, [&](const DeviceMemory &own) {
+    own.upload(offset, asBytes<const std::byte>(source, bytes, "source"));
   });
 }
 
 bool raddleMemoryDownload(const RaddleMemory *memory, size_t offset,
                           void *destination, size_t bytes) {
-  return guarded([&] {
-    require(memory, "memory")
-        ->memory.download(
-            offset, asBytes<std::byte>(destination, bytes, "destination"));
-    return true;
+  return copyGuarded(memory, [&](const DeviceMemory &own) {
+    own.download(offset, asBytes<std::byte>(destination, bytes, "destination"));
   });
 }

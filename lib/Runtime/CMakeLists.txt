@@ -4,10 +4,12 @@ raddle_library(RaddleRuntime NO_MLIR
   Device.cpp
   Driver.cpp
   EncodedMap.cpp
+  Event.cpp
   Executable.cpp
   HostCall.cpp
   HostTensor.cpp
   Npy.cpp
+  StatusWord.cpp
   Stopwatch.cpp
   StoredArray.cpp
   LINK RaddleArtifact Threads::Threads ${CMAKE_DL_LIBS}

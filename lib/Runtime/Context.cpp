@@ -13,11 +13,7 @@ using artifact::KernelArgument;
 
 Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
     : executable(std::move(loaded)), device(*executable->getDevice()),
-      stream(stream), status(DeviceMemory::allocate(executable->getDevice(),
-                                                    sizeof(uint32_t))) {
-  Device::Scope scope(device);
-  clear(status);
-
+      stream(stream), status(*executable) {
   size_t numValues = 0, numLaunches = 0, numParameters = 0;
   for (const artifact::Function &function :
        executable->getProgram().functions) {
@@ -34,44 +30,58 @@ Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
 }
 
 Context::~Context() {
-  Device::Scope scope(device);
-  if (!isCapturing())
-    device.getDriver().cuStreamSynchronize(stream);
+  if (std::optional<std::string> badData = finish())
+    printUnreported(*badData);
 }
 
-bool Context::isCapturing() const {
-  int state = 0;
-  return !device.getDriver().cuStreamIsCapturing(stream, &state) && state;
-}
-
-void Context::clear(const DeviceMemory &memory) {
-  // A capture would record the fill, and leave the memory as it is.
-  if (isCapturing())
-    throw Error("cannot prepare memory while the stream is captured; make the "
-                "call once on this stream before the capture");
-  const Driver &driver = device.getDriver();
-  driver.check(
-      driver.cuMemsetD8Async(memory.getAddress(), 0, memory.getSize(), stream),
-      "clear device memory");
-}
-
-/// Returns whether `memory` was replaced.
-bool Context::grow(DeviceMemory &memory, int64_t bytes) {
-  if (std::cmp_less_equal(bytes, memory.getSize()))
-    return false;
-  // Doubling keeps the retired memory below the size of the current one, but
-  // is no reason to fail.
+/// Replaces `memory` by a larger one. What `isInUse` by graphs is kept.
+void Context::grow(DeviceMemory &memory, int64_t bytes, bool isInUse) {
+  // Doubling keeps the waits few, and the kept memory below the size of the
+  // current one, but is no reason to fail.
   size_t ample = std::max<size_t>(bytes, 2 * memory.getSize());
-  DeviceMemory larger;
+  if (isInUse)
+    keptForGraphs.push_back(memory);
+  else if (memory.getSize())
+    device.getDriver().check(wait().value_or(0), "finish the kernels");
+  memory = {};
   try {
-    larger = DeviceMemory::allocate(executable->getDevice(), ample);
+    memory = DeviceMemory::allocate(executable->getDevice(), ample);
   } catch (const Error &) {
     if (std::cmp_equal(ample, bytes))
       throw;
-    larger = DeviceMemory::allocate(executable->getDevice(), bytes);
+    memory = DeviceMemory::allocate(executable->getDevice(), bytes);
   }
-  retired.push_back(std::exchange(memory, std::move(larger)));
-  return true;
+}
+
+uint64_t Context::prepareWorkspace(int64_t bytes, bool isCaptured) {
+  // A capture cannot wait for the calls before it.
+  if (std::cmp_greater(bytes, workspace.getSize()))
+    grow(workspace, bytes,
+         std::exchange(isWorkspaceCaptured, false) || isCaptured);
+  isWorkspaceCaptured |= isCaptured && bytes > 0;
+  return workspace.getAddress();
+}
+
+uint64_t Context::prepareCounters(int64_t bytes, bool isCaptured) {
+  if (bytes <= 0)
+    return 0;
+  // A capture would only record a fill, and graphs may run at the same time.
+  if (isCaptured)
+    return keptForGraphs
+        .emplace_back(DeviceMemory::holding(executable->getDevice(),
+                                            std::vector<std::byte>(bytes)))
+        .getAddress();
+  if (std::cmp_greater(bytes, counters.getSize())) {
+    areCountersZero = false;
+    grow(counters, bytes, /*isInUse=*/false);
+  }
+  const Driver &driver = device.getDriver();
+  if (!areCountersZero)
+    driver.check(driver.cuMemsetD8Async(counters.getAddress(), 0,
+                                        counters.getSize(), stream),
+                 "clear device memory");
+  areCountersZero = true;
+  return counters.getAddress();
 }
 
 /// The most blocks of a persistent kernel: whole clusters, and at least one.
@@ -124,14 +134,25 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
   selectLaunches(function);
 
   Device::Scope scope(device);
-  if (!lentWorkspace)
-    grow(workspace, values[function.workspaceBytes]);
-  uint64_t base = lentWorkspace ? lentWorkspace : workspace.getAddress();
-  if (grow(counters, values[function.counterBytes]))
-    areCountersZero = false;
-  if (!areCountersZero && counters.getSize())
-    clear(counters);
-  areCountersZero = true;
+  StreamState state = device.getStateOf(stream);
+  if (state == StreamState::Blocked)
+    throw Error(
+        "cannot use the default stream while a blocking stream is captured");
+  if (std::optional<std::string> badData = status.read()) {
+    launches.clear();
+    // The kernels that still run may raise the word again.
+    throw earlierFailure(finish().value_or(*badData));
+  }
+  bool isCaptured = state == StreamState::Captured;
+  uint64_t base =
+      lentWorkspace
+          ? lentWorkspace
+          : prepareWorkspace(values[function.workspaceBytes], isCaptured);
+  uint64_t zeros = prepareCounters(values[function.counterBytes], isCaptured);
+  end = nullptr;
+  hasGraphs |= isCaptured;
+  if (!isCaptured)
+    isBusy.store(true, std::memory_order_relaxed);
 
   auto addressOf = [&](const Buffer &buffer) -> uint64_t {
     switch (buffer.kind) {
@@ -144,7 +165,7 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
     case Buffer::Kind::Workspace:
       return base + values[buffer.index];
     case Buffer::Kind::Counters:
-      return counters.getAddress();
+      return zeros;
     case Buffer::Kind::Status:
       return status.getAddress();
     }
@@ -206,24 +227,53 @@ void Context::enqueue(const LaunchRecord &record) {
   }
 }
 
-void Context::synchronize() {
+StreamState Context::getStreamState() const {
+  Device::Scope scope(device);
+  return device.getStateOf(stream);
+}
+
+std::shared_ptr<const Event> Context::markEnd() {
+  if (!device.getDriver().cuEventCreate)
+    return nullptr;
+  auto event = std::make_shared<Event>(executable->getDevice());
+  event->record(stream);
+  // Only the stream knows of the graphs that are launched on it.
+  if (!hasGraphs)
+    end = event;
+  return event;
+}
+
+/// The driver's status; none if a capture forbids the wait.
+std::optional<int> Context::wait() {
   Device::Scope scope(device);
   const Driver &driver = device.getDriver();
-  if (isCapturing())
-    throw Error("cannot wait for a stream while it is captured");
-  // A plain copy would go through the default stream, and wait for all others.
-  uint32_t word = 0;
-  int copied = driver.cuMemcpyDtoHAsync_v2(&word, status.getAddress(),
-                                           sizeof(word), stream);
-  driver.check(driver.cuStreamSynchronize(stream), "finish the kernels");
-  driver.check(copied, "read the kernels' status");
-  if (word == 0)
-    return;
-  clear(status);
-  const auto &messages = executable->getProgram().statusMessages;
-  if (word > messages.size())
-    throw Error("a kernel reported the unknown status ", word);
-  throw Error(messages[word - 1]);
+  if (!end && device.getStateOf(stream) != StreamState::Running)
+    return std::nullopt;
+  int result = end ? driver.cuEventSynchronize(end->getHandle())
+                   : driver.cuStreamSynchronize(stream);
+  isBusy = false;
+  return result;
+}
+
+std::optional<std::string> Context::finish() {
+  wait();
+  return status.take();
+}
+
+void Context::synchronize() {
+  std::optional<int> result = wait();
+  if (!result)
+    throw Error(getStreamState() == StreamState::Blocked
+                    ? "cannot wait for the default stream while a blocking "
+                      "stream is captured"
+                    : "cannot wait for a stream while it is captured");
+  device.getDriver().check(*result, "finish the kernels");
+  if (std::optional<std::string> badData = status.take())
+    throw Error(*badData);
+}
+
+Error earlierFailure(const std::string &badData) {
+  return Error(badData, " (in an earlier call, whose results are invalid)");
 }
 
 } // namespace raddle::runtime

@@ -104,6 +104,32 @@ std::shared_ptr<const Device> releasing(std::shared_ptr<const Device> device,
           }};
 }
 
+/// Calls `enqueue` with a new stream that depends on no other, and waits for
+/// it.
+template <typename Enqueue>
+void copyAside(const Driver &driver, const char *action, Enqueue enqueue) {
+  void *stream = nullptr;
+  driver.check(driver.cuStreamCreate(&stream, cuda::streamNonBlocking), action);
+  int copied = enqueue(stream);
+  int finished = driver.cuStreamSynchronize(stream);
+  driver.cuStreamDestroy_v2(stream);
+  driver.check(copied ? copied : finished, action);
+}
+
+void copyToDevice(const Driver &driver, uint64_t address,
+                  std::span<const std::byte> bytes, bool goesAside) {
+  constexpr const char *action = "copy to the device";
+  if (goesAside && driver.cuStreamCreate)
+    return copyAside(driver, action, [&](void *stream) {
+      return driver.cuMemcpyHtoDAsync_v2(address, bytes.data(), bytes.size(),
+                                         stream);
+    });
+  driver.check(driver.cuMemcpyHtoD_v2(address, bytes.data(), bytes.size()),
+               action);
+  // From pageable memory, the copy returns as soon as the bytes are staged.
+  driver.check(driver.cuStreamSynchronize(nullptr), action);
+}
+
 } // namespace
 
 //===----------------------------------------------------------------------===//
@@ -167,6 +193,15 @@ size_t Device::getL2Bytes() const {
   return bytes;
 }
 
+StreamState Device::getStateOf(void *stream) const {
+  int isCapturing = 0;
+  int status = driver.cuStreamIsCapturing(stream, &isCapturing);
+  if (status == cuda::errorCaptureImplicit)
+    return StreamState::Blocked;
+  // After any other failure, the next use of the stream fails too.
+  return !status && isCapturing ? StreamState::Captured : StreamState::Running;
+}
+
 void Device::checkCanRun(const artifact::Program &program) const {
   std::string obstacle = Chip(driver, ordinal).findObstacle(program);
   if (!obstacle.empty())
@@ -209,6 +244,16 @@ DeviceMemory DeviceMemory::allocate(std::shared_ptr<const Device> device,
   return memory;
 }
 
+DeviceMemory DeviceMemory::holding(std::shared_ptr<const Device> device,
+                                   std::span<const std::byte> bytes) {
+  Device::Scope scope(*device);
+  DeviceMemory memory = allocate(device, bytes.size());
+  if (!bytes.empty())
+    copyToDevice(device->getDriver(), memory.address, bytes,
+                 /*goesAside=*/true);
+  return memory;
+}
+
 DeviceMemory DeviceMemory::map(std::shared_ptr<const Device> device,
                                std::span<std::byte> host) {
   DeviceMemory memory;
@@ -241,12 +286,8 @@ void DeviceMemory::upload(size_t offset,
   if (bytes.empty())
     return;
   Device::Scope scope(*device);
-  const Driver &driver = device->getDriver();
-  driver.check(
-      driver.cuMemcpyHtoD_v2(address + offset, bytes.data(), bytes.size()),
-      "copy to the device");
-  // From pageable memory, the copy returns as soon as the bytes are staged.
-  driver.check(driver.cuStreamSynchronize(nullptr), "copy to the device");
+  copyToDevice(device->getDriver(), address + offset, bytes,
+               device->getStateOf(nullptr) == StreamState::Blocked);
 }
 
 void DeviceMemory::fill(std::byte value) const {
@@ -265,9 +306,16 @@ void DeviceMemory::download(size_t offset, std::span<std::byte> bytes) const {
     return;
   Device::Scope scope(*device);
   const Driver &driver = device->getDriver();
+  constexpr const char *action = "copy from the device";
+  if (device->getStateOf(nullptr) == StreamState::Blocked &&
+      driver.cuStreamCreate)
+    return copyAside(driver, action, [&](void *stream) {
+      return driver.cuMemcpyDtoHAsync_v2(bytes.data(), address + offset,
+                                         bytes.size(), stream);
+    });
   driver.check(
       driver.cuMemcpyDtoH_v2(bytes.data(), address + offset, bytes.size()),
-      "copy from the device");
+      action);
 }
 
 } // namespace raddle::runtime

@@ -57,8 +57,11 @@ const Driver &Driver::getCuda() try {
   }());
   return driver;
 } catch (const Error &error) {
-  throw Error(error.what(), "; a GPU needs NVIDIA's driver for CUDA 12.0 or "
-                            "later, and the simulator needs none");
+  throw Error(
+      error.what(),
+      "; a GPU needs NVIDIA's driver, for CUDA 12.0 with sm_80 and sm_86, "
+      "12.4 with sm_89 and sm_90a, and 12.8 with later targets; the simulator "
+      "needs none");
 }
 
 const Driver &Driver::getSimulator() try {
@@ -83,17 +86,22 @@ Driver::Driver(const std::string &path)
   (name) = reinterpret_cast<decltype(name)>(require(#name));
   RADDLE_DRIVER_FUNCTIONS(RADDLE_LOAD)
 #undef RADDLE_LOAD
+#define RADDLE_FIND(name, ...)                                                 \
+  (name) = reinterpret_cast<decltype(name)>(find(#name));
+  RADDLE_OPTIONAL_DRIVER_FUNCTIONS(RADDLE_FIND)
+#undef RADDLE_FIND
   // The toolkit's stub library loads too, and fails here.
   check(cuInit(0), "start the driver " + path);
 }
 
 void *Driver::find(const char *name) const { return dlsym(library, name); }
 
-void Driver::fail(int status, std::string_view action) const {
+void Driver::fail(int status, std::string_view action,
+                  std::string_view advice) const {
   const char *name = nullptr;
   if (cuGetErrorName(status, &name) || !name)
-    throw Error("cannot ", action, ": CUDA error ", status);
-  throw Error("cannot ", action, ": ", name);
+    throw Error("cannot ", action, ": CUDA error ", status, advice);
+  throw Error("cannot ", action, ": ", name, advice);
 }
 
 } // namespace raddle::runtime

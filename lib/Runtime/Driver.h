@@ -20,12 +20,16 @@ constexpr int deviceL2Bytes = 38;
 constexpr int deviceCapabilityMajor = 75;
 constexpr int deviceCapabilityMinor = 76;
 constexpr int deviceSharedBytesOptIn = 97;
+constexpr int errorUnsupportedPtxVersion = 222;
+constexpr int errorCaptureImplicit = 906;
+constexpr unsigned eventWithoutTiming = 2;
 constexpr int functionLocalBytes = 3;
 constexpr int functionMaxDynamicSharedBytes = 8;
 constexpr int functionAllowsLargeClusters = 14;
 constexpr unsigned hostRegisterDeviceMap = 2;
 constexpr int launchClusterDimension = 4;
 constexpr int launchProgrammaticSerialization = 6;
+constexpr unsigned streamNonBlocking = 1;
 constexpr int tensorMapUint64 = 4;
 constexpr int tensorMapTf32 = 11;
 constexpr int tensorMapPromote128Bytes = 2;
@@ -77,6 +81,19 @@ struct LaunchConfig {
   X(cuTensorMapEncodeTiled, void *, int, uint32_t, uint64_t, const uint64_t *, \
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)
 
+/// NVIDIA's driver has these too. A stand-in for it may lack them: those of
+/// streams, of events or of clusters are then null.
+#define RADDLE_OPTIONAL_DRIVER_FUNCTIONS(X)                                    \
+  X(cuStreamCreate, void **, unsigned)                                         \
+  X(cuStreamDestroy_v2, void *)                                                \
+  X(cuMemcpyHtoDAsync_v2, uint64_t, const void *, size_t, void *)              \
+  X(cuEventCreate, void **, unsigned)                                          \
+  X(cuEventDestroy_v2, void *)                                                 \
+  X(cuEventRecord, void *, void *)                                             \
+  X(cuEventQuery, void *)                                                      \
+  X(cuEventSynchronize, void *)                                                \
+  X(cuOccupancyMaxActiveClusters, int *, void *, const cuda::LaunchConfig *)
+
 /// A driver library, initialised. It stays loaded until the process ends.
 struct Driver {
   /// Each throws `Error` if its library is missing or does not start.
@@ -88,13 +105,15 @@ struct Driver {
     if (status)
       fail(status, action);
   }
-  [[noreturn]] void fail(int status, std::string_view action) const;
+  [[noreturn]] void fail(int status, std::string_view action,
+                         std::string_view advice = "") const;
 
   /// Another function of the library; null if it has none of that name.
   void *find(const char *name) const;
 
 #define RADDLE_DECLARE(name, ...) int (*name)(__VA_ARGS__) = nullptr;
   RADDLE_DRIVER_FUNCTIONS(RADDLE_DECLARE)
+  RADDLE_OPTIONAL_DRIVER_FUNCTIONS(RADDLE_DECLARE)
 #undef RADDLE_DECLARE
 
 private:

@@ -126,6 +126,9 @@ std::vector<HostTensor> callFromHost(Context &context, size_t function,
                                      std::span<const HostTensor> arguments,
                                      Placement placement) {
   StagedCall call(context.getExecutable(), function, arguments, placement);
+  // Memory that an earlier call left its values in would hide a missing write.
+  call.poisonResults();
+  context.poisonWorkspace();
   call.enqueue(context);
   context.synchronize();
   return call.download();

@@ -9,45 +9,24 @@ namespace raddle::runtime {
 
 static constexpr int warmUps = 2, repeats = 9;
 
-/// The part of the driver that only timing needs.
-struct Stopwatch::Events {
-  explicit Events(const Driver &driver) {
-    auto load = [&]<typename Function>(Function *&function, const char *name) {
-      function = reinterpret_cast<Function *>(driver.find(name));
-      if (!function)
-        throw Error("cannot time kernels: the driver lacks ", name,
-                    "; the simulator counts, and has no clock");
-    };
-    load(create, "cuEventCreate");
-    load(destroy, "cuEventDestroy_v2");
-    load(record, "cuEventRecord");
-    load(elapsed, "cuEventElapsedTime");
-  }
-
-  int (*create)(void **, unsigned) = nullptr;
-  int (*destroy)(void *) = nullptr;
-  int (*record)(void *, void *) = nullptr;
-  int (*elapsed)(float *, void *, void *) = nullptr;
-};
-
 Stopwatch::Stopwatch(std::shared_ptr<const Device> opened)
     : device(std::move(opened)),
-      events(std::make_shared<Events>(device->getDriver())),
-      flush(DeviceMemory::allocate(device, 4 * device->getL2Bytes())) {}
+      elapsed(reinterpret_cast<decltype(elapsed)>(
+          device->getDriver().find("cuEventElapsedTime"))) {
+  if (!elapsed)
+    throw Error("cannot time kernels: the driver lacks cuEventElapsedTime; the "
+                "simulator counts, and has no clock");
+  flush = DeviceMemory::allocate(device, 4 * device->getL2Bytes());
+}
 
 std::vector<double> Stopwatch::time(Context &context, const StagedCall &call,
                                     std::span<const size_t> launches) {
   Device::Scope scope(*device);
-  auto check = [&](int status) {
-    device->getDriver().check(status, "time a kernel");
-  };
   auto makeEvent = [&] {
-    void *event = nullptr;
-    check(events->create(&event, 0));
-    return std::shared_ptr<void>(event, events->destroy);
+    return std::make_unique<Event>(device, /*isTimed=*/true);
   };
   struct Lap {
-    std::shared_ptr<void> start, end;
+    std::unique_ptr<Event> start, end;
     std::vector<double> samples;
   };
   std::vector<Lap> laps(launches.size());
@@ -58,14 +37,14 @@ std::vector<double> Stopwatch::time(Context &context, const StagedCall &call,
   Lap *running = nullptr;
   auto turn = [&](size_t launch) {
     if (running)
-      check(events->record(running->end.get(), nullptr));
+      running->end->record(nullptr);
     auto found = std::ranges::find(launches, launch);
     running =
         found == launches.end() ? nullptr : &laps[found - launches.begin()];
     if (!running)
       return;
     flush.fill(std::byte{0});
-    check(events->record(running->start.get(), nullptr));
+    running->start->record(nullptr);
   };
   context.onLaunch = turn;
   std::shared_ptr<void> unhook(nullptr,
@@ -76,7 +55,9 @@ std::vector<double> Stopwatch::time(Context &context, const StagedCall &call,
     context.synchronize();
     for (Lap &lap : laps) {
       float milliseconds = 0;
-      check(events->elapsed(&milliseconds, lap.start.get(), lap.end.get()));
+      device->getDriver().check(
+          elapsed(&milliseconds, lap.start->getHandle(), lap.end->getHandle()),
+          "time a kernel");
       if (run >= warmUps)
         lap.samples.push_back(1000.0 * milliseconds);
     }

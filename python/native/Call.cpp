@@ -63,6 +63,14 @@ std::vector<runtime::LaunchRecord> Call::getLaunches() const {
   return launches;
 }
 
+void Call::check(std::span<const uint64_t> addresses) const {
+  std::vector<TensorRef> all = refer(addresses);
+  std::vector<int64_t> values;
+  artifact::evaluateCall(program->functions[function],
+                         std::span(all).first(numArguments),
+                         std::span(all).subspan(numArguments), values);
+}
+
 void Call::run(runtime::Context &context, std::span<const uint64_t> addresses,
                uint64_t workspace) const {
   std::vector<TensorRef> all = refer(addresses);
@@ -132,10 +140,7 @@ void Call::runOnHost(runtime::Context &context,
     run(context, onDevice);
   } catch (...) {
     // What was launched must be done with the memory, and leave no status.
-    try {
-      context.synchronize();
-    } catch (const Error &) { // NOLINT(bugprone-empty-catch)
-    }
+    context.finish();
     throw;
   }
   context.synchronize();

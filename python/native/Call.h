@@ -30,6 +30,9 @@ public:
 
   int64_t getWorkspaceBytes() const;
 
+  /// Throws if `run` would refuse the addresses.
+  void check(std::span<const uint64_t> addresses) const;
+
   /// Enqueues the kernels, on device memory. A `workspace` of 0 is the
   /// context's.
   void run(runtime::Context &context, std::span<const uint64_t> addresses,

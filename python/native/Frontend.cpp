@@ -1,6 +1,7 @@
 #include "Frontend.h"
 
 #include "raddle/Analysis/Flops.h"
+#include "raddle/Artifact/Format.h"
 #include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Report/Compile.h"
 #include "raddle/Target/Ptx.h"
@@ -52,8 +53,11 @@ static CompileOptions optionsFor(const Request &request, Progress &progress) {
                             .dumpDir = request.dumpDir,
                             .assemble = request.assemble,
                             .mixed = false};
-  if (request.tuning)
+  options.inputPaths = {request.source.name};
+  if (request.tuning) {
     options.tuning = parseTuning(*request.tuning);
+    options.inputPaths.push_back(request.tuning->name);
+  }
   options.onKernel = [&](size_t kernels) {
     progress.total = kernels;
     ++progress.done;
@@ -85,10 +89,7 @@ static void keepWeights(artifact::Program &program, const Request &request,
           std::make_shared<AsmResourceBlob>(std::move(*entry->getBlob()));
       continue;
     }
-    auto copy = std::make_shared<std::vector<std::byte>>(weight.data.begin(),
-                                                         weight.data.end());
-    weight.data = *copy;
-    weight.owner = std::move(copy);
+    ownCopy(weight);
   }
 }
 

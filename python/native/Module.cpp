@@ -1,21 +1,20 @@
 // raddle._native, which _native.pyi describes.
 
-#include "Call.h"
 #include "Frontend.h"
+#include "Stream.h"
 
 #include "raddle/Artifact/Format.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-
-#include <mutex>
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -24,7 +23,8 @@ using namespace raddle::python;
 
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleasesGil = nb::call_guard<WithoutGil>;
+using Path = std::filesystem::path;
 using Addresses = std::vector<uint64_t>;
 using DataType = nb::dlpack::dtype;
 
@@ -39,21 +39,24 @@ struct Executable {
   std::shared_ptr<const runtime::Executable> loaded;
 };
 
-/// A context that threads take turns at.
-struct Stream {
-  Stream(const Executable &executable, uintptr_t handle)
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has only numbers.
-      : context(executable.loaded, reinterpret_cast<void *>(handle)) {}
-
-  runtime::Context context;
-  std::mutex turn;
-};
-
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig>;
 
 /// A path is any bytes.
 std::string pathOf(const nb::bytes &path) {
   return {path.c_str(), path.size()};
+}
+
+/// Messages quote paths and lines of source, which may be any bytes.
+nb::str textOf(std::string_view bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(
+      bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::list textsOf(std::span<const std::string> messages) {
+  nb::list all;
+  for (const std::string &message : messages)
+    all.append(textOf(message));
+  return all;
 }
 
 /// The owner takes the GIL when it lets go.
@@ -87,6 +90,9 @@ std::string spellDlpack(DataType type) {
   for (int i = 0; i <= static_cast<int>(ElementType::F32); ++i)
     if (type == toDlpack(static_cast<ElementType>(i)))
       return spell(static_cast<ElementType>(i));
+  if (type.code == static_cast<uint8_t>(nb::dlpack::dtype_code::UInt) &&
+      type.lanes == 1)
+    return concat("uint", +type.bits);
   return concat("DLPack's type ", +type.code, " with ", +type.bits, " bits");
 }
 
@@ -102,7 +108,7 @@ void bindCompiler(nb::module_ &m) {
           "__init__",
           [](Request *self, const Bytes &text, const nb::bytes &name,
              const Weights &weights, const std::string &target, bool decompose,
-             const std::optional<std::pair<Bytes, std::string>> &tuning) {
+             const std::optional<std::pair<Bytes, Path>> &tuning) {
             new (self) Request{.source = fileOf(text, pathOf(name)),
                                .target = target,
                                .decomposesAttention = decompose};
@@ -115,17 +121,19 @@ void bindCompiler(nb::module_ &m) {
           },
           "text"_a, "name"_a, "weights"_a, "target"_a, "decompose"_a,
           "tuning"_a.none())
-      .def_rw("dump_dir", &Request::dumpDir)
+      .def_prop_rw(
+          "dump_dir", [](const Request &self) { return Path(self.dumpDir); },
+          [](Request &self, const Path &folder) { self.dumpDir = folder; })
       .def_rw("assemble", &Request::assemble);
-  m.def(
-      "compile",
-      [](const Request &request, Progress &progress) {
-        auto [program, remarks] = compileSource(request, progress);
-        return std::pair(
-            Artifact{std::make_shared<artifact::Program>(std::move(program))},
-            std::move(remarks));
-      },
-      WithoutGil());
+  m.def("compile", [](const Request &request, Progress &progress) {
+    auto [program, remarks] = [&] {
+      WithoutGil released;
+      return compileSource(request, progress);
+    }();
+    return std::pair(
+        Artifact{std::make_shared<artifact::Program>(std::move(program))},
+        textsOf(remarks));
+  });
   m.def(
       "report",
       [](const Request &request, const std::string &function,
@@ -133,8 +141,8 @@ void bindCompiler(nb::module_ &m) {
         report::Report made = reportOn(request, function, shapes, progress);
         return std::tuple(toText(made), toJson(made), toHtml(made));
       },
-      WithoutGil());
-  m.def("check_tuning", [](const Bytes &text, const std::string &name) {
+      ReleasesGil());
+  m.def("check_tuning", [](const Bytes &text, const Path &name) {
     checkTuning(fileOf(text, name));
   });
   m.def("write_file", [](const nb::bytes &path, const std::string &text) {
@@ -145,7 +153,8 @@ void bindCompiler(nb::module_ &m) {
   m.def("count_flops", [](const Bytes &text, const nb::bytes &name) {
     nb::list counts;
     for (const Flops &count : countFlops(fileOf(text, pathOf(name))))
-      counts.append(nb::make_tuple(count.function, count.total, count.formula));
+      counts.append(nb::make_tuple(textOf(count.function), count.total,
+                                   textOf(count.formula)));
     return counts;
   });
   m.def("targets", targetNames);
@@ -161,8 +170,8 @@ nb::list describe(const artifact::Function &function,
     Shape strides = artifact::declaredStrides(function, tensor);
     all.append(nb::make_tuple(
         spell(tensor.type), artifact::declaredShape(function, tensor),
-        strides.empty() ? std::nullopt : std::optional(strides),
-        tensor.inPlace));
+        strides.empty() ? std::nullopt : std::optional(strides), tensor.inPlace,
+        tensor.initialValue.has_value(), tensor.takesUnsigned));
   }
   return all;
 }
@@ -171,19 +180,31 @@ void bindArtifact(nb::module_ &m) {
   nb::class_<Artifact>(m, "Artifact")
       .def(
           "__init__",
-          [](Artifact *self, const std::string &path) {
+          [](Artifact *self, const Path &path) {
             new (self) Artifact{std::make_shared<artifact::Program>(
-                artifact::read(readFile(path)))};
+                artifact::read(readFileToKeep(path)))};
           },
-          WithoutGil())
+          ReleasesGil())
       .def(
           "save",
-          [](const Artifact &self, const std::string &path) {
+          [](const Artifact &self, const Path &path, bool graph) {
             OutputFile file(path);
-            artifact::write(*self.program, file);
+            artifact::write(graph ? *self.program
+                                  : artifact::withoutGraph(*self.program),
+                            file);
             file.commit();
           },
-          WithoutGil())
+          "path"_a, "graph"_a = true, ReleasesGil())
+      .def(
+          "copy_initial_value",
+          [](const Artifact &self, size_t function, size_t argument,
+             const nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig> &memory) {
+            copyInitialValue(*self.program,
+                             getFunction(*self.program, function), argument,
+                             std::as_writable_bytes(
+                                 std::span(memory.data(), memory.size())));
+          },
+          ReleasesGil())
       .def_prop_ro("target",
                    [](const Artifact &self) { return self.program->target; })
       .def("kernels",
@@ -191,7 +212,7 @@ void bindArtifact(nb::module_ &m) {
              nb::list all;
              for (const artifact::Kernel &kernel : self.program->kernels)
                all.append(nb::make_tuple(
-                   kernel.name, kernel.ptx,
+                   kernel.name, textOf(kernel.ptx),
                    nb::bytes(kernel.cubin.data(), kernel.cubin.size()),
                    kernel.threads, kernel.sharedBytes));
              return all;
@@ -199,7 +220,7 @@ void bindArtifact(nb::module_ &m) {
       .def("functions", [](const Artifact &self) {
         nb::list all;
         for (const artifact::Function &function : self.program->functions)
-          all.append(nb::make_tuple(function.name,
+          all.append(nb::make_tuple(textOf(function.name),
                                     describe(function, function.arguments),
                                     describe(function, function.results)));
         return all;
@@ -242,33 +263,6 @@ Executable load(const Artifact &artifact, const std::string &kind,
   return {std::make_shared<runtime::Executable>(artifact.program, device)};
 }
 
-void raiseSignals() {
-  nb::gil_scoped_acquire acquire;
-  if (PyErr_CheckSignals())
-    throw nb::python_error();
-}
-
-void runOnHost(Stream &stream, const Call &call, const Addresses &addresses,
-               Progress &progress) {
-  std::scoped_lock lock(stream.turn);
-  runtime::Context &context = stream.context;
-  context.onLaunch = [&](size_t number) {
-    progress.total = context.getLaunches().size();
-    progress.done = number;
-    raiseSignals();
-  };
-  auto forget = [](runtime::Context *used) { used->onLaunch = nullptr; };
-  std::unique_ptr<runtime::Context, decltype(forget)> atExit(&context);
-  try {
-    call.runOnHost(context, addresses,
-                   context.getExecutable().getDevice()->isSimulated());
-  } catch (const Error &) {
-    // Ctrl-C makes a simulated launch fail.
-    raiseSignals();
-    throw;
-  }
-}
-
 void bindRuntime(nb::module_ &m) {
   nb::class_<Executable>(m, "Executable")
       .def(
@@ -277,7 +271,7 @@ void bindRuntime(nb::module_ &m) {
              const std::string &kind, std::optional<int> ordinal) {
             new (self) Executable(load(artifact, kind, ordinal));
           },
-          "artifact"_a, "kind"_a, "ordinal"_a.none(), WithoutGil())
+          "artifact"_a, "kind"_a, "ordinal"_a.none(), ReleasesGil())
       .def_prop_ro("simulated", &Executable::isSimulated)
       .def("allocate", [](const Executable &self, size_t bytes) {
         return runtime::DeviceMemory::allocate(self.loaded->getDevice(), bytes);
@@ -285,6 +279,11 @@ void bindRuntime(nb::module_ &m) {
 
   nb::class_<runtime::DeviceMemory>(m, "Memory")
       .def_prop_ro("address", &runtime::DeviceMemory::getAddress)
+      .def("upload",
+           [](const runtime::DeviceMemory &self, const Bytes &content) {
+             self.upload(
+                 0, std::as_bytes(std::span(content.data(), content.size())));
+           })
       .def("to_dlpack", [](nb::pointer_and_handle<runtime::DeviceMemory> self,
                            const std::string &type,
                            const std::vector<size_t> &shape, int ordinal) {
@@ -296,23 +295,23 @@ void bindRuntime(nb::module_ &m) {
       });
 
   nb::class_<Stream>(m, "Stream", nb::is_weak_referenceable())
-      .def(nb::init<const Executable &, uintptr_t>(), WithoutGil())
+      .def("__init__",
+           [](Stream *self, const Executable &executable, uintptr_t handle) {
+             new (self) Stream(executable.loaded, handle);
+           })
+      .def("run",
+           [](Stream &self, const Call &call, const Addresses &addresses,
+              uint64_t workspace) { self.run(call, addresses, workspace); })
       .def(
-          "run",
+          "run_on_host",
           [](Stream &self, const Call &call, const Addresses &addresses,
-             uint64_t workspace) {
-            std::scoped_lock lock(self.turn);
-            call.run(self.context, addresses, workspace);
-          },
-          WithoutGil())
-      .def("run_on_host", runOnHost, WithoutGil())
-      .def(
-          "synchronize",
-          [](Stream &self) {
-            std::scoped_lock lock(self.turn);
-            self.context.synchronize();
-          },
-          WithoutGil());
+             Progress &progress) { self.runOnHost(call, addresses, progress); })
+      .def("is_captured", &Stream::isCaptured)
+      .def("hold", &Stream::hold)
+      .def("synchronize", &Stream::synchronize);
+  m.def("take_left_errors", [] { return textsOf(Stream::takeLeftErrors()); });
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(&Stream::finishAll));
 
   using Array = nb::ndarray<nb::ro>;
   m.def("from_dlpack", [](const Array &array) {
@@ -326,15 +325,33 @@ void bindRuntime(nb::module_ &m) {
   });
 }
 
+/// The type lives as long as the process.
+template <typename Thrown>
+nb::handle bindError(nb::module_ &m, const char *name, nb::handle base) {
+  PyObject *type =
+      PyErr_NewException(concat("raddle.", name).c_str(), base.ptr(), nullptr);
+  m.attr(name) = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr &thrown, void *raised) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Thrown &error) {
+          PyErr_SetObject(static_cast<PyObject *>(raised),
+                          textOf(error.what()).ptr());
+        }
+      },
+      type);
+  return type;
+}
+
 } // namespace
 
 NB_MODULE(_native, m) {
   // PyTorch keeps compiled functions alive until after the interpreter's end.
   nb::set_leak_warnings(false);
-  nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
-  nb::exception<CompileError> compileError(m, "CompileError", error);
-  for (nb::handle type : {nb::handle(error), nb::handle(compileError)})
-    type.attr("__module__") = "raddle";
+  nb::handle error = bindError<Error>(m, "Error", PyExc_RuntimeError);
+  bindError<CompileError>(m, "CompileError", error);
+  WithoutGil::makeForksWait();
   bindCompiler(m);
   bindArtifact(m);
   bindRuntime(m);

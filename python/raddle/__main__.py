@@ -17,7 +17,7 @@ def _describe_torch() -> str:
 
 def _describe_gpus() -> str:
     found = ", ".join(f"sm_{capability}" for capability in _native.gpus())
-    return found or "none, so programs run in the simulator; a GPU needs NVIDIA's driver, for CUDA 12.0 or later"
+    return found or "none, so programs run in the simulator; a GPU needs NVIDIA's driver"
 
 
 def main() -> None:

@@ -3,11 +3,12 @@
 import importlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from raddle import _native
 
@@ -25,6 +26,7 @@ DTYPE_NAMES = {
     "f32": "float32",
 }
 ELEMENTS = {name: element for element, name in DTYPE_NAMES.items()}
+UNSIGNED_NAMES = {f"i{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 
 # Enough for any promise that a result can carry.
 ALIGNMENT = 256
@@ -122,7 +124,9 @@ def view_of(array: Any, gpu: Gpu | None) -> View:
         array = array.resolve_neg()
         return View(ELEMENTS.get(name, name), array.shape, array.stride(), array.data_ptr(), array)
     options = {"stream": gpu.handle or DLPACK_DEFAULT_STREAM} if gpu else {}
-    return View(*_native.from_dlpack(array.__dlpack__(**options)))
+    element, shape, strides, address, capsule = _native.from_dlpack(array.__dlpack__(**options))
+    # A `DeviceArray` refers to its stream, so a stream that held it would never go.
+    return View(element, shape, strides, address, capsule if isinstance(array, DeviceArray) else (capsule, array))
 
 
 def allocate(element: str, shape: Sequence[int], like: Any, gpu: Gpu | None) -> Any:
@@ -131,10 +135,30 @@ def allocate(element: str, shape: Sequence[int], like: Any, gpu: Gpu | None) -> 
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], DTYPE_NAMES[element]))
     if gpu:
         return DeviceArray(element, shape, gpu)
-    dtype = numpy_dtype(element)
+    return aligned_empty(shape, numpy_dtype(element))
+
+
+def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def filled(
+    element: str, shape: Sequence[int], fill: Callable[[npt.NDArray[np.uint8]], None], like: Any, gpu: Gpu | None
+) -> Any:
+    """As `allocate`, with the bytes that `fill` writes."""
+    content = aligned_empty([math.prod(shape) * numpy_dtype(element).itemsize], np.dtype(np.uint8))
+    fill(content)
+    if is_torch(like):
+        tensor = allocate(element, shape, like, gpu)
+        tensor.view(-1).view(sys.modules["torch"].uint8).copy_(sys.modules["torch"].from_numpy(content))
+        return tensor
+    if gpu:
+        array = DeviceArray(element, shape, gpu)
+        array._memory.upload(content)
+        return array
+    return content.view(numpy_dtype(element)).reshape(shape)
 
 
 def dense_copy(array: Any) -> Any | None:
@@ -143,6 +167,6 @@ def dense_copy(array: Any) -> Any | None:
         return array.clone(memory_format=sys.modules["torch"].contiguous_format)
     if not isinstance(array, np.ndarray):
         return None
-    copy = allocate(ELEMENTS[array.dtype.name], array.shape, array, None)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -108,7 +108,7 @@ def compile(
 
 def load(path: str | os.PathLike[str], *, device: DeviceChoice = "auto") -> Program:
     """Reads an artifact. `device` says where the program runs host arrays."""
-    return Program(_native.Artifact(os.path.abspath(path)), device)
+    return Program(_native.Artifact(str(Path(path).absolute())), device)
 
 
 @dataclass(frozen=True)

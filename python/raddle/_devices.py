@@ -1,5 +1,6 @@
 """A program on the devices and streams that it has been called on."""
 
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -16,12 +17,27 @@ _all_streams: weakref.WeakSet[_native.Stream] = weakref.WeakSet()
 _loading = threading.RLock()
 
 
+def _renew_lock() -> None:
+    """The thread that held it at a fork is not in the child."""
+    global _loading
+    _loading = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
 def synchronize() -> None:
     """Waits for all calls on GPUs. Raises `Error` if a kernel has met an index out of range since the last time."""
     with _loading:
         streams = list(_all_streams)
+    errors = _native.take_left_errors()
     for stream in streams:
-        stream.synchronize()
+        try:
+            stream.synchronize()
+        except _native.Error as error:
+            errors.append(str(error))
+    if errors:
+        raise _native.Error("\n".join(dict.fromkeys(errors)))
 
 
 class Devices:

@@ -1,18 +1,19 @@
 """A compiled program, and calls of its functions."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from raddle import _arrays, _native
+from raddle import _arrays, _native, _streams
 from raddle._devices import DeviceChoice as DeviceChoice
 from raddle._devices import Devices
 from raddle._native import Error
+from raddle._streams import StreamChoice
 
 Item = TypeVar("Item")
 
@@ -57,6 +58,10 @@ class TensorType:
     strides: list[int] | None
     #: For a result: the number of the argument that it is written into.
     in_place: int | None
+    #: For an argument: whether `initial_state` gives an array for it.
+    has_initial_value: bool = False
+    #: For an argument of integers: whether unsigned ones are right too, because no op reads them as signed.
+    takes_unsigned: bool = False
 
 
 class Function:
@@ -87,11 +92,24 @@ class Function:
         call = _native.Call(self._artifact, self._number, layouts)
         return [Launch(self._kernels[kernel], tuple(grid)) for kernel, grid in call.launches()]
 
-    def __call__(self, *arguments: Any, out: Any = None, stream: int | None = None) -> Any:
+    def initial_state(self, like: Any = None) -> list[Any]:
+        """New arrays for the arguments that have an initial value, such as a cache, in order.
+
+        They are NumPy's, or of the kind and on the device that a call with the array `like` gives its results.
+        """
+        gpu = None if like is None else self._find_gpu([like], like if _arrays.is_torch(like) else None, None)
+        fill = partial(self._artifact.copy_initial_value, self._number)
+        return [
+            _arrays.filled(argument.element, argument.shape, partial(fill, number), like, gpu)
+            for number, argument in enumerate(self.arguments)
+            if argument.has_initial_value
+        ]
+
+    def __call__(self, *arguments: Any, out: Any = None, stream: StreamChoice = None) -> Any:
         """Returns the result, or a tuple if there are several. `out` gives the arrays to write them into.
 
-        On a GPU the call only enqueues kernels, on the `CUstream` that `stream` gives. Without one that is PyTorch's
-        current stream for its tensors, and else the default stream.
+        On a GPU the call only enqueues kernels, on `stream`, which may be a `CUstream`. Without one that is
+        PyTorch's current stream for its tensors, and else the default stream.
         """
         self._check_count("arguments", self.arguments, arguments)
         outs = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
@@ -103,7 +121,7 @@ class Function:
 
         views = [self._take_argument(number, array, gpu) for number, array in enumerate(arguments)]
         layouts = [
-            (view.element, view.shape, view.strides if declared.strides else [])
+            (declared.element, view.shape, view.strides if declared.strides else [])
             for view, declared in zip(views, self.arguments, strict=True)
         ]
         call = _native.Call(self._artifact, self._number, layouts)
@@ -118,11 +136,13 @@ class Function:
                 results.append(outs[number] if outs else _arrays.allocate(declared.element, shape, like, gpu))
                 views.append(self._take_result(number, results[-1], shape, gpu))
 
-        addresses = [view.address for view in views]
         if gpu:
-            gpu.stream.run(call, addresses, 0)
+            _streams.enqueue(call, views, gpu, stream)
+            for result in results:
+                if isinstance(result, _arrays.DeviceArray):
+                    result._gpu = gpu
         else:
-            self._devices.run_on_host(call, addresses)
+            self._devices.run_on_host(call, [view.address for view in views])
         return results[0] if len(results) == 1 else tuple(results)
 
     def _check_count(self, what: str, declared: Sequence[object], given: Sequence[object]) -> None:
@@ -141,7 +161,7 @@ class Function:
         except TypeError as error:
             raise TypeError(f"{self._name(position)}: {error}") from None
 
-    def _find_gpu(self, arrays: Sequence[Any], tensor: Any, handle: int | None) -> _arrays.Gpu | None:
+    def _find_gpu(self, arrays: Sequence[Any], tensor: Any, stream: StreamChoice) -> _arrays.Gpu | None:
         places = [self._place_of(number, array) for number, array in enumerate(arrays)]
         ordinal = next(iter(places), None)
         for number, place in enumerate(places):
@@ -152,14 +172,16 @@ class Function:
                 )
         if ordinal is None:
             return None
-        if handle is None:
-            handle = 0 if tensor is None else sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream
+        handle = _streams.handle_of(stream, ordinal, tensor is not None)
         return _arrays.Gpu(ordinal, handle, self._devices.gpu(ordinal), self._devices.stream(ordinal, handle))
 
     def _take_argument(self, number: int, array: Any, gpu: _arrays.Gpu | None) -> _arrays.View:
         declared, view = self.arguments[number], _arrays.view_of(array, gpu)
         what = f"argument {number} of @{self.name}"
-        if (view.element, len(view.shape)) != (declared.element, len(declared.shape)):
+        is_unsigned = view.element == _arrays.UNSIGNED_NAMES.get(declared.element)
+        if is_unsigned and not declared.takes_unsigned:
+            raise Error(f"{what} is read as signed {declared.element}, but the array is of {view.element}")
+        if not (is_unsigned or view.element == declared.element) or len(view.shape) != len(declared.shape):
             raise Error(f"{what} must be {_spell(declared.element, declared.shape)}, but is {_spell_view(view)}")
         if number in self._written:
             _check_writable(what, array)
@@ -225,7 +247,7 @@ class Program:
     def __getitem__(self, name: str) -> Function:
         return choose_function(self.functions, name)
 
-    def __call__(self, *arguments: Any, out: Any = None, stream: int | None = None) -> Any:
+    def __call__(self, *arguments: Any, out: Any = None, stream: StreamChoice = None) -> Any:
         return choose_function(self.functions, None)(*arguments, out=out, stream=stream)
 
     @property
@@ -235,9 +257,15 @@ class Program:
     def launches_for(self, *shapes: Sequence[int]) -> list[Launch]:
         return choose_function(self.functions, None).launches_for(*shapes)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the artifact. The file appears whole or not at all."""
-        self._artifact.save(os.path.abspath(path))
+    def initial_state(self, like: Any = None) -> list[Any]:
+        return choose_function(self.functions, None).initial_state(like)
+
+    def save(self, path: str | os.PathLike[str], *, graph: bool = True) -> None:
+        """Writes the artifact. The file appears whole or not at all.
+
+        Without its `graph` it runs, but cannot be checked against the reference or tuned.
+        """
+        self._artifact.save(str(Path(path).absolute()), graph)
 
     def __repr__(self) -> str:
         return f"Program({', '.join(f'@{name}' for name in self.functions)} for {self.target})"

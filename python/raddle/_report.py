@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -36,7 +37,7 @@ class Report:
         extension = os.path.splitext(path)[1].lower()
         if extension not in forms:
             raise ValueError(f"a report's file must end in .txt, .json or .html, but is {os.fspath(path)!r}")
-        _native.write_file(os.fsencode(os.path.abspath(path)), forms[extension])
+        _native.write_file(os.fsencode(Path(path).absolute()), forms[extension])
 
     def __repr__(self) -> str:
         return self.text

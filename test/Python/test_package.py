@@ -281,6 +281,10 @@ raddle.synchronize()
 element, shape, _, address, owner = _native.from_dlpack(result.__dlpack__())
 del result
 assert driver.cuMemcpyDtoH_v2(host, ctypes.c_uint64(address), x.nbytes) == 0
+counter = raddle.compile(
+    "func.func @f(%n: tensor<2xi8> {{raddle.initial_value = dense<5> : tensor<2xi8>}}) {{ return }}", "sm_80")
+[state], fives = counter.initial_state(like=Array()), np.zeros(2, np.int8)
+assert driver.cuMemcpyDtoH_v2(fives.ctypes, ctypes.c_uint64(state._memory.address), 2) == 0 and (fives == 5).all()
 print(element, shape, x.astype(int).sum())
 """
     assert python(code, RADDLE_CUDA_DRIVER=simulator) == f"bf16 [4, 8] {4 * sum(range(32))}\n"

@@ -75,6 +75,50 @@ def test_a_bad_ptxas_leaves_no_entry(tmp_path, monkeypatch, script, message):
     assert cached(tmp_path) == []
 
 
+def test_a_loaded_program_outlives_its_file(tmp_path):
+    (path := tmp_path / "a.rdl").write_bytes(add_program(addends=(1, 2)))
+    loaded = raddle.load(path, device="sim")
+    path.write_bytes(add_program(addends=(30, 40)))
+    assert loaded(np.zeros((1, 2), np.int8)).tolist() == [[3, 3]]
+
+
+def test_paths_and_diagnostics_may_hold_any_bytes(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"\xff\xfe")).mkdir()
+    (source := folder / os.fsdecode(b"\xe4.mlir")).write_text(SUM)
+    (tuning := folder / "t.json").write_text('{"raddle_tuning": 1, "chips": {}}')
+    raddle.compile(source, "sm_80", dump_dir=folder, tuning=tuning).save(folder / "a.rdl")
+    assert (folder / "1-graph.mlir").exists()
+    with pytest.raises(raddle.Error, match=r"^\\xe4\.mlir:3:8: .* must agree"):
+        raddle.load(folder / "a.rdl", device="sim")(ONES, ONES[1:])
+    with pytest.raises(raddle.CompileError, match=r"wrong \\xa7"):
+        raddle.compile(b"wrong \xa7")
+    with pytest.raises(raddle.CompileError, match="would overwrite the input"):
+        raddle.compile(folder / "1-graph.mlir", dump_dir=folder)
+
+
+def test_a_child_that_is_forked_during_calls_can_call():
+    code = f"""
+import numpy, os, raddle, signal, threading
+program, large, busy = raddle.compile({SUM!r}, "sm_80", device="sim"), numpy.ones(200000, "f4"), threading.Event()
+
+def work():
+    while busy.is_set():
+        program(large, large)
+
+busy.set()
+threads = [threading.Thread(target=work) for _ in range(2)]
+for thread in threads:
+    thread.start()
+for _ in range(5):
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(int(program(large[:3], large[:3]).sum()))
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+busy.clear()
+"""
+    assert python(code).stdout.split() == ["6"] * 5
+
+
 def test_ctrl_c_stops_a_kernel_that_never_ends(tmp_path):
     endless, short = Function("endless"), Function("short")
     endless.launch(0, [endless.one])

@@ -3,7 +3,11 @@
 //   TEST_DRIVER_LOG      the file that gets a line for each call
 //   TEST_DRIVER_CHIPS    "CAPABILITY:SHARED_BYTES" for each device
 //   TEST_DRIVER_FAILS    the start of the log line of the calls that fail
-//   TEST_DRIVER_CAPTURES the stream that is being captured
+//   TEST_DRIVER_CAPTURES the stream that is being captured, which is a blocking
+//                        one if its number is even
+//   TEST_DRIVER_CLUSTER  the largest cluster that has room, else 16
+//   TEST_DRIVER_PTX      if set, all PTX is too new
+//   TEST_DRIVER_REPORTS  the status that kernels raise by the next wait
 
 #include <cstdint>
 #include <cstdio>
@@ -16,6 +20,7 @@
 namespace {
 
 constexpr int outOfMemory = 2, invalidDevice = 101, relaxed = 2;
+constexpr int unsupportedPtx = 222, captureImplicit = 906, ownStream = 99;
 constexpr int multiprocessors = 16, capabilityMajor = 75, capabilityMinor = 76;
 
 struct LaunchAttribute {
@@ -33,10 +38,20 @@ struct LaunchConfig {
 thread_local uintptr_t currentContext = 0;
 thread_local int captureMode = 0;
 uint64_t nextAddress = 0x100000;
+uint32_t *lastRegistered = nullptr;
 
 const char *setting(const char *name) {
   const char *value = std::getenv(name);
   return value ? value : "";
+}
+
+unsigned long numberIn(const char *name) {
+  return std::strtoul(setting(name), nullptr, 10);
+}
+
+bool isBlocked(uintptr_t stream) {
+  return !stream && *setting("TEST_DRIVER_CAPTURES") &&
+         numberIn("TEST_DRIVER_CAPTURES") % 2 == 0;
 }
 
 /// Logs a call and returns its status.
@@ -61,6 +76,17 @@ int recordUnsafe(const char *format, Values... values) {
   if (*setting("TEST_DRIVER_CAPTURES") && captureMode != relaxed)
     record("spoil the capture");
   return record(format, values...);
+}
+
+void use(uintptr_t stream) {
+  if (isBlocked(stream))
+    record("spoil the capture");
+}
+
+void finishKernels() {
+  if (lastRegistered && *setting("TEST_DRIVER_REPORTS"))
+    *lastRegistered = numberIn("TEST_DRIVER_REPORTS");
+  unsetenv("TEST_DRIVER_REPORTS");
 }
 
 bool findChip(int device, long &capability, long &sharedBytes) {
@@ -127,6 +153,8 @@ int cuCtxSetCurrent(uintptr_t context) {
 
 int cuModuleLoadData(const char **module, const char *image) {
   *module = image;
+  if (*setting("TEST_DRIVER_PTX"))
+    return unsupportedPtx;
   return record("load %s", std::strstr(image, "cubin") ? "cubin" : "ptx");
 }
 int cuModuleUnload(void *) { return recordUnsafe("unload"); }
@@ -143,42 +171,88 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
   return recordUnsafe("alloc %zu", bytes);
 }
 int cuMemFree_v2(uint64_t) { return recordUnsafe("free"); }
-int cuMemHostRegister_v2(void *, size_t, unsigned) { return 0; }
+int cuMemHostRegister_v2(uint32_t *host, size_t, unsigned) {
+  lastRegistered = host;
+  return 0;
+}
 int cuMemHostGetDevicePointer_v2(void **address, void *host, unsigned) {
   *address = host;
   return 0;
 }
-int cuMemHostUnregister(void *) { return 0; }
+int cuMemHostUnregister(void *) {
+  lastRegistered = nullptr;
+  return 0;
+}
 int cuMemcpyHtoD_v2(uint64_t, const void *, size_t bytes) {
+  use(0);
   return record("upload %zu", bytes);
+}
+int cuMemcpyHtoDAsync_v2(uint64_t, const void *, size_t bytes,
+                         uintptr_t stream) {
+  use(stream);
+  return record("upload %zu on stream %zu", bytes, stream);
 }
 int cuMemcpyDtoH_v2(void *host, uint64_t, size_t bytes) {
   std::memset(host, 0, bytes);
+  use(0);
+  finishKernels();
   return record("download %zu", bytes);
 }
 int cuMemcpyDtoHAsync_v2(void *host, uint64_t, size_t bytes, uintptr_t stream) {
   std::memset(host, 0, bytes);
+  use(stream);
   return record("download %zu on stream %zu", bytes, stream);
 }
 int cuMemsetD8Async(uint64_t, unsigned char value, size_t bytes,
                     uintptr_t stream) {
+  use(stream);
   return record("fill %zu with %d on stream %zu", bytes, value, stream);
 }
 
 int cuStreamIsCapturing(uintptr_t stream, int *status) {
-  *status = stream && stream == std::strtoul(setting("TEST_DRIVER_CAPTURES"),
-                                             nullptr, 10);
-  return 0;
+  *status = stream && stream == numberIn("TEST_DRIVER_CAPTURES");
+  return isBlocked(stream) ? captureImplicit : 0;
 }
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   std::swap(*mode, captureMode);
   return 0;
 }
 int cuStreamSynchronize(uintptr_t stream) {
+  use(stream);
+  if (stream != ownStream)
+    finishKernels();
   return recordUnsafe("wait for stream %zu", stream);
+}
+int cuStreamCreate(uintptr_t *stream, unsigned isNonBlocking) {
+  *stream = isNonBlocking ? ownStream : 0;
+  return 0;
+}
+int cuStreamDestroy_v2(void *) { return 0; }
+
+int cuEventCreate(uintptr_t *event, unsigned) {
+  *event = 1;
+  return 0;
+}
+int cuEventDestroy_v2(void *) { return 0; }
+int cuEventRecord(void *, uintptr_t stream) {
+  use(stream);
+  return record("mark stream %zu", stream);
+}
+int cuEventQuery(void *) { return recordUnsafe("query a mark"); }
+int cuEventSynchronize(void *) {
+  finishKernels();
+  return recordUnsafe("wait for a mark");
+}
+
+int cuOccupancyMaxActiveClusters(int *count, void *,
+                                 const LaunchConfig *config) {
+  *count = !*setting("TEST_DRIVER_CLUSTER") ||
+           config->attributes[0].value[0] <= numberIn("TEST_DRIVER_CLUSTER");
+  return 0;
 }
 int cuLaunchKernelEx(const LaunchConfig *config, const char *function, void **,
                      void **) {
+  use(config->stream);
   char attributes[64] = "";
   for (auto &[id, value] : std::span(config->attributes, config->count)) {
     size_t used = std::strlen(attributes);

@@ -1,13 +1,17 @@
 """What the runtime asks of a GPU's driver, seen from a driver that only records."""
 
 import ctypes
+import os
 import re
 import subprocess
+import sys
 
+import numpy as np
 import pytest
-from c_api import AUTO, CUDA, Failure, tensor
+from c_api import AUTO, CUDA, Failure, invoke, tensor
 from environment import BUILD_DIR
 from handmade import Function, add_program, copy_program, kernel, program
+from harness import output_of
 
 DRIVER = str(BUILD_DIR / "lib/libraddle_test_driver.so")
 
@@ -44,11 +48,24 @@ def test_a_warm_call_only_launches(load, calls):
     for rows in (100, 3):
         call(loaded, rows)
         assert calls() == launches(rows)
-    # A captured graph may still use the first workspace, so it is not freed.
-    call(loaded, 1000)
-    assert calls() == ["alloc 2256", *launches(1000)]
     call(loaded, 0)
     assert calls() == []
+
+
+def test_an_outgrown_workspace_is_freed_unless_a_graph_uses_it(load, calls, monkeypatch):
+    loaded = load(add_program(), kind=CUDA, stream=7)
+    call(loaded, 100)
+    calls()
+    call(loaded, 1000)
+    assert calls() == ["wait for stream 7", "free", "alloc 2256", *launches(1000)]
+    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
+    call(loaded, 10)
+    monkeypatch.delenv("TEST_DRIVER_CAPTURES")
+    calls()
+    call(loaded, 2000)
+    assert calls() == ["alloc 4512", *launches(2000)]
+    call(loaded, 5000)
+    assert calls() == ["wait for stream 7", "free", "alloc 10256", *launches(5000)]
 
 
 @pytest.mark.unsanitized
@@ -75,7 +92,7 @@ def test_everything_is_released(load, calls):
     call(loaded, 1000)
     loaded.close()
     verbs = [line.split()[0] for line in calls()]
-    assert verbs.count("alloc") == verbs.count("free") == 6
+    assert verbs.count("alloc") == verbs.count("free") == 5
     assert verbs.count("load") == verbs.count("unload") == verbs.count("retain") == 1
     assert verbs[-1] == "release"
 
@@ -95,7 +112,7 @@ def test_room_to_spare_is_no_reason_to_fail(load, calls, monkeypatch):
     calls()
     monkeypatch.setenv("TEST_DRIVER_FAILS", "alloc 4512")
     call(loaded, 1001)
-    assert calls() == ["alloc 4512", "alloc 2258", *launches(1001)]
+    assert calls() == ["wait for stream 7", "free", "alloc 4512", "alloc 2258", *launches(1001)]
 
 
 @pytest.mark.parametrize("failing", ["retain", "alloc"])
@@ -121,24 +138,92 @@ def test_waiting_touches_no_other_stream(load, calls):
     loaded = load(add_program(), kind=CUDA, stream=7)
     calls()
     loaded.synchronize()
-    assert calls() == ["download 4 on stream 7", "wait for stream 7"]
+    assert calls() == ["wait for stream 7"]
 
 
-def test_a_capture_takes_only_a_warm_call(load, calls, monkeypatch):
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_captured_call_gets_counters_of_its_own(load, calls, monkeypatch, is_warm):
     loaded = load(add_program(), kind=CUDA, stream=7)
-    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
-    with pytest.raises(Failure, match="make the call once on this stream before the capture"):
+    if is_warm:
         call(loaded, 10)
-    monkeypatch.delenv("TEST_DRIVER_CAPTURES")
+    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
     calls()
     call(loaded, 10)
-    assert calls() == ["fill 8 with 0 on stream 7", *launches(10)]
-    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
-    call(loaded, 10)
+    zeroed = ["alloc 8", "upload 8 on stream 99", "wait for stream 99"]
+    assert calls() == ["alloc 276"][is_warm:] + zeroed + launches(10)
+    call(loaded, 1000)
+    assert calls() == ["alloc 2256", *zeroed, *launches(1000)]
     with pytest.raises(Failure, match="cannot wait for a stream while it is captured"):
         loaded.synchronize()
     loaded.close()
-    assert [line for line in calls() if line.endswith("stream 7") or "context" in line] == launches(10)
+    assert not [line for line in calls() if line.endswith("stream 7")]
+
+
+def copy(loaded, direction):
+    size = ctypes.c_size_t(4)
+    memory = invoke("MemoryAllocate", loaded.handle, size, returns=ctypes.c_void_p)
+    invoke(f"Memory{direction}", memory, ctypes.c_size_t(0), ctypes.create_string_buffer(4), size)
+
+
+def test_the_capture_of_a_blocking_stream_survives(tmp_path):
+    """In a process of its own, since a copy asks whether any context has unfinished calls."""
+    (tmp_path / "a.rdl").write_bytes(add_program())
+    code = f"""
+import os, pathlib, pytest
+from c_api import CUDA, Failure, Program
+from Runtime.test_driver_calls import call, copy
+os.environ["TEST_DRIVER_CAPTURES"] = "8"
+loaded = Program(pathlib.Path({str(tmp_path / "a.rdl")!r}), kind=CUDA)
+copy(loaded, "Upload")
+copy(loaded, "Download")
+pytest.raises(Failure, call, loaded, 1).match("cannot use the default stream while a blocking stream is captured")
+pytest.raises(Failure, loaded.synchronize).match("cannot wait for the default stream")
+del os.environ["TEST_DRIVER_CAPTURES"]
+call(loaded, 1)
+os.environ["TEST_DRIVER_CAPTURES"] = "8"
+pytest.raises(Failure, copy, loaded, "Download").match("a copy cannot wait for earlier calls")
+loaded.close()
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True)
+    assert "spoil the capture" not in (tmp_path / "calls.txt").read_text()
+
+
+@pytest.mark.parametrize("direction", ["Upload", "Download"])
+def test_a_copy_reports_the_bad_data_that_it_has_waited_for(load, monkeypatch, direction):
+    loaded = load(add_program(), kind=CUDA)
+    call(loaded, 1)
+    monkeypatch.setenv("TEST_DRIVER_REPORTS", "1")
+    with pytest.raises(Failure, match=r"^add\.mlir:3:4: unlucky input \(in an earlier call"):
+        copy(loaded, direction)
+    copy(loaded, direction)
+    call(loaded, 1)
+    loaded.synchronize()
+
+
+@pytest.mark.parametrize(("version", "cuda"), [("7.0", "12.0"), ("8.4", "12.4"), ("8.7", "12.8")])
+def test_an_old_driver_is_told_which_is_needed(load, monkeypatch, version, cuda):
+    monkeypatch.setenv("TEST_DRIVER_PTX", "old")
+    with pytest.raises(Failure, match=f"code for sm_80 needs NVIDIA's driver for CUDA {cuda} or later"):
+        load(program([Function()], [kernel("k", f".version {version}")]), kind=CUDA)
+
+
+def test_a_cluster_without_room_fails_on_loading(load, monkeypatch):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", "90:232448")
+    monkeypatch.setenv("TEST_DRIVER_CLUSTER", "8")
+    load(copy_program(8), kind=CUDA)
+    with pytest.raises(
+        Failure, match=r"cannot run kernel copy in clusters of 16 blocks on Card 0 \(sm_90\): .*no room"
+    ):
+        load(copy_program(16), kind=CUDA)
+
+
+def test_a_call_from_the_host_finds_no_earlier_values(tmp_path, calls):
+    (tmp_path / "a.rdl").write_bytes(add_program())
+    np.save(tmp_path / "x.npy", np.zeros((3, 2), np.int8))
+    output_of("raddle-replay", "--device=cuda", tmp_path / "a.rdl", tmp_path / "x.npy", tmp_path / "x.npy")
+    before_launches = "\n".join(calls()).split("launch")[::2]
+    assert "fill 6 with 255" in before_launches[0] and "fill 6 with 255" in before_launches[1]
+    assert "fill 262 with 255" in before_launches[1], "the workspace"
 
 
 def test_the_capture_of_another_stream_survives(load, calls, monkeypatch):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from c_api import Failure, invoke
+from c_api import Failure, invoke, tensor
 from environment import BUILD_DIR
 from handmade import add_program, copy_program
 
@@ -32,6 +32,48 @@ def test_status_is_reported_once(load):
     with pytest.raises(Failure, match=r"^add\.mlir:3:4: unlucky input$"):
         loaded.run(np.array([[1, 13]], np.int8))
     assert loaded.run(np.array([[1, 2]], np.int8)).tolist() == [[4, 5]]
+
+
+def enqueue(loaded, value):
+    """Makes a call on a row of `value`, and gives the memory that holds the argument and the result."""
+    memory = invoke("MemoryAllocate", loaded.handle, ctypes.c_size_t(4), returns=ctypes.c_void_p)
+    invoke("MemoryUpload", memory, ctypes.c_size_t(0), bytes([value] * 4), ctypes.c_size_t(4))
+    address = invoke("MemoryGetAddress", memory, returns=ctypes.c_uint64)
+    loaded.call([tensor("i8", [1, 2], address)], [tensor("i8", [1, 2], address + 2)])
+    return memory
+
+
+def download(memory):
+    invoke("MemoryDownload", memory, ctypes.c_size_t(0), ctypes.create_string_buffer(4), ctypes.c_size_t(4))
+
+
+def test_the_next_call_fails_with_bad_data_once(load):
+    loaded, good = load(add_program()), np.array([[1, 2]], np.int8)
+    enqueue(loaded, 13)
+    with pytest.raises(Failure, match=r"^add\.mlir:3:4: unlucky input \(in an earlier call"):
+        loaded.run(good)
+    assert loaded.run(good).tolist() == [[4, 5]]
+
+
+def test_a_copy_takes_bad_data_neither_from_another_thread_nor_from_synchronize(load):
+    loaded = load(add_program())
+    memory = enqueue(loaded, 13)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(download, memory).result()
+    with pytest.raises(Failure, match="unlucky input"):
+        download(memory)
+    with pytest.raises(Failure, match="unlucky input"):
+        loaded.synchronize()
+
+
+@pytest.mark.parametrize("order", [("Program", "Context"), ("Context", "Program")])
+def test_bad_data_is_printed_when_its_owner_goes(load, capfd, order):
+    loaded = load(add_program())
+    enqueue(loaded, 13)
+    for kind, count in zip(order, (1, 0), strict=True):
+        invoke(f"{kind}Destroy", loaded.handle if kind == "Program" else loaded.context, returns=None)
+        assert capfd.readouterr().err.count("add.mlir:3:4: unlucky input") == count
+    assert invoke("GetLastError", returns=ctypes.c_char_p) == b"add.mlir:3:4: unlucky input"
 
 
 def test_unknown_status(load):

@@ -1,10 +1,13 @@
 #ifndef RADDLE_RUNTIME_CONTEXT_H
 #define RADDLE_RUNTIME_CONTEXT_H
 
+#include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Plan.h"
 #include "raddle/Runtime/EncodedMap.h"
-#include "raddle/Runtime/Executable.h"
+#include "raddle/Runtime/Event.h"
+#include "raddle/Runtime/StatusWord.h"
 
+#include <atomic>
 #include <functional>
 
 namespace raddle::runtime {
@@ -24,12 +27,15 @@ public:
                    void *stream = nullptr);
   Context(const Context &) = delete;
   Context &operator=(const Context &) = delete;
+  /// Prints what `finish` gives.
   ~Context();
 
   const Executable &getExecutable() const { return *executable; }
 
-  /// Checks the whole call, then enqueues its kernels. It never synchronises,
-  /// and allocates only to get more room than any call before it needed.
+  /// Checks the whole call, then enqueues its kernels. It launches nothing if
+  /// a kernel of an earlier call has met bad data, and throws that once. Apart
+  /// from that it waits and allocates only to get more room than any call
+  /// before it needed, or counters for a captured call.
   /// The caller may lend the workspace: the function's `workspaceBytes`,
   /// aligned to `maxAlignment`, and not used otherwise until the kernels have
   /// run.
@@ -43,27 +49,50 @@ public:
   /// The launches of the last call, in order.
   std::span<const LaunchRecord> getLaunches() const { return launches; }
 
-  /// Waits for the stream. Throws if a kernel has met bad data since the last
+  /// Waits for the calls. Throws if a kernel has met bad data since the last
   /// time; the context stays usable.
   void synchronize();
+  /// Waits unless a capture forbids it, and takes the bad data.
+  std::optional<std::string> finish();
+
+  /// These two are for any thread.
+  const StatusWord &getStatus() const { return status; }
+  bool hasUnfinishedCalls() const { return isBusy; }
+
+  StreamState getStreamState() const;
+
+  /// The end of the calls so far, on a stream that is running; null if the
+  /// driver has no events. Until the next call the stream may then be
+  /// destroyed, unless a call has been captured on it.
+  std::shared_ptr<const Event> markEnd();
+
+  /// Sets every bit of the workspace that earlier calls left, on the default
+  /// stream.
+  void poisonWorkspace() const { workspace.fill(std::byte{0xff}); }
 
 private:
   void selectLaunches(const artifact::Function &function);
   void enqueue(const LaunchRecord &record);
-  bool grow(DeviceMemory &memory, int64_t bytes);
-  bool isCapturing() const;
-  void clear(const DeviceMemory &memory);
+  uint64_t prepareWorkspace(int64_t bytes, bool isCaptured);
+  uint64_t prepareCounters(int64_t bytes, bool isCaptured);
+  void grow(DeviceMemory &memory, int64_t bytes, bool isInUse);
+  std::optional<int> wait();
 
   std::shared_ptr<const Executable> executable;
   const Device &device;
   void *stream;
+  /// What a wait uses in place of the stream.
+  std::shared_ptr<const Event> end;
+  std::atomic<bool> isBusy = false;
+  bool hasGraphs = false;
   DeviceMemory workspace;
+  bool isWorkspaceCaptured = false;
   DeviceMemory counters;
   /// False when they are new, and after a launch that did not reach its end.
   bool areCountersZero = true;
-  DeviceMemory status;
-  /// Memory that was outgrown, which a captured CUDA graph may still use.
-  std::vector<DeviceMemory> retired;
+  StatusWord status;
+  /// What only captured CUDA graphs may still use.
+  std::vector<DeviceMemory> keptForGraphs;
   /// For each function, its tensor maps as the last call left them.
   std::vector<std::vector<EncodedMap>> tensorMaps;
 
@@ -73,6 +102,9 @@ private:
   std::vector<uint64_t> parameters;
   std::vector<void *> parameterPointers;
 };
+
+/// What a later call fails with.
+Error earlierFailure(const std::string &badData);
 
 } // namespace raddle::runtime
 

@@ -18,6 +18,16 @@ enum class DeviceKind : uint8_t {
   Simulator,
 };
 
+/// What the capture of a CUDA graph means for a stream.
+enum class StreamState : uint8_t {
+  Running,
+  /// Its work is recorded, so nothing can wait for it.
+  Captured,
+  /// It is the default stream, and any use would spoil the capture of a
+  /// blocking stream.
+  Blocked,
+};
+
 /// The capability of each GPU, such as 89; none if the CUDA driver is missing
 /// or does not start.
 std::vector<int> listGpus();
@@ -42,6 +52,8 @@ public:
   bool isSimulated() const { return simulated; }
   int getMultiprocessors() const { return multiprocessors; }
   size_t getL2Bytes() const;
+  /// Needs a `Scope`.
+  StreamState getStateOf(void *stream) const;
 
   /// Throws unless the chip can run `program`.
   void checkCanRun(const artifact::Program &program) const;
@@ -80,6 +92,10 @@ public:
   /// Aligned to `artifact::maxAlignment`.
   static DeviceMemory allocate(std::shared_ptr<const Device> device,
                                size_t bytes);
+  /// Likewise, with a copy of `bytes`. It neither waits for any stream nor
+  /// disturbs a capture.
+  static DeviceMemory holding(std::shared_ptr<const Device> device,
+                              std::span<const std::byte> bytes);
   /// Registers host memory, which must outlive the result.
   static DeviceMemory map(std::shared_ptr<const Device> device,
                           std::span<std::byte> host);
@@ -87,8 +103,8 @@ public:
   uint64_t getAddress() const { return address; }
   size_t getSize() const { return size; }
 
-  /// The copies are complete on return. They do not wait for a non-blocking
-  /// stream.
+  /// The copies are complete on return. They wait for the default stream,
+  /// unless it is `Blocked`, and for no non-blocking stream.
   void upload(size_t offset, std::span<const std::byte> bytes) const;
   void download(size_t offset, std::span<std::byte> bytes) const;
   /// Enqueues this on the default stream.

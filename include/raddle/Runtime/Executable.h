@@ -24,6 +24,7 @@ public:
 
 private:
   void loadKernel(const artifact::Kernel &kernel);
+  void prepareClusters(size_t kernel, uint32_t blocks) const;
 
   std::shared_ptr<const artifact::Program> program;
   std::shared_ptr<const Device> device;

@@ -43,7 +43,8 @@ private:
   std::vector<size_t> homes;
 };
 
-/// Stages the call, makes it, waits for it and copies the results back.
+/// Stages the call, makes it, waits for it and copies the results back. The
+/// context must be on the default stream or a blocking one.
 std::vector<HostTensor> callFromHost(Context &context, size_t function,
                                      std::span<const HostTensor> arguments,
                                      Placement placement = Placement::Aligned);

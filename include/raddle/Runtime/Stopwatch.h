@@ -8,7 +8,7 @@ namespace raddle::runtime {
 /// Times launches by a GPU's events. Failures throw `Error`.
 class Stopwatch {
 public:
-  /// Throws if the driver has no events: the simulator has no clock.
+  /// Throws if the driver cannot time events: the simulator has no clock.
   explicit Stopwatch(std::shared_ptr<const Device> device);
 
   /// The median microseconds of each of `launches`, which are places in
@@ -21,10 +21,9 @@ public:
   static int64_t localBytes(const Executable &executable, size_t kernel);
 
 private:
-  struct Events;
-
   std::shared_ptr<const Device> device;
-  std::shared_ptr<const Events> events;
+  /// `cuEventElapsedTime`, which only timing needs.
+  int (*elapsed)(float *, void *, void *);
   /// Writing this replaces all that L2 holds.
   DeviceMemory flush;
 };

@@ -33,6 +33,7 @@ void Context::useStream(const Stream *stream) {
 void Context::reset() {
   modules.clear();
   streams.clear();
+  events.clear();
   lastLaunch.clear();
   driver().memory.releaseAll(chip());
 }

@@ -17,12 +17,15 @@ namespace raddle::sim {
 /// Work is done before the call that queues it returns, so a stream is only a
 /// handle to check.
 struct Stream {};
+/// Likewise, an event is always complete.
+struct StreamEvent {};
 
 /// The primary context of a device.
 struct Context {
   unsigned references = 0;
   std::list<Module> modules;
   std::list<Stream> streams;
+  std::list<StreamEvent> events;
   /// The accesses of the last launch, until other work or a wait follows it.
   Histories lastLaunch;
   const Stream *lastStream = nullptr;

@@ -1,4 +1,4 @@
-// Entry points for errors, devices, contexts and streams.
+// Entry points for errors, devices, contexts, streams and events.
 
 #include "Driver/Context.h"
 
@@ -158,6 +158,13 @@ Context *checkContext(Context *context) {
   return context;
 }
 
+Context &ownerOf(const StreamEvent *event) {
+  for (Context &context : driver().contexts)
+    if (findHandle(context.events, event) != context.events.end())
+      return context;
+  refuse("there is no such event", Status::InvalidHandle);
+}
+
 } // namespace
 
 SIM_API cuGetErrorName(Status status, const char **text) {
@@ -307,5 +314,33 @@ SIM_API cuThreadExchangeStreamCaptureMode(int *mode) {
 }
 
 SIM_API cuStreamQuery(Stream *stream) { return cuStreamSynchronize(stream); }
+
+SIM_API cuEventCreate(StreamEvent **event, unsigned flags) {
+  return enter([&] {
+    if (flags > 3)
+      refuse(concat("unsupported event flags ", flags));
+    StreamEvent *&result = deref(event);
+    result = &driver().current().events.emplace_back();
+  });
+}
+
+SIM_API cuEventDestroy_v2(StreamEvent *event) {
+  return enter([&] {
+    std::list<StreamEvent> &events = ownerOf(event).events;
+    events.erase(findHandle(events, event));
+  });
+}
+
+SIM_API cuEventRecord(StreamEvent *event, Stream *stream) {
+  return enter([&] { ownerOf(event).checkStream(stream); });
+}
+
+SIM_API cuEventQuery(StreamEvent *event) {
+  return enter([&] { ownerOf(event); });
+}
+
+SIM_API cuEventSynchronize(StreamEvent *event) {
+  return enter([&] { ownerOf(event).useStream(nullptr); });
+}
 
 } // namespace raddle::sim

@@ -332,6 +332,27 @@ SIM_API cuFuncSetAttribute(Function *function, int attribute, int value) {
   });
 }
 
+/// Registers set no limit here, and any multiprocessors can form a cluster.
+SIM_API cuOccupancyMaxActiveClusters(int *count, Function *function,
+                                     const LaunchRequest *config) {
+  return enter([&] {
+    const LaunchRequest &request = deref(config);
+    const Chip &chip = moduleOf(function).chip;
+    checkLimits(request, *function);
+    std::optional<Dim3> cluster = readOptions(request, *function, chip).cluster;
+    if (!cluster)
+      refuse("neither the kernel nor the launch has a cluster size");
+    uint64_t sharedBytes = request.sharedBytes +
+                           function->kernel.staticSharedBytes +
+                           Chip::reservedSharedBytes;
+    auto resident = std::min<uint64_t>(
+        {chip.blocksPerMultiprocessor,
+         chip.threadsPerMultiprocessor / volume(request.block),
+         (chip.sharedKiB * 1024 + Chip::reservedSharedBytes) / sharedBytes});
+    deref(count) = int(resident * chip.multiprocessors / volume(*cluster));
+  });
+}
+
 SIM_API cuLaunchKernelEx(const LaunchRequest *config, Function *function,
                          void **parameters, void **extra) {
   return enter([&] {

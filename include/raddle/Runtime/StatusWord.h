@@ -1,0 +1,34 @@
+#ifndef RADDLE_RUNTIME_STATUSWORD_H
+#define RADDLE_RUNTIME_STATUSWORD_H
+
+#include "raddle/Runtime/Executable.h"
+
+namespace raddle::runtime {
+
+/// The word in which kernels report bad data. It lies in host memory, so any
+/// thread reads it without a copy or a wait.
+class StatusWord {
+public:
+  /// `executable` must outlive this. Throws `Error`.
+  explicit StatusWord(const Executable &executable);
+
+  /// 0 if no kernel of the program reports anything.
+  uint64_t getAddress() const { return mapped.getAddress(); }
+
+  /// What the kernels have reported so far, if anything.
+  std::optional<std::string> read() const;
+  /// Reads the word and clears it.
+  std::optional<std::string> take();
+
+private:
+  const artifact::Program &program;
+  std::shared_ptr<uint32_t> word;
+  DeviceMemory mapped;
+};
+
+/// Prints bad data to standard error, where no call is left to fail with it.
+void printUnreported(const std::string &badData);
+
+} // namespace raddle::runtime
+
+#endif // RADDLE_RUNTIME_STATUSWORD_H

@@ -1,0 +1,138 @@
+"""Calls that only enqueue their kernels, on a driver that records them and runs nothing."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from environment import BUILD_DIR
+from handmade import add_program
+
+PRELUDE = """
+import os, pathlib, pytest, raddle, weakref
+from concurrent.futures import ThreadPoolExecutor
+other, log = raddle.load("a.rdl"), pathlib.Path("calls.txt")
+device, program = other._devices.gpu(0), raddle.load("a.rdl")
+
+class Array:
+    def __init__(self):
+        self.memory = device.allocate(2)
+    def __dlpack_device__(self):
+        return 2, 0
+    def __dlpack__(self, stream):
+        return self.memory.to_dlpack("i8", [1, 2], 0).__dlpack__()
+
+def calls():
+    lines = log.read_text().splitlines()
+    log.write_text("")
+    return [line for line in lines if not line.startswith("launch")]
+
+def meet_bad_data():
+    import ctypes
+    os.environ["TEST_DRIVER_REPORTS"] = "1"
+    ctypes.CDLL(os.environ["RADDLE_CUDA_DRIVER"]).cuStreamSynchronize(ctypes.c_size_t(7))
+
+x, y = Array(), Array()
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs code after the prelude, and gives its standard error."""
+    (tmp_path / "a.rdl").write_bytes(add_program())
+    driver = {
+        "RADDLE_CUDA_DRIVER": str(BUILD_DIR / "lib/libraddle_test_driver.so"),
+        "TEST_DRIVER_CHIPS": "80:166912",
+        "TEST_DRIVER_LOG": "calls.txt",
+    }
+
+    def run_code(code):
+        command = [sys.executable, "-c", PRELUDE + code]
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | driver, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return run_code
+
+
+def test_arrays_and_the_stream_stay_until_their_kernels_have_run(run):
+    run("""
+class Stream:
+    def __cuda_stream__(self):
+        return 0, 7
+
+def call_on_temporaries():
+    argument, out, stream = Array(), Array(), Stream()
+    program(argument, out=out, stream=stream)
+    return [weakref.ref(temporary) for temporary in (argument, out, stream)]
+
+def alive(references):
+    return [reference() is not None for reference in references]
+
+os.environ["TEST_DRIVER_FAILS"] = "query"
+first, second = call_on_temporaries(), call_on_temporaries()
+assert all(alive(first + second))
+del os.environ["TEST_DRIVER_FAILS"]
+third = call_on_temporaries()
+assert not any(alive(first + second)) and all(alive(third))
+raddle.synchronize()
+assert not any(alive(third))
+
+os.environ["TEST_DRIVER_CAPTURES"] = "7"
+captured = call_on_temporaries()
+del os.environ["TEST_DRIVER_CAPTURES"]
+call_on_temporaries()
+raddle.synchronize()
+assert all(alive(captured))
+del program
+assert not any(alive(captured))
+""")
+
+
+def test_a_warm_call_does_not_wait_and_its_stream_may_go(run):
+    run("""
+program(x, out=y, stream=7)
+calls()
+program(x, out=y, stream=7)
+assert calls() == ["mark stream 7", "query a mark"]
+raddle.synchronize()
+del program
+assert not [line for line in calls() if "stream 7" in line]
+""")
+
+
+def test_the_next_call_of_the_thread_reports_a_bad_index(run):
+    errors = run("""
+for later in (program, other):
+    program(x, out=y)
+    meet_bad_data()
+    if later is other:
+        ThreadPoolExecutor().submit(other, x, out=y).result()
+    pytest.raises(raddle.Error, later, x, out=x).match("overlaps")
+    pytest.raises(raddle.Error, later, x, out=y).match(r"add.mlir:3:4: unlucky input \\(in an earlier call")
+    later(x, out=y)
+raddle.synchronize()
+""")
+    assert errors == ""
+
+
+@pytest.mark.parametrize("later", ["raddle.synchronize()", "other(x, out=y)"])
+def test_a_bad_index_outlives_its_program(run, later):
+    errors = run(f"""
+program(x, out=y)
+os.environ["TEST_DRIVER_REPORTS"] = "1"
+del program
+pytest.raises(raddle.Error, lambda: {later}).match("unlucky input")
+raddle.synchronize()
+""")
+    assert errors.count("unlucky input") == 1
+
+
+def test_a_bad_index_is_printed_at_the_exit(run):
+    errors = run("""
+import ctypes
+program(x, out=y)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(program))
+os.environ["TEST_DRIVER_REPORTS"] = "1"
+""")
+    assert errors == "raddle: error: the results of a call were invalid: add.mlir:3:4: unlucky input\n"
