@@ -67,6 +67,16 @@ def test_a_view_is_of_its_own_input_though_the_first_ones_shared_memory():
     assert view.data_ptr() == x[1:].data_ptr()
 
 
+def test_a_diagonal_is_filled_wherever_its_tensor_starts():
+    def function(x):
+        x.view(6, 2).fill_diagonal_(1.0, wrap=True)
+        x.view(3, 4).fill_diagonal_(2.0)
+        return (x[:8] * 2).view(2, 2, 2).fill_diagonal_(3.0)
+
+    memory = randn(30)
+    check(function, *((memory[start : start + 12],) for start in (0, 9, 4)))
+
+
 def test_tangents_are_kept_or_refused(launches):
     def function(x):
         return x.sin() * 2
@@ -101,6 +111,10 @@ def test_arithmetic_on_floats_that_change_is_compiled_once():
 
     with torch._dynamo.config.patch(recompile_limit=2):
         check(function, *((randn(5), a, a / 3, n) for n, a in enumerate([0.9, 0.7, 2.5, -1.25], 2)))
+
+
+def test_a_float_may_be_a_result():
+    check(lambda x, a: (x * a, 1 - a), *((randn(5), a) for a in (0.9, 0.7, 2.5)))
 
 
 def scale_by_length(x, word):

@@ -161,7 +161,7 @@ def test_resizing_reads_eagers_pixels(dims):
     def function(x):
         scaled = [
             F.interpolate(x, scale_factor=scales[:dims], mode=mode)
-            for scales in [(1.1, 2.1, 0.7), (2.1, 23.0, 1.1)]
+            for scales in [(1.1, 2.1, 0.7), (2.1, 22.0, 1.1)]
             for mode in ("nearest", "nearest-exact", linear)
         ]
         return scaled, [F.interpolate(x, (9, 1, 4)[:dims], mode=linear, align_corners=flag) for flag in (False, True)]

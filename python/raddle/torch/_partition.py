@@ -172,8 +172,8 @@ class Partition:
         return results.pop()
 
     def _is_scalar_work(self, node: Node, operands: list[Node]) -> bool:
-        if node.target is aten.scalar_tensor.default:
-            return _is_cpu_scalar(node) and (bool(node.all_input_nodes) or all(map(_is_cpu_scalar, node.users)))
+        if node.target is aten.scalar_tensor.default and (node.all_input_nodes or all(map(_is_cpu_scalar, node.users))):
+            return _is_cpu_scalar(node)
         return (
             (_is_cpu_scalar(node) or is_number(node))
             and all(x in self.scalars or (x.op == "placeholder" and _is_cpu_scalar(x)) for x in operands)

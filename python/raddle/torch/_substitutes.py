@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -117,6 +118,15 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return whole.unfold(dimension, size, step)
 
 
+def fill_diagonal(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    """Tracing would write at the offset that the first call's tensor had in its storage."""
+    if input.ndim < 2 or (input.ndim > 2 and any(size != input.shape[0] for size in input.shape)):
+        return input.fill_diagonal_(fill_value, wrap)
+    rows, *others = torch.meshgrid([torch.arange(size, device=input.device) for size in input.shape], indexing="ij")
+    rows = rows % (input.shape[1] + 1) if wrap else rows
+    return input.masked_fill_(reduce(torch.logical_and, (other == rows for other in others)), fill_value)
+
+
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """Tracing would give zeros for a class that is out of range. Looking the class up makes that an error."""
     if num_classes != -1 and input.dtype == torch.int64:
@@ -133,6 +143,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     F.dropout: dropout,
     **dict.fromkeys([torch.dropout, aten.dropout, aten.dropout.default], dropout_op),
     **dict.fromkeys(["unfold", Tensor.unfold, aten.unfold, aten.unfold.default], unfold),
+    **dict.fromkeys(["fill_diagonal_", Tensor.fill_diagonal_, aten.fill_diagonal_.default], fill_diagonal),
     **dict.fromkeys([F.one_hot, aten.one_hot, aten.one_hot.default], one_hot),
 }
 
