@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from traceback import FrameSummary
 from typing import Any
@@ -19,7 +20,7 @@ from raddle._report import Report, Shapes, make_report
 from raddle.torch._builder import Builder, Value, bytes_of
 from raddle.torch._errors import Declined
 from raddle.torch._importer import Importer, check_tensor, shape_env_of
-from raddle.torch._model import Captured, Model, Trace, changed_state, identity_of
+from raddle.torch._model import Captured, Trace, changed_state, identity_of
 from raddle.torch._nodes import (
     LIBRARIES,
     PYTORCH,
@@ -33,9 +34,12 @@ from raddle.torch._nodes import (
     refuse,
     source_of,
 )
+from raddle.torch._rehearsal import rehearse
 from raddle.torch._signature import declare, define
 from raddle.torch._simplify import is_write
 from raddle.torch._sizes import formula
+from raddle.torch._state import State, preserved
+from raddle.torch._step import Model
 from raddle.torch._watch import Comparison
 
 aten = torch.ops.aten
@@ -101,12 +105,21 @@ def _write(
     functions: Mapping[str, Trace], embeds: bool
 ) -> tuple[str, dict[str, npt.NDArray[np.uint8]], dict[str, Shapes]]:
     """The text, the weights, and the shapes that each function was traced with."""
-    captured = {name: Captured(trace) for name, trace in functions.items()}
-    changed = changed_state(captured.values())
-    weights = _Weights()
-    writers = {name: _Function(function, changed, weights if embeds else None) for name, function in captured.items()}
-    text = "".join(writer.write(name) for name, writer in writers.items())
+    with preserved([trace.model for trace in functions.values()], _adapt) as state:
+        captured = {name: Captured(trace, state) for name, trace in functions.items()}
+        changed = changed_state(captured.values())
+        weights = _Weights()
+        writers = {name: _Function(each, changed, weights if embeds else None) for name, each in captured.items()}
+        text = "".join(writer.write(name) for name, writer in writers.items())
+        rehearse(list(captured.values()), changed.values(), state)
     return text, weights.data, {name: writer.traced_shapes for name, writer in writers.items()}
+
+
+def _adapt(state: State) -> None:
+    if "transformers.cache_utils" in sys.modules:
+        from raddle.torch._sliding_cache import count_in_tensors
+
+        count_in_tensors(state)
 
 
 class _Weights:

@@ -10,9 +10,8 @@ from unittest.mock import patch
 
 import sympy
 import torch
-from torch import SymInt, Tensor
+from torch import SymInt
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_leaves
 
 from raddle.torch._nodes import LIBRARIES, Place
 from raddle.torch._sizes import formula
@@ -86,39 +85,3 @@ def unguarded_comparisons() -> Iterator[dict[Comparison, Place]]:
         for name in _RELATIONS | _CHOICES:
             patches.enter_context(patch.object(SymInt, name, watching(name)))
         yield found
-
-
-def _plain_attributes(model: torch.nn.Module) -> dict[str, list[Tensor]]:
-    """The tensors that are neither parameters nor buffers, by the attribute that holds them."""
-    registered = {*model.parameters(), *model.buffers()}
-    return {
-        f"{prefix}.{name}".lstrip("."): [x for x in tree_leaves(value) if isinstance(x, Tensor) and x not in registered]
-        for prefix, module in model.named_modules()
-        for name, value in vars(module).items()
-        if name not in ("_parameters", "_buffers", "_modules")
-    }
-
-
-@contextmanager
-def replaced_attributes(model: torch.nn.Module) -> Iterator[dict[str, list[Tensor]]]:
-    """Collects the plain attributes that a call of `model` assigns to, with the tensors that they lose.
-
-    If its `forward` is a method of another module, they are that module's, and get their values back.
-    """
-    owner = getattr(model.forward, "__self__", None)
-    owner = owner if isinstance(owner, torch.nn.Module) else model
-    before, lost = _plain_attributes(owner), {}
-    saved = [(module, dict(vars(module))) for module in owner.modules() if owner is not model]
-
-    def compare(*_: Any) -> None:
-        after = _plain_attributes(owner)
-        for name, tensors in before.items():
-            if gone := [old for old in tensors if not any(old is new for new in after.get(name, ()))]:
-                lost[name] = gone
-
-    try:
-        with model.register_forward_hook(compare):
-            yield lost
-    finally:
-        for module, attributes in saved:
-            vars(module).update(attributes)

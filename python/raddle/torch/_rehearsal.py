@@ -1,0 +1,166 @@
+"""Checks that a model's later calls compute what its first call does, which is the only one that tracing sees.
+
+The calls are on fake tensors and record no graph, so each takes a small part of the time that tracing takes.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._export.utils import _compiling_state_context
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from raddle.torch._errors import UnsupportedError
+from raddle.torch._model import Captured
+from raddle.torch._state import Slot, State, refuse_change
+from raddle.torch._step import Fakes, tensors_of
+from raddle.torch._terms import Recorder, Term, agree
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    #: The results that are no tensors.
+    others: str
+    #: The results, and what the arguments and the changed tensors hold afterwards.
+    terms: list[Term]
+
+
+class _Unread:
+    """Stands in for a counter or a log. The model may add to it, and fails if it looks at it."""
+
+    def _add(self, *_: object) -> "_Unread":
+        return self
+
+    def _look(self, *_: object) -> NoReturn:
+        raise TypeError("the value changes from call to call")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _add
+    append = appendleft = extend = add = _add
+    __bool__ = __eq__ = __hash__ = __str__ = _look
+
+
+class _Listing(TorchFunctionMode):
+    """`tolist` reads a real tensor without an op."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.tolist:
+            self._recorder.numbers += self._recorder.terms_of(args)
+        return function(*args, **kwargs or {})
+
+
+class _Rehearsal:
+    def __init__(self, changed: Collection[Tensor], state: State) -> None:
+        self._changed, self._state = changed, state
+        self._mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+        self._fakes = Fakes(self._mode)
+        self._recorder = Recorder(self._fakes)
+        self._expected: dict[Captured, _Outcome] = {}
+
+    def run(self, functions: Sequence[Captured]) -> None:
+        stateful = []
+        for function in functions:
+            self._state.restore()
+            self._expected[function] = self._call(function)
+            self._check_what_python_saw()
+            stateful += [function] * bool(self._state.changes())
+        if not stateful:
+            self._check(functions)
+            return
+        self._check(functions[:-1])
+        self._check_that_state_settles(functions)
+        for first in stateful:
+            for shapes in [None, *first.other_shapes()]:
+                for second in (function for function in functions if shapes or function is not first):
+                    self._state.restore()
+                    # The model may not take these sizes.
+                    with suppress(Exception):
+                        self._call(first, shapes)
+                    self._check([second])
+
+    def _call(self, function: Captured, shapes: Sequence[Sequence[int]] | None = None) -> _Outcome:
+        sizes = iter(shapes or ())
+        with self._mode, torch.no_grad(), _compiling_state_context():  # type: ignore[no-untyped-call]
+            args, kwargs = tree_map_only(
+                Tensor, lambda x: torch.empty(next(sizes, x.shape), dtype=x.dtype, device=x.device), function.examples
+            )
+            inputs = [*self._changed, *tensors_of((args, kwargs))]
+            self._recorder.start_call((("input", number), tensor) for number, tensor in enumerate(inputs))
+            with self._recorder, _Listing(self._recorder):
+                results = tree_leaves(function.step(*args, **kwargs))
+        others = repr([None if isinstance(result, Tensor) else result for result in results])
+        return _Outcome(others, self._recorder.terms_of([results, inputs]))
+
+    def _check(self, functions: Sequence[Captured], suspects: Sequence[Slot] = ()) -> None:
+        for function in functions:
+            changes, expected = suspects or self._state.changes(), self._expected[function]
+            try:
+                outcome = self._call(function)
+            except Exception as error:
+                raise _refuse(changes) from error
+            if outcome.others != expected.others or not agree(outcome.terms, expected.terms):
+                raise _refuse(changes)
+
+    def _check_that_state_settles(self, functions: Sequence[Captured]) -> None:
+        """What goes on changing could matter in any later call, such as the hundredth, unless it is never read."""
+        before = self._state.now()
+        terms = {id(slot.value): self._recorder.terms_of(slot.value) for slot in self._fake_slots(before)}
+
+        def are_alike(old: Tensor, new: Tensor) -> bool:
+            pair = terms.get(id(old)) or self._recorder.terms_of(old), self._recorder.terms_of(new)
+            # No result depends on what an earlier call computed from its arguments.
+            return all(any(term.varies for term in side) for side in pair) or agree(*pair)
+
+        self._check(functions)
+        if unsettled := before.differences(before.now(), are_alike):
+            for slot in unsettled:
+                for holding in before.slots_holding(slot):
+                    holding.assign(_Unread())
+            before = before.now()
+            self._check(functions, unsettled)
+            if left := [
+                slot for slot in before.differences(before.now(), are_alike) if type(slot.value) is not _Unread
+            ]:
+                raise _refuse(left)
+
+    def _fake_slots(self, state: State) -> Iterator[Slot]:
+        return (slot for slot in state.slots(Tensor) if self._mode.is_our_fake(slot.value))
+
+    def _check_what_python_saw(self) -> None:
+        """Tracing takes for constants the elements that pass through Python or NumPy."""
+        if any(term.varies for term in self._recorder.numbers):
+            raise UnsupportedError(
+                "the model changes a tensor and turns its elements into Python numbers, which a program would take "
+                "for constants; compute with the tensor itself"
+            )
+        changed = {id(slot.holder.owner) for slot in self._state.changes()}
+        for slot in self._state.slots(np.ndarray):
+            start, stop = np.lib.array_utils.byte_bounds(slot.value)
+            for tensor in self._recorder.real:
+                if not tensor.is_meta and start <= tensor.data_ptr() < stop:
+                    if id(slot.value) in changed or self._recorder.has_written_copy(tensor):
+                        raise refuse_change([slot.name])
+
+
+def _refuse(changes: Sequence[Slot]) -> UnsupportedError:
+    if not changes:
+        return UnsupportedError(
+            "the model's second call computes something else than its first, as if it read a clock, random numbers "
+            "or the state of a library; pass such values as tensors"
+        )
+    return refuse_change((slot.name for slot in changes), "changes" if changes[0].is_whole else "assigns to")
+
+
+def rehearse(functions: Sequence[Captured], changed: Collection[Tensor], state: State) -> None:
+    """`changed` are the tensors that the functions write. Leaves the state as the last call does."""
+    _Rehearsal(changed, state).run(functions)

@@ -1,0 +1,180 @@
+"""Records what calls on fake tensors compute, as terms that are one object wherever they are computed alike."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_map_only
+
+from raddle.torch._builder import bytes_of
+from raddle.torch._step import Fakes, plain_tensors, tensors_of, written_by
+
+aten = torch.ops.aten
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """Stands for a tensor, or for a tensor's whole memory."""
+
+    label: Hashable
+    operands: Sequence["Term"]
+    #: Whether it depends on an argument, or on a tensor that the model changes.
+    varies: bool
+    #: Gives the real data from that of the operands.
+    compute: Callable[..., Any] | None
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _view(like: Tensor, memory: torch.UntypedStorage) -> Tensor:
+    dtype, shape, strides, offset = _layout(like)
+    return torch.empty(0, dtype=dtype, device=memory.device).set_(memory, offset, shape, strides)
+
+
+def _parts(tree: Any) -> list[Tensor]:
+    return [part for tensor in tensors_of(tree) for _, part in plain_tensors("", tensor)]
+
+
+def _takes_only_a_layout(op: OpOverload) -> bool:
+    return op._opname.startswith("new_") or op._opname.endswith("_like")
+
+
+def _replay(op: OpOverload, arguments: Any, number: int, fake: Tensor, *operands: Tensor) -> torch.UntypedStorage:
+    """The memory of one of the tensors that an op writes or gives."""
+    copies = (_view(x, x.untyped_storage().clone()) if op._schema.is_mutable else x for x in operands)
+    args, kwargs = tree_map_only(Tensor, lambda x: next(copies, x), arguments)
+    if _takes_only_a_layout(op):
+        args = (torch.empty(args[0].shape, dtype=args[0].dtype, device=args[0].device), *args[1:])
+    result = [*written_by(op, args, kwargs), *tensors_of(op(*args, **kwargs))][number]
+    if _layout(result) == _layout(fake):
+        return result.untyped_storage()
+    memory = torch.UntypedStorage(fake.untyped_storage().nbytes(), device=result.device)
+    return _view(fake, memory).copy_(result).untyped_storage()
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, fakes: Fakes) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._fakes = fakes
+        self._terms: dict[Hashable, Term] = {}
+        #: Each entry keeps a tensor, so that no other takes its key.
+        self._memory: dict[int, tuple[Term, Tensor]] = {}
+        #: What an earlier call computed from what varies.
+        self._stale = self._term("stale", varies=True)
+        #: The real tensors that ops took, and the terms whose values ops gave as Python numbers.
+        self.real: list[Tensor] = []
+        self.numbers: list[Term] = []
+
+    def _term(self, label: Hashable, operands: Sequence[Term] = (), compute: Any = None, varies: bool = False) -> Term:
+        key = label, *operands
+        if key not in self._terms:
+            self._terms[key] = Term(label, operands, varies or any(term.varies for term in operands), compute)
+        return self._terms[key]
+
+    def start_call(self, inputs: Iterable[tuple[Hashable, Tensor]]) -> None:
+        self._memory |= {key: (self._stale, x) for key, (term, x) in self._memory.items() if term.varies}
+        self._memory |= {self._fakes.memory(x): (self._term(label, varies=True), x) for label, x in inputs}
+        self.real, self.numbers = [], []
+
+    def memory_of(self, tensor: Tensor) -> Term:
+        key = self._fakes.memory(tensor)
+        if key not in self._memory:
+            self._memory[key] = self._term(key, compute=tensor.untyped_storage), tensor
+            self.real += [tensor] * self._fakes.is_real(tensor)
+        return self._memory[key][0]
+
+    def terms_of(self, tree: Any) -> list[Term]:
+        return [self._term(_layout(x), [self.memory_of(x)], partial(_view, x)) for x in _parts(tree)]
+
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op is torch.ops.prim.device.default:
+            return op(*args)
+        if op is aten.lift_fresh.default and self._fakes.is_real(args[0]):
+            return self._lift(args[0])
+        if op.is_view:
+            # A view needs no term of its own, but what it views may be new.
+            for tensor in _parts(args):
+                self.memory_of(tensor)
+        operands = [] if op.is_view or _takes_only_a_layout(op) else self.terms_of((args, kwargs))
+        # The fake mode would compute with a real tensor, which pays only for a single element.
+        args, kwargs = tree_map_only(Tensor, lambda x: x if x.numel() <= 1 else self._fakes.of(x), (args, kwargs))
+        result = op(*args, **kwargs)
+        if op is aten._local_scalar_dense.default or op is aten.item.default:
+            self.numbers += operands * isinstance(result, int | float)
+        written = _parts(written_by(op, args, kwargs))
+        for number, tensor in enumerate([*written, *_parts(result)]):
+            if number < len(written) or self._fakes.memory(tensor) not in self._memory:
+                leaves, spec = tree_flatten((args, kwargs))
+                # As text, 1 differs from 1.0 and from True.
+                label = (
+                    op,
+                    number,
+                    repr([Tensor if isinstance(x, Tensor) else x for x in leaves]),
+                    spec,
+                    _layout(tensor),
+                )
+                compute = partial(_replay, op, (args, kwargs), number, tensor)
+                sources = operands or (self.terms_of(args) if op.is_view else [])
+                self._memory[self._fakes.memory(tensor)] = self._term(label, sources, compute), tensor
+        return result
+
+    def _lift(self, data: Tensor) -> Tensor:
+        """Of a tensor made from Python's or NumPy's numbers."""
+        result: Tensor = aten.lift_fresh.default(data)
+        content = None if data.is_meta else hash(bytes_of(data).tobytes())
+        term = self._term((content, _layout(data)), (), data.untyped_storage)
+        self._memory[self._fakes.memory(result)] = term, result
+        self.real.append(data)
+        return result
+
+    def has_written_copy(self, data: Tensor) -> bool:
+        """Whether an op wrote into what was lifted from `data`."""
+        term = self.memory_of(data)
+        return (
+            isinstance(term.label, tuple)
+            and isinstance(term.label[0], OpOverload)
+            and not data.untyped_storage().resizable()
+        )
+
+
+def agree(first: Sequence[Term], second: Sequence[Term]) -> bool:
+    """Whether they are computed alike, apart from constants that come out equal, such as a table and a longer one's start."""
+
+    @cache
+    def evaluate(term: Term) -> Any:
+        return term.compute and term.compute(*map(evaluate, term.operands))
+
+    def are_equal(a: Term, b: Term) -> bool:
+        x, y = evaluate(a), evaluate(b)
+        if x.is_meta or y.is_meta or (x.dtype, x.shape) != (y.dtype, y.shape):
+            return False
+        if not x.is_floating_point():
+            return torch.equal(x, y)
+        # A function such as cos may round differently at the end of an array.
+        return torch.allclose(x.double(), y.double(), rtol=2 * torch.finfo(torch.float32).eps, atol=0, equal_nan=True)
+
+    pairs, seen = [*zip(first, second, strict=False)], set()
+    while pairs:
+        a, b = pair = pairs.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if a.varies and b.varies:
+            if (a.label, len(a.operands)) != (b.label, len(b.operands)):
+                return False
+            pairs += zip(a.operands, b.operands, strict=True)
+        elif a.varies or b.varies or not _are_tensors(a, b) or not are_equal(a, b):
+            return False
+    return len(first) == len(second)
+
+
+def _are_tensors(*terms: Term) -> bool:
+    return all(getattr(term.compute, "func", None) is _view for term in terms)

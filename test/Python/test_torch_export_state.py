@@ -1,0 +1,284 @@
+"""An exported program gives what each later call of the model would, or export refuses; the model stays as it was."""
+
+import collections
+import contextlib
+import copy
+import functools
+import itertools
+import random
+import sys
+import threading
+import time
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from eager import assert_same, randn
+from torch import nn
+from torch.export import Dim
+
+from raddle.torch import Trace, UnsupportedError, export, export_functions, to_mlir
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+TICKS = 0
+
+
+class Slotted:
+    __slots__ = ("late", "total")
+
+    def __init__(self):
+        self.total = 1
+
+
+class Box(nn.Module):
+    """Runs `step` on itself, with one of each kind of state."""
+
+    instances = 0
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.count, self.memory, self.flag = step, 0, None, False
+        self.items, self.table, self.seen, self.queue = [], {"n": 1}, set(), collections.deque([1, 1], maxlen=2)
+        self.nested, self.slotted = ({"inner": types.SimpleNamespace(h=torch.ones(4))},), Slotted()
+        self.array, self.bytes, self.local = np.ones(4, np.float32), bytearray(1), threading.local()
+        self.counter, self.stream = itertools.count(1), (n for n in range(1, 99))
+        self.random, self.generator = random.Random(0), np.random.default_rng(0)
+        self.scalar, self.plain = torch.tensor(2.0), torch.ones(4)
+        self.layer = nn.Linear(4, 4)
+        self.layer.weight.data, self.layer.bias.data = randn(4, 4), randn(4)
+        for owner, name, seed in ((self, "first", 1), (self, "second", 2), (self.layer, "deep", 3)):
+            self.register_buffer(f"no_{name}", None)
+            owner.register_buffer(name, randn(4, seed=seed))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+    def summary(self):
+        """Uses up the generators."""
+        plain = {name: value for name, value in sorted(vars(self).items()) if type(value).__module__ != "random"}
+        return repr(
+            [
+                {name: value for name, value in plain.items() if " at 0x" not in repr(value)},
+                [*self.named_buffers(), *self.named_parameters(), self.slotted.total, hasattr(self.slotted, "late")],
+                [vars(self.local), next(self.stream), self.random.random(), self.generator.random()],
+                [TICKS, Box.instances, random.getstate(), np.random.get_state()[1:3]],
+            ]
+        )
+
+
+def box(text):
+    """`text` is the body of a function of the model `m` and the tensor `x`."""
+    exec(f"def step(m, x):\n    {text}", globals(), scope := {})
+    return Box(scope["step"])
+
+
+@contextlib.contextmanager
+def untouched(text):
+    before, model = box(text).summary(), box(text)
+    yield model
+    assert model.summary() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("count", "m.count += 1; return x * m.count"),
+        ("count", "m.count += 1; return x * 2 if m.count < 100 else x"),
+        ("flag", "m.flag = not m.flag; return x + m.flag"),
+        ("memory", "m.memory = x if m.memory is None else m.memory.maximum(x); return m.memory * 2"),
+        ("memory", "m.memory = x.mean() if m.memory is None else m.memory; return x - m.memory"),
+        ("memory", "m.memory = m.memory if m.memory is not None else torch.zeros(4); return m.memory.add_(x) * 2"),
+        ("extra", "m.extra = getattr(m, 'extra', 0) + x; return m.extra * 2"),
+        ("items", "m.items.append(x); return torch.stack(m.items).mean(0)"),
+        ("items", "m.items.append(0); return x * 2 if len(m.items) < 100 else x"),
+        (r"table\['n'\]", "m.table['n'] *= 2; return x * m.table['n']"),
+        ("seen", "known = 'x' in m.seen; m.seen.add('x'); return x + known"),
+        ("queue", "old = m.queue[0]; m.queue.append(x); return x * old"),
+        (r"nested\[0\]\['inner'\]\.h", "n = m.nested[0]['inner']; n.h = n.h * x; return n.h + 1"),
+        (r"slotted\.total", "m.slotted.total += 1; m.slotted.late = 1; return x * m.slotted.total"),
+        (r"local\.n", "m.local.n = getattr(m.local, 'n', 0) + 1; return x * m.local.n"),
+        ("array", "m.array += 1; return x * float(m.array[0])"),
+        ("array", "m.array[:] = 3; return x * torch.from_numpy(m.array)"),
+        ("array", "return torch.from_numpy(m.array).add_(x) * 2"),
+        ("bytes", "m.bytes[0] += 1; return x * m.bytes[0]"),
+        ("counter", "return x * next(m.counter)"),
+        ("stream", "return x * m.stream.send(None)"),
+        ("random", "return x * m.random.random()"),
+        ("generator", "return x * m.generator.random()"),
+        ("Python's random state", "return x * 2 if random.random() < 0.999 else x"),
+        ("NumPy's random state", "return x * np.random.rand()"),
+        ("TICKS", "global TICKS; TICKS += 1; return x * TICKS"),
+        (r"Box\.instances", "type(m).instances += 1; return x * m.instances"),
+        ("first", "m.first = torch.cat([m.first, x]); return m.first.sum()"),
+        ("no_first", "m.no_first = x if m.no_first is None else m.no_first + x; return m.no_first * 2"),
+        ("into Python numbers", "y = x * float(m.scalar + 1); m.scalar += 1; return y"),
+        ("into Python numbers", "y = x * m.plain.tolist()[0]; m.plain += 1; return y"),
+        ("a clock", "return x * time.perf_counter()"),
+        (r"first\.data, which changes its shape", "m.first.data = m.first[:2]; return x * 2"),
+        ("then shares memory", "m.first += x; y = m.second * 2; m.first = m.second = x * 3; return y"),
+    ],
+)
+def test_state_that_a_program_would_freeze_is_refused_by_name(name, text):
+    with untouched(text) as model, pytest.raises(UnsupportedError, match=f" {name}"):
+        to_mlir(model, (randn(4),))
+
+
+def calls_match(program, eager, inputs):
+    state = [torch.from_numpy(value) for value in program["main"].initial_values()]
+    for x in inputs:
+        given, got = x.clone(), program(x, *state)
+        assert_same([got[0] if isinstance(got, tuple) else got, x], [eager(given), given], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        # What is only written.
+        "m.count += 1; m.table['n'] += 1; m.items.append(x * 2); m.queue.append(x); return x + 1",
+        "m.memory = {'last': [x * 2], 'at': time.time()}; return m.memory['last'][0] + 1",
+        "m.plain = m.plain + x; m.flag = True; return x + 1",
+        # What the first call computes for the others.
+        "m.memory = torch.arange(4.0).cos() if m.memory is None else m.memory; return x * m.memory",
+        "m.no_first = x.new_ones(4).cumsum(0) if m.no_first is None else m.no_first; return x * m.no_first",
+        "m.table = {'w': m.layer.weight.t() * 2} | m.table; return x @ m.table['w']",
+        "m.first = m.first.half(); return x * m.first",
+        "return x * ramp(len(x))",
+        # What becomes an argument.
+        "m.first = m.first * x; return m.first + 1",
+        "m.layer.deep = m.layer.deep + x; return m.layer.deep * 2",
+        "old = m.first[1:]; m.first, m.second = m.second, m.first + x; return old",
+        "m.first += x; m.first, m.second = m.second, m.first; return m.first * 2",
+        "m.layer.bias = nn.Parameter(m.layer.bias + x); return m.layer(x)",
+        "m.layer.weight.data = F.normalize(m.layer.weight * x); return m.layer(x)",
+        "old = m.plain.data; m.plain.data = old * x; m.plain.add_(1); return old - m.plain",
+        "m.plain.data += x; return m.plain * 2",
+        "old = m.layer.bias.data; m.layer.bias.data = old.round(); y = m.layer(x); m.layer.bias.data = old; return y",
+        "x.data = x * 2; return x + 1",
+        "return x * torch.sub(m.plain, 1, out=m.plain)",
+        "m.scalar += torch.tensor(1.0); m.scalar *= 2; return x * m.scalar",
+        "n = torch.tensor(1.0); n += 2; return x * n.item()",
+    ],
+)
+def test_every_call_gives_what_eager_does(text):
+    ramp.cache_clear()
+    with untouched(text) as model:
+        program = export(model, (randn(4),))
+    calls_match(program, box(text), [randn(4, seed=seed) for seed in range(3)])
+
+
+@functools.lru_cache
+def ramp(length):
+    return torch.arange(length) / length
+
+
+def test_a_model_that_fails_half_way_is_as_it_was():
+    text = "m.count += 1; m.items.append(x); m.plain += 1; m.array += 1; m.layer.deep = x; del m.flag; 1 / 0"
+    with untouched(text) as model, pytest.raises(ZeroDivisionError):
+        export(model, (randn(4),))
+
+
+def test_the_state_of_functions_is_found(monkeypatch):
+    total, settings = torch.zeros(4), types.ModuleType("settings")
+    settings.step = 0
+    monkeypatch.setitem(sys.modules, "settings", settings)
+
+    def closure(x):
+        nonlocal total
+        total = total + x
+        return total * 2
+
+    def default(x, calls=[]):  # noqa: B006
+        calls.append(1)
+        return x * len(calls)
+
+    def imports(x):
+        import settings
+
+        settings.step += 1
+        return x * settings.step
+
+    for function, name in ((closure, "total"), (functools.partial(default), "calls"), (imports, r"settings\.step")):
+        with pytest.raises(UnsupportedError, match=f"reads {name} and"):
+            to_mlir(function, (randn(4),))
+    assert (type(total), default.__defaults__, settings.step) == (torch.Tensor, ([],), 0)
+
+
+def test_a_buffer_that_is_also_held_elsewhere_cannot_be_assigned():
+    model = box("m.first = m.first + x; return m.first - m.memory")
+    model.memory = model.first
+    with pytest.raises(UnsupportedError, match="assigns to first, which shared memory with memory"):
+        to_mlir(model, (randn(4),))
+
+
+@pytest.mark.parametrize("change", ["m.plain = x * 2", "m.count = 7", "m.count += 1"])
+def test_one_function_cannot_leave_python_state_for_another(change):
+    model, args = box(f"{change}; return x + 1"), (randn(4),)
+    read = Trace(lambda x: x * model.plain + (model.count > 5), args)
+    for functions in ({"write": Trace(model, args), "read": read}, {"read": read, "write": Trace(model, args)}):
+        with pytest.raises(UnsupportedError, match=f"reads .*{change[2:7]} and assigns to it"):
+            export_functions(functions)
+
+
+def test_a_cache_cannot_come_from_what_another_function_changes():
+    model, args = box("m.memory = m.first * 2 if m.memory is None else m.memory; return x * m.memory"), (randn(4),)
+    with pytest.raises(UnsupportedError, match="reads memory"):
+        export_functions({"read": Trace(model, args), "write": Trace(lambda x: model.first.add_(x) * 2, args)})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["m.count = m.count or x.shape[0]; return x / m.count", "m.count = max(m.count, x.shape[0]); return x / m.count"],
+)
+def test_the_size_of_an_earlier_call_is_state(text):
+    with pytest.raises(UnsupportedError, match="reads count"):
+        to_mlir(box(text), (randn(5),), ({0: Dim("n")},))
+
+
+def test_a_table_that_grows_with_the_input_is_no_state():
+    def step(m, x):
+        if m.memory is None or m.memory.shape[0] < x.shape[0]:
+            m.memory = torch.zeros(x.shape[0])
+            m.memory[:] = torch.arange(x.shape[0]).sin()
+        return x * m.memory[: x.shape[0]]
+
+    model = Box(step)
+    program = export_functions({"any": Trace(model, (randn(5),), ({0: Dim("n")},)), "one": Trace(model, (randn(1),))})
+    for name, size in (("any", 9), ("one", 1), ("any", 3)):
+        assert_same(program[name](randn(size)), model(randn(size)))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm, nn.utils.parametrizations.weight_norm])
+def test_a_weight_may_be_computed_in_each_call(norm):
+    layer = norm(nn.Linear(4, 4)).eval()
+    assert_same(export(layer, (randn(4),))(randn(4)), layer(randn(4)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values`")
+@pytest.mark.parametrize(("kind", "window"), [("mistral", 5), ("mistral", 40), ("gemma3_text", 4)])
+def test_a_sliding_window_gives_eagers_logits(kind, window):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "head_dim": 16, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.2, "sliding_window": window}
+    sizes |= {"layer_types": ["sliding_attention", "full_attention"]} if kind == "gemma3_text" else {}
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
+    cache = transformers.StaticCache(config=model.config, max_cache_len=24)
+    cache.early_initialization(1, 1, 16, model.dtype, model.device)
+    tokens, layers = torch.randint(64, (1, 24)), copy.copy(cache.layers)
+
+    def step(ids):
+        return model(input_ids=ids, past_key_values=cache).logits
+
+    step(tokens[:, :1])
+    many = Trace(step, (tokens[:, :3],), ({1: Dim("n", max=16)},))
+    program = export_functions({"many": many, "one": Trace(step, (tokens[:, :1],))})
+    assert cache.layers == layers and cache.get_seq_length() == 1
+    state = [torch.from_numpy(value) for value in program["one"].initial_values()]
+    parts = tokens[:, 1:].split([2, 1, 1, 1, 1, 9, 1, 3, 1, 1, 2], 1)
+    logits = [program["one" if part.numel() == 1 else "many"](part, *state)[0] for part in parts]
+    assert_same(torch.cat(logits, 1), model(tokens, use_cache=False).logits[:, 1:], rtol=1e-3, atol=1e-3)
