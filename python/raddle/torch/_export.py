@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from traceback import FrameSummary
 from typing import Any
 
@@ -13,10 +14,12 @@ import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from raddle import _compiler
 from raddle._program import Program
 from raddle._report import Report, Shapes, make_report
+from raddle.torch import _watch
 from raddle.torch._builder import Builder, Value, bytes_of
 from raddle.torch._errors import Declined
 from raddle.torch._importer import Importer, check_tensor, shape_env_of
@@ -40,7 +43,7 @@ from raddle.torch._simplify import is_write
 from raddle.torch._sizes import formula
 from raddle.torch._state import State, preserved
 from raddle.torch._step import Model
-from raddle.torch._watch import Comparison
+from raddle.torch._watch import kept_by_squeeze
 
 aten = torch.ops.aten
 
@@ -122,6 +125,22 @@ def _adapt(state: State) -> None:
         count_in_tensors(state)
 
 
+def _replaced(condition: Any, shape_env: Any) -> Any:
+    """With the sizes that turned out to be others. SymPy must not decide it, since the symbols are positive."""
+    if isinstance(condition, sympy.And | sympy.Or):
+        return condition.func(*(_replaced(part, shape_env) for part in condition.args))
+    if not isinstance(condition, sympy.Rel):
+        return shape_env.replace(condition)
+    left, right = map(shape_env.replace, condition.args)
+    return condition.func(left, right, evaluate=not (left - right).free_symbols)
+
+
+def _holds(condition: Any, ranges: Any) -> bool:
+    with suppress(ArithmeticError, AssertionError):
+        return bound_sympy(condition, ranges).lower is sympy.true
+    return False
+
+
 class _Weights:
     def __init__(self) -> None:
         self.data: dict[str, npt.NDArray[np.uint8]] = {}
@@ -157,10 +176,10 @@ class _Function:
             self._relate_sizes()
             for node in captured.graph.nodes:
                 self._lower(node)
+            for condition, self._builder.place in captured.assumptions.items():
+                self._require_assumption(condition)
             for guard in self._shape_env.guards if self._shape_env else ():
                 self._require_guard(guard, place_of(node))
-            for comparison, self._builder.place in captured.comparisons.items():
-                self._require_comparison(comparison)
             results: list[tuple[Value, dict[str, Any]]] = []
             for node in captured.results:
                 results.append((self._result(node), {}))
@@ -207,15 +226,8 @@ class _Function:
         elif node.op == "call_function" and constant_of(node) is None and not is_size_arithmetic(node):
             importer.lower(node)
             if getattr(node.target, "overloadpacket", None) is aten.squeeze:
-                self._require_same_rank(node)
-
-    def _require_same_rank(self, squeeze: Node) -> None:
-        """Tracing keeps a dynamic dimension without a guard, where PyTorch would drop it at a size of 1."""
-        shape = example(source_of(squeeze)).shape
-        dims: Any = squeeze.args[1] if len(squeeze.args) > 1 else range(len(shape))
-        for dim in ([dims] if isinstance(dims, int) else dims) if shape else ():
-            if not isinstance(size := formula(shape[dim]), int):
-                self._builder.assume(self._builder.numbers.margin(sympy.Ne(size, 1, evaluate=False)), 0, None)
+                for condition in kept_by_squeeze(example(source_of(node)), *node.args[1:]):
+                    self._require(condition)
 
     def _result(self, node: Node) -> Value:
         value = self._importer.read(node)
@@ -254,17 +266,31 @@ class _Function:
         condition, frame = self._shape_env.replace(guard.expr), guard.sloc.framework_loc
         place = Place(frame.filename, frame.lineno or 0) if isinstance(frame, FrameSummary) else model
         # PyTorch also compares sizes, with each other and with 0 and 1, to choose strides, which a program lacks.
-        if place.file.startswith(PYTORCH) and (
+        # Such guards that matter are among the assumptions.
+        if place.file.startswith((PYTORCH, _watch.__file__)) and (
             isinstance(condition, sympy.Ne) or self._builder.numbers.bounds(condition).lower is sympy.true
         ):
             return
         self._builder.place = model if place.file.startswith(LIBRARIES) else place
         self._require(condition)
 
-    def _require_comparison(self, comparison: Comparison) -> None:
-        # SymPy would decide it as PyTorch did, since the symbols are positive.
-        if (gap := self._shape_env.replace(comparison.gap) if self._shape_env else sympy.S.Zero).free_symbols:
-            self._require(comparison.relation(gap, 0, evaluate=False))
+    def _require_assumption(self, condition: Any) -> None:
+        if not condition.free_symbols:
+            return
+        condition = _replaced(condition, self._shape_env)
+        ranges = {s: self._shape_env.var_to_range[s] for s in condition.free_symbols}
+        widened = {s: ValueRanges(0, r.upper) if r.lower <= 2 else r for s, r in ranges.items()}
+        if _holds(condition, widened):
+            return
+        try:
+            self._require(condition)
+        except Declined:
+            # A call cannot compare floats, but it can refuse the sizes that tracing did not consider.
+            if not _holds(condition, ranges):
+                raise
+            for symbol, bounds in ranges.items():
+                least = 2 - _holds(condition, widened | {symbol: ValueRanges(1, bounds.upper)})
+                self._builder.assume(self._builder.numbers.index(symbol), least, None)
 
     def _require(self, condition: Any) -> None:
         b = self._builder

@@ -22,7 +22,7 @@ from raddle.torch._simplify import is_write, simplify
 from raddle.torch._sizes import formula
 from raddle.torch._state import State
 from raddle.torch._step import Model, Step, plain_tensors, tensors_of
-from raddle.torch._watch import unguarded_comparisons
+from raddle.torch._watch import copies_that_matter, natural_operands, watching_sizes
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Captured:
         # Copies, since tracing takes an example that is passed twice, or is also a weight, for one input.
         args, kwargs = tree_map_only(Tensor, lambda x: x.detach().clone(memory_format=torch.contiguous_format), given)
         self.examples = args, kwargs
-        with torch.no_grad():
-            with unguarded_comparisons() as self.comparisons, warnings.catch_warnings():
+        with torch.no_grad(), watching_sizes() as watch:
+            with watch, warnings.catch_warnings():
                 # The rehearsal finds out whether that matters.
                 warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
                 exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
@@ -71,6 +71,7 @@ class Captured:
             for node in exported.graph.nodes:
                 stack = node.meta.get("nn_module_stack", {})
                 stack |= {key: (_in_model(path), kind) for key, (path, kind) in stack.items()}
+            copies = copies_that_matter(exported.graph) if exported.range_constraints else {}
             fakes = [example(node) for node in exported.graph.find_nodes(op="placeholder")]
             for fake in tensors_of(fakes):
                 # That is the model's own tensor, which tracing would really update.
@@ -84,6 +85,7 @@ class Captured:
             compile_as_aten(exported.graph_module, fakes, keep)
         self.graph: Graph = graphs[0].graph
         simplify(self.graph)
+        self.assumptions = natural_operands(self.graph) | copies | watch.assumptions
         # Export records only the frames of methods that are named `forward`.
         if code := getattr(getattr(trace.model, "forward", trace.model), "__code__", None):
             for node in self.graph.nodes:

@@ -36,12 +36,13 @@ def tensors_of(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Tensor]:
+def written_by(op: OpOverload, args: Any, kwargs: Any) -> list[Any]:
     if not op._schema.is_mutable:
         return []
     parameters = op._schema.arguments
     given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    return tensors_of([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write])
+    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    return [operand for operand in tree_leaves(written) if operand is not None]
 
 
 class Fakes:

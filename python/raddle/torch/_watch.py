@@ -1,20 +1,34 @@
-"""Watches a model while `torch.export` traces it, for what the graph would silently leave out."""
+"""Watches tracing for what it takes for granted about sizes, and `torch.export` has no guard for.
+
+PyTorch takes every dynamic size to be at least 2, but a call may bring 0 or 1. And its guards do not tell a branch of
+the model's from a choice of strides, which a program lacks.
+"""
 
 import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from itertools import permutations
+from types import CodeType, FrameType
 from typing import Any
 from unittest.mock import patch
 
 import sympy
 import torch
-from torch import SymInt
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch import SymInt, Tensor
+from torch._ops import OpOverload
+from torch.fx import Graph, map_arg
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.overrides import TorchFunctionMode
+from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 
-from raddle.torch._nodes import LIBRARIES, Place
-from raddle.torch._sizes import formula
+from raddle.torch._nodes import LIBRARIES, PYTORCH, Place, example, is_number, is_view, place_of, source_of
+from raddle.torch._sizes import count, formula, is_static, traced
+from raddle.torch._step import tensors_of, written_by
+
+#: Conditions on sizes that held while tracing, each with the first place that relied on it.
+Assumptions = dict[Any, Place]
 
 #: Each comparison, and its opposite.
 _RELATIONS = {
@@ -27,26 +41,46 @@ _RELATIONS = {
 }
 #: What holds if each gives its first operand, and if its second.
 _CHOICES = {"__sym_max__": (sympy.Ge, sympy.Le), "__sym_min__": (sympy.Le, sympy.Ge)}
-#: The functions of PyTorch by which `if n`, `min` and `max` reach those methods.
-_GO_BETWEENS = {"__bool__", "sym_max", "sym_min", "_tensor_min_max"}
+#: The files through which `if n`, `min` and `max` reach what is watched here.
+_GO_BETWEENS = (__file__, torch.__file__, f"{PYTORCH}fx/experimental/sym", f"{PYTORCH}_logging")
 #: Code that is typed at a prompt has such a name as "<stdin>", and is the user's.
 _NOT_THE_MODELS = (*(start for start in LIBRARIES if start != "<"), "<eval_with_key", "<frozen")
+#: Where PyTorch compares sizes only to choose strides.
+_LAYOUT_FILES = (f"{PYTORCH}_prims_common", f"{PYTORCH}_subclasses/fake_tensor.py")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`gap` stood in `relation` to 0."""
+def _asker() -> FrameType:
+    """For PyTorch's C++ code, that is the function that called into it."""
 
-    relation: type[Any]
-    gap: Any
+    def is_go_between(code: CodeType) -> bool:
+        return code.co_name == "_tensor_min_max" or (
+            code.co_filename.startswith(_GO_BETWEENS) and code.co_name != "__torch_function__"
+        )
+
+    frame = sys._getframe()
+    while frame.f_back and is_go_between(frame.f_code):
+        frame = frame.f_back
+    return frame
 
 
-def _place_in_model() -> Place | None:
-    """Of the call of a watched method, unless a library made it."""
-    frame, is_direct = sys._getframe(2), True
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
-        frame, is_direct = frame.f_back, frame.f_code.co_name in _GO_BETWEENS
-    return Place(frame.f_code.co_filename, frame.f_lineno) if is_direct else None
+def _is_the_models(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_NOT_THE_MODELS)
+
+
+def _place_in_model(frame: FrameType) -> Place:
+    while frame.f_back and not _is_the_models(frame):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _related(relation: Any, left: Any, right: Any) -> Any:
+    """SymPy would decide some, since the symbols are positive."""
+    gap = sympy.sympify(formula(left) - formula(right))
+    return relation(gap, 0, evaluate=not gap.free_symbols)
+
+
+def _differs(left: Any, right: Any) -> Any:
+    return _related(sympy.Ne, left, right)
 
 
 def _gap(size: SymInt, other: Any) -> Any:
@@ -56,32 +90,135 @@ def _gap(size: SymInt, other: Any) -> Any:
     return formula(size) - formula(other) if isinstance(other, int | SymInt) else None
 
 
+def kept_by_squeeze(tensor: Tensor, dim: Any = None) -> list[Any]:
+    """Tracing keeps a dynamic dimension without a guard, where PyTorch would drop it at a size of 1."""
+    dims = range(tensor.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    return [_differs(tensor.shape[d], 1) for d in dims if tensor.ndim and not is_static(tensor.shape[d])]
+
+
+def _is_scattered(tensor: Tensor) -> Any:
+    """Whether it is not contiguous."""
+    sizes = [*map(formula, tensor.shape)]
+    dims = enumerate(zip(sizes, tensor.stride(), strict=True))
+    return sympy.Or(*(_differs(size, 1) & _differs(stride, count(sizes[d + 1 :])) for d, (size, stride) in dims))
+
+
+def _keeps_its_gaps(tensor: Tensor) -> list[Any]:
+    """No dimension drops out or comes to lie next to another, which could spare a copy."""
+    dims = [(size, stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if traced(size) != 1]
+    ends = [(stride, formula(size) * formula(step), traced(size) * traced(step)) for (_, stride), (size, step) in permutations([*dims, (1, 1)], 2)]
+    return [_differs(size, 1) for size, _ in dims] + [_differs(a, b) for a, b, hint in ends if traced(a) != hint]
+
+
+def _memories(nodes: Any) -> set[int]:
+    return {x.untyped_storage()._cdata for x in tensors_of(map_arg(nodes, example)) if x.layout == torch.strided}
+
+
+def copies_that_matter(graph: Graph) -> Assumptions:
+    """`reshape` and `contiguous` copy only at some sizes, which shows once the copy or the original changes."""
+    found: Assumptions = {}
+    last_use = dict.fromkeys(_memories(graph.find_nodes(op="placeholder")), len(graph.nodes))
+    next_write: dict[int, int] = {}
+    for time, node in reversed([*enumerate(graph.nodes)]):
+        if isinstance(node.target, OpOverload):
+            if is_view(node) and len(pair := _memories([node, source_of(node)])) == 2:
+                if any(next_write.get(a, math.inf) <= last_use.get(b, -1) for a, b in permutations(pair)):
+                    source, copy = example(source_of(node)), example(node)
+                    if (source.dtype, source.device) == (copy.dtype, copy.device):
+                        found |= dict.fromkeys(_keeps_its_gaps(source), place_of(node))
+            next_write |= dict.fromkeys(_memories(written_by(node.target, node.args, node.kwargs)), time)
+        for memory in _memories(node.all_input_nodes):
+            last_use.setdefault(memory, time)
+    return found
+
+
+def natural_operands(graph: Graph) -> Assumptions:
+    """A program divides more simply where PyTorch's bounds show that no operand is negative."""
+    found: Assumptions = {}
+    for node in graph.nodes:
+        for number in [example(node)] if is_number(node) else ():
+            for division in sympy.sympify(formula(number)).atoms(FloorDiv, Mod, PythonMod):
+                naturals = (x for x in division.args if number.node.shape_env.bound_sympy(x).lower >= 0)
+                found |= {_related(sympy.Ge, x, 0): place_of(node) for x in naturals if x.free_symbols}
+    return found
+
+
+class _Watch(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.assumptions: Assumptions = {}
+        #: What PyTorch decided for itself in the running call.
+        self._minor: list[Any] = []
+
+    def note(self, *conditions: Any) -> None:
+        for condition in conditions:
+            if condition.free_symbols and condition not in self.assumptions:
+                self.assumptions[condition] = _place_in_model(_asker())
+
+    def decided(self, node: Any, outcome: Any, is_general: bool) -> None:
+        """`is_general` says that the outcome leads to code that PyTorch runs where it cannot tell."""
+        if node.hint is None or not node.expr.free_symbols:
+            return
+        condition = (node.expr if outcome else ~node.expr) if node.is_bool() else sympy.Eq(node.expr, outcome)
+        asker = _asker()
+        is_minor = is_general or isinstance(condition, sympy.Ne) or _chooses_strides(asker)
+        if is_minor and not _is_the_models(asker):
+            self._minor.append(condition)
+        else:
+            self.note(condition)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._minor, kwargs = [], kwargs or {}
+        result = function(*args, **kwargs)
+        name = getattr(function, "__name__", "")
+        if name == "is_contiguous" and result is False:
+            self.note(*_keeps_its_gaps(args[0]) if kwargs else [_is_scattered(args[0])])
+        elif name in ("squeeze", "squeeze_"):
+            self.note(*kept_by_squeeze(*args[:1], args[1:] if len(args) > 2 else kwargs.get("dim", [*args, None][1])))
+        elif isinstance(result, bool) and name != "is_contiguous":
+            self.note(*self._minor)
+        return result
+
+
+def _chooses_strides(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_LAYOUT_FILES) or frame.f_code.co_name == "conv"
+
+
 @contextmanager
-def unguarded_comparisons() -> Iterator[dict[Comparison, Place]]:
-    """Collects the model's comparisons of sizes that PyTorch decides without a guard, each as it came out.
+def watching_sizes() -> Iterator[_Watch]:
+    watch = _Watch()
+    evaluate, evaluate_statically = ShapeEnv.evaluate_sym_node, symbolic_shapes._static_eval_sym_bool
 
-    PyTorch takes every dynamic size to be at least 2, but a call may bring 0 or 1.
-    """
-    found: dict[Comparison, Place] = {}
+    def evaluating(env: ShapeEnv, node: Any, size_oblivious: bool = False, fallback_value: bool | None = None) -> Any:
+        outcome = evaluate(env, node, size_oblivious, fallback_value)
+        watch.decided(node, outcome, is_general=fallback_value is not None and bool(outcome) == fallback_value)
+        return outcome
 
-    def watching(name: str) -> Callable[[SymInt, Any], Any]:
+    def evaluating_statically(condition: torch.SymBool) -> bool | None:
+        if outcome := evaluate_statically(condition):
+            watch.decided(condition.node, outcome, is_general=False)
+        return outcome
+
+    def comparing(name: str) -> Callable[[SymInt, Any], Any]:
+        """SymPy decides `n > 0` at once, and PyTorch is never asked."""
         method = getattr(SymInt, name)
 
-        def watched(size: SymInt, other: Any) -> Any:
+        def compare(size: SymInt, other: Any) -> Any:
             result = method(size, other)
-            if (place := _place_in_model()) and isinstance(gap := _gap(size, other), sympy.Expr):
+            if _is_the_models(_asker()) and isinstance(gap := _gap(size, other), sympy.Expr):
                 if name in _CHOICES:
                     outcomes = [formula(result) == formula(operand) for operand in (size, other)]
                 else:
-                    outcomes = [statically_known_true(outcome) for outcome in (result, torch.sym_not(result))]
-                for relation, holds in zip((_RELATIONS | _CHOICES)[name], outcomes, strict=True):
-                    if holds:
-                        found.setdefault(Comparison(relation, gap), place)
+                    outcomes = [formula(result) is outcome for outcome in (True, False)]
+                relations = zip((_RELATIONS | _CHOICES)[name], outcomes, strict=True)
+                watch.note(*(_related(relation, gap, 0) for relation, holds in relations if holds))
             return result
 
-        return watched
+        return compare
 
     with ExitStack() as patches:
+        patches.enter_context(patch.object(ShapeEnv, "evaluate_sym_node", evaluating))
+        patches.enter_context(patch.object(symbolic_shapes, "_static_eval_sym_bool", evaluating_statically))
         for name in _RELATIONS | _CHOICES:
-            patches.enter_context(patch.object(SymInt, name, watching(name)))
-        yield found
+            patches.enter_context(patch.object(SymInt, name, comparing(name)))
+        yield watch
