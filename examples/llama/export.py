@@ -30,7 +30,8 @@ def export(model: Any, context: int, target: str) -> raddle.Program:
     """`prefill` takes a prompt and `decode` one token. Both also take the cache, and give the next token."""
     config = model.config
     cache = StaticCache(config=config, max_cache_len=context)
-    cache.early_initialization(1, config.num_key_value_heads, config.head_dim, model.dtype, model.device)
+    head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    cache.early_initialization(1, config.num_key_value_heads, head, model.dtype, model.device)
 
     def next_token(tokens: Tensor) -> Any:
         return model(input_ids=tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
@@ -53,7 +54,7 @@ def generate(model: Any, count: int, prompt: list[int]) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("artifact", help="the file to write")
-    parser.add_argument("--model", help="the name or folder of a pretrained Llama, in place of the tiny one")
+    parser.add_argument("--model", help="the name or folder of a pretrained model like Llama, in place of the tiny one")
     parser.add_argument("--context", type=int, default=64, help="the most tokens that the cache holds")
     parser.add_argument("--target", default="sm_80", help="the chip; the default also runs on later ones")
     parser.add_argument(
@@ -66,7 +67,7 @@ def main() -> None:
         parser.error("--sample needs a count and at least one token")
 
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32) if options.model else tiny_llama()
-    export(model, options.context, options.target).save(options.artifact)
+    export(model, options.context, options.target).save(options.artifact, graph=False)
     if options.sample:
         print(*generate(model, options.sample[0], options.sample[1:]))
 

@@ -35,26 +35,11 @@ static void *hostZeros(size_t count, size_t size) {
   return memory;
 }
 
-static size_t bytesOf(const RaddleTensor *tensor) {
-  static const size_t widths[] = {[RaddleI1] = 1,     [RaddleI8] = 1,
-                                  [RaddleI16] = 2,    [RaddleI32] = 4,
-                                  [RaddleI64] = 8,    [RaddleF8E4M3FN] = 1,
-                                  [RaddleF8E5M2] = 1, [RaddleF16] = 2,
-                                  [RaddleBF16] = 2,   [RaddleF32] = 4};
-  size_t bytes = widths[tensor->type];
-  for (size_t i = 0; i < tensor->rank; ++i)
-    bytes *= (size_t)tensor->shape[i];
-  return bytes;
-}
-
-/* Gives `tensor` device memory that holds zeros. */
-static RaddleMemory *allocate(RaddleProgram *program, RaddleTensor *tensor) {
-  size_t bytes = bytesOf(tensor);
-  RaddleMemory *memory = raddleMemoryAllocate(program, bytes);
+/* Gives `tensor` device memory for `count` tokens. */
+static RaddleMemory *allocate(RaddleProgram *program, RaddleTensor *tensor,
+                              size_t count) {
+  RaddleMemory *memory = raddleMemoryAllocate(program, count * sizeof(int64_t));
   require(memory != NULL);
-  void *zeros = hostZeros(bytes, 1);
-  require(raddleMemoryUpload(memory, 0, zeros, bytes));
-  free(zeros);
   tensor->address = raddleMemoryGetAddress(memory);
   return memory;
 }
@@ -71,18 +56,20 @@ static Model load(const char *path, size_t promptLength) {
   m.arguments = hostZeros(m.numTensors, sizeof(RaddleTensor));
   m.results = hostZeros(m.numTensors, sizeof(RaddleTensor));
   m.argumentMemory = (RaddleMemory **)hostZeros(m.numTensors, sizeof(void *));
-  for (size_t i = 0; i < m.numTensors; ++i)
-    require(raddleProgramGetArgument(m.program, m.decode, i, &m.arguments[i]));
+  require(raddleProgramGetArgument(m.program, m.decode, 0, &m.arguments[0]));
+  m.argumentMemory[0] = allocate(m.program, &m.arguments[0], promptLength);
+  /* The artifact knows what an empty cache holds. */
+  for (size_t i = 1; i < m.numTensors; ++i) {
+    m.argumentMemory[i] =
+        raddleMemoryAllocateState(m.program, m.decode, i, &m.arguments[i]);
+    require(m.argumentMemory[i] != NULL);
+  }
+
   require(raddleProgramInferResults(m.program, m.decode, m.arguments,
                                     m.numTensors, m.results, m.numTensors));
-
-  /* Zeros are an empty cache. */
-  m.arguments[0].shape[1] = (int64_t)promptLength;
-  for (size_t i = 0; i < m.numTensors; ++i) {
-    m.argumentMemory[i] = allocate(m.program, &m.arguments[i]);
+  m.next = allocate(m.program, &m.results[0], 1);
+  for (size_t i = 1; i < m.numTensors; ++i)
     m.results[i].address = m.arguments[i].address;
-  }
-  m.next = allocate(m.program, &m.results[0]);
   return m;
 }
 

@@ -90,6 +90,10 @@ def test_a_call_checks_which_way_a_branch_on_sizes_goes(holds, good, bad):
         (lambda n: n > 1.5, 1),
         (lambda n: n > 0.0, 0),
         (lambda n: max(n, 1) == n, 0),
+        (lambda n: n / 4 > 0.3, 1),
+        (lambda n: n * 0.5 > 0.1, 0),
+        (lambda n: n // 2, 1),
+        (lambda n: int(min(n, 2)) == 2, 1),
     ],
 )
 def test_a_call_checks_a_branch_that_tracing_takes_for_granted(holds, bad):
@@ -98,6 +102,42 @@ def test_a_call_checks_a_branch_that_tracing_takes_for_granted(holds, bad):
         assert_same(program(randn(good)), randn(good) + 1)
     with pytest.raises(raddle.Error, match=r"test_torch_export\.py:.*needs a size"):
         program(randn(bad))
+
+
+def bumped(copy, original):
+    copy += 1
+    return original * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "refused"),
+    [
+        (lambda x: x / x[:2].shape[0], {1}),
+        (lambda x: x + (x.shape[0] - 2) % 3, {1}),
+        (lambda x: x + x.squeeze().ndim, {1}),
+        (lambda x: x + x.mT.transpose(0, 1).is_contiguous(), set()),
+        (lambda x: x + x.transpose(0, 1).is_contiguous(), {1}),
+        (lambda x: x + x.is_same_size(torch.empty(3, 2, 5)), {3}),
+        (lambda x: x + torch.is_same_size(x, torch.empty(1, 2, 5)), {1}),
+        # A copy that size 1 spares matters only if the original or the copy changes, and the other is read.
+        (lambda x: bumped((y := x * 2).transpose(0, 1).contiguous(), y), {1}),
+        (lambda x: bumped(y := x * 2, y.transpose(0, 1).reshape(-1, 5)), {1}),
+        (lambda x: bumped((y := x * 2).mT.flatten(1), y), set()),
+        (lambda x: (x * 2).transpose(0, 1).flatten().relu_(), set()),
+        # Here PyTorch compares sizes only for its strides.
+        (lambda x: x[::2].transpose(0, 1).clone() + x[1:].sum(), set()),
+        (lambda x: F.pad(x, (1, 1), mode="circular"), set()),
+    ],
+)
+def test_a_call_is_refused_just_where_the_trace_does_not_hold(function, refused):
+    program = export(function, (randn(6, 2, 5),), ({0: Dim.DYNAMIC},))
+    for size in (1, 2, 3):
+        x = randn(size, 2, 5)
+        if size in refused:
+            with pytest.raises(raddle.Error, match="needs a size"):
+                program(x)
+        else:
+            assert_same(program(x), function(x), **CLOSE)
 
 
 def test_a_branch_typed_at_a_prompt_is_checked():
@@ -134,7 +174,6 @@ class Running(torch.nn.Module):
         return self.sums[0]
 
 
-@pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_a_plain_attribute_cannot_carry_state_by_assignment():
     with pytest.raises(raddle.torch.UnsupportedError, match=r"reads 0\.sums and assigns to it"):
         export(torch.nn.Sequential(Running(reads=True)), (randn(4),))
@@ -145,7 +184,6 @@ def test_a_plain_attribute_cannot_carry_state_by_assignment():
     assert_same(export(Running(reads=False), (randn(4),))(randn(4)), randn(4) + 1)
 
 
-@pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_a_list_of_parameters_is_no_state():
     model, x = nn.GRU(4, 4), randn(2, 1, 4)
     assert_same(export(model, (x,))(x), model(x), **CLOSE)
@@ -231,10 +269,46 @@ def test_a_cache_that_a_function_closes_over_is_the_callers():
         return model(input_ids=ids, past_key_values=cache).logits
 
     program = export(step, (torch.tensor([[5]]),))
-    types = {"f32": torch.float32, "i64": torch.int64}
-    state = [torch.zeros(argument.shape, dtype=types[argument.element]) for argument in program["main"].arguments[1:]]
+    state = program.initial_state(like=torch.empty(0))
     for token in (5, 17, 90):
         assert_same(program(torch.tensor([[token]]), *state)[0], step(torch.tensor([[token]])), **CLOSE)
+
+
+def test_an_artifact_holds_the_first_value_of_what_changes(tmp_path):
+    values = [randn(64, 65).t(), torch.full((1 << 20,), -0.0), torch.full((3,), 7.0).bfloat16(), torch.zeros(0, 2)]
+    values += [torch.tensor(5), torch.tensor([True, False]), torch.ones(9, dtype=torch.bool), torch.tensor([0.0, -0.0])]
+
+    def update(x):
+        for value in values:
+            value.copy_(value * x.to(value.dtype))
+        return x * 2
+
+    trace = Trace(update, (randn(),))
+    export_functions({"first": trace, "second": trace}).save(tmp_path / "state.rdl")
+    data = (tmp_path / "state.rdl").read_bytes()
+    assert len(data) < 1 << 20 and data.count(values[0].contiguous().numpy().tobytes()) == 1
+    state = raddle.load(tmp_path / "state.rdl", device="sim")["second"].initial_state(like=values[0])
+    assert_same(state, values, rtol=0, atol=0)
+    assert state[1].signbit().all() and state[-1].signbit().tolist() == [False, True]
+
+
+def test_bytes_are_unsigned():
+    image = torch.arange(256).to(torch.uint8)
+    for function in (
+        lambda x: x / 255,
+        lambda x: ((x + 200) // 7).int() + (x > 127) + x.max().long() + x.sum() + (x >> 1) + x.flip(0).argmax(),
+        lambda x: torch.arange(256.0)[x.long()] + x.clamp(100, 200) + x % 9,
+    ):
+        assert_same(export(function, (image,))(image), function(image))
+
+    def halve(x, out):
+        out.copy_(x // 2 + 100)
+
+    assert_same(export(halve, (image, image))(image, torch.empty_like(image)), image // 2 + 100)
+    with pytest.raises(UnsupportedError, match="uint8 result.*copy the bytes into an argument"):
+        export(lambda x: x // 2, (image,))
+    with pytest.raises(raddle.Error, match="read as signed"):
+        export(lambda x: x / 255, (image.to(torch.int8),))(image)
 
 
 def test_mlir_holds_the_weights_and_the_flops():

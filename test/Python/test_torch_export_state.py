@@ -4,17 +4,16 @@ import collections
 import contextlib
 import copy
 import functools
+import io
 import itertools
 import random
 import sys
 import threading
-import time
 import types
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from eager import assert_same, randn
 from torch import nn
 from torch.export import Dim
@@ -23,7 +22,7 @@ from raddle.torch import Trace, UnsupportedError, export, export_functions, to_m
 
 pytestmark = pytest.mark.usefixtures("inference")
 
-TICKS = 0
+TICKS, LOG = 0, io.StringIO()
 
 
 class Slotted:
@@ -103,6 +102,10 @@ def untouched(text):
         ("array", "m.array += 1; return x * float(m.array[0])"),
         ("array", "m.array[:] = 3; return x * torch.from_numpy(m.array)"),
         ("array", "return torch.from_numpy(m.array).add_(x) * 2"),
+        (
+            "array",
+            "return x * torch.from_numpy(m.array[:1]).add_(1)",
+        ),
         ("bytes", "m.bytes[0] += 1; return x * m.bytes[0]"),
         ("counter", "return x * next(m.counter)"),
         ("stream", "return x * m.stream.send(None)"),
@@ -127,7 +130,7 @@ def test_state_that_a_program_would_freeze_is_refused_by_name(name, text):
 
 
 def calls_match(program, eager, inputs):
-    state = [torch.from_numpy(value) for value in program["main"].initial_values()]
+    state = program.initial_state(like=inputs[0])
     for x in inputs:
         given, got = x.clone(), program(x, *state)
         assert_same([got[0] if isinstance(got, tuple) else got, x], [eager(given), given], rtol=1e-5, atol=1e-5)
@@ -146,6 +149,7 @@ def calls_match(program, eager, inputs):
         "m.table = {'w': m.layer.weight.t() * 2} | m.table; return x @ m.table['w']",
         "m.first = m.first.half(); return x * m.first",
         "return x * ramp(len(x))",
+        "print('called', file=LOG); return x + 1",
         # What becomes an argument.
         "m.first = m.first * x; return m.first + 1",
         "m.layer.deep = m.layer.deep + x; return m.layer.deep * 2",
@@ -257,6 +261,13 @@ def test_a_weight_may_be_computed_in_each_call(norm):
     assert_same(export(layer, (randn(4),))(randn(4)), layer(randn(4)), rtol=1e-4, atol=1e-4)
 
 
+def test_autocast_keeps_no_fake_weight():
+    layer = nn.Linear(4, 4)
+    with torch.autocast("cpu"):
+        to_mlir(layer, (randn(2, 4),))
+        assert type(layer(randn(2, 4))) is torch.Tensor
+
+
 @pytest.mark.filterwarnings("ignore:`past_key_values`")
 @pytest.mark.parametrize(("kind", "window"), [("mistral", 5), ("mistral", 40), ("gemma3_text", 4)])
 def test_a_sliding_window_gives_eagers_logits(kind, window):
@@ -268,17 +279,18 @@ def test_a_sliding_window_gives_eagers_logits(kind, window):
     sizes |= {"layer_types": ["sliding_attention", "full_attention"]} if kind == "gemma3_text" else {}
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
     cache = transformers.StaticCache(config=model.config, max_cache_len=24)
-    cache.early_initialization(1, 1, 16, model.dtype, model.device)
     tokens, layers = torch.randint(64, (1, 24)), copy.copy(cache.layers)
 
     def step(ids):
         return model(input_ids=ids, past_key_values=cache).logits
 
+    with pytest.raises(UnsupportedError, match=r"reads cache\.layers\[0\]\.keys.* early_initialization"):
+        to_mlir(step, (tokens[:, :1],))
     step(tokens[:, :1])
     many = Trace(step, (tokens[:, :3],), ({1: Dim("n", max=16)},))
     program = export_functions({"many": many, "one": Trace(step, (tokens[:, :1],))})
     assert cache.layers == layers and cache.get_seq_length() == 1
-    state = [torch.from_numpy(value) for value in program["one"].initial_values()]
+    state = program["one"].initial_state(like=tokens)
     parts = tokens[:, 1:].split([2, 1, 1, 1, 1, 9, 1, 3, 1, 1, 2], 1)
     logits = [program["one" if part.numel() == 1 else "many"](part, *state)[0] for part in parts]
     assert_same(torch.cat(logits, 1), model(tokens, use_cache=False).logits[:, 1:], rtol=1e-3, atol=1e-3)

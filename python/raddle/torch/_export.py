@@ -20,7 +20,7 @@ from raddle import _compiler
 from raddle._program import Program
 from raddle._report import Report, Shapes, make_report
 from raddle.torch import _watch
-from raddle.torch._builder import Builder, Value, bytes_of
+from raddle.torch._builder import Builder, Value, bytes_of, spell_type
 from raddle.torch._errors import Declined
 from raddle.torch._importer import Importer, check_tensor, shape_env_of
 from raddle.torch._model import Captured, Trace, changed_state, identity_of
@@ -114,7 +114,7 @@ def _write(
         weights = _Weights()
         writers = {name: _Function(each, changed, weights if embeds else None) for name, each in captured.items()}
         text = "".join(writer.write(name) for name, writer in writers.items())
-        rehearse(list(captured.values()), changed.values(), state)
+        rehearse(list(captured.values()), [tensor for _, tensor in changed.values()], state)
     return text, weights.data, {name: writer.traced_shapes for name, writer in writers.items()}
 
 
@@ -154,9 +154,23 @@ class _Weights:
             self._names[identity_of(tensor)], self.data[key] = key, bytes_of(tensor)
         return self._names[identity_of(tensor)]
 
+    def spell_first_value(self, name: str, tensor: Tensor) -> str:
+        """One that repeats an element, as an empty cache does, takes no room."""
+        check_tensor(tensor)
+        elements = bytes_of(tensor).view(f"u{tensor.itemsize}")
+        if (elements != elements[:1]).any():
+            content = f"dense_resource<{self.add(name, tensor)}>"
+        elif tensor.dtype == torch.bool:
+            content = "dense<true>" if elements.any() else "dense<false>"
+        else:
+            content = f'dense<"0x{elements[:1].tobytes().hex()}">'
+        return f"{content} : {spell_type(tensor.dtype, tensor.shape)}"
+
 
 class _Function:
-    def __init__(self, captured: Captured, changed: Mapping[object, Tensor], weights: _Weights | None) -> None:
+    def __init__(
+        self, captured: Captured, changed: Mapping[object, tuple[str, Tensor]], weights: _Weights | None
+    ) -> None:
         self._captured, self._changed, self._weights = captured, changed, weights
         self._shape_env = shape_env_of(captured.graph)
         self._builder = Builder(self._shape_env, self._lacks, may_guard=False)
@@ -172,7 +186,9 @@ class _Function:
         try:
             for node in captured.arguments:
                 values[node] = self._declare(example(node))
-            self._state |= {identity: self._declare(tensor) for identity, tensor in self._changed.items()}
+            for identity, (path, tensor) in self._changed.items():
+                first = self._weights.spell_first_value(path, tensor) if self._weights and not tensor.is_meta else None
+                self._state[identity] = self._declare(tensor, initial_value=first)
             self._relate_sizes()
             for node in captured.graph.nodes:
                 self._lower(node)
@@ -192,9 +208,9 @@ class _Function:
         ]
         return self._builder.finish(name, results)
 
-    def _declare(self, tensor: Tensor) -> Value:
+    def _declare(self, tensor: Tensor, **attributes: Any) -> Value:
         check_tensor(tensor)
-        self._arguments.append(declare(self._builder, tensor.dtype, tensor.shape))
+        self._arguments.append(declare(self._builder, tensor.dtype, tensor.shape, **attributes))
         return self._arguments[-1]
 
     def _take_state(self, node: Node) -> Value:
@@ -236,7 +252,10 @@ class _Function:
                 [], value, torch.float32 if isinstance(value, float | torch.SymFloat) else torch.int64
             )
         if value.dtype == torch.uint8:
-            raise Declined("it gives a uint8 result, and an artifact's integers are signed")
+            raise Declined(
+                "it gives a uint8 result, and an artifact's integers are signed; "
+                "return a wider type, or copy the bytes into an argument"
+            )
         assert isinstance(value, Value)
         return value
 

@@ -170,6 +170,10 @@ def _is_foundation(module: object) -> bool:
     return str(module).partition(".")[0] in _FOUNDATIONS
 
 
+def _is_foreign(kind: type) -> bool:
+    return not all(_is_foundation(base.__module__) for base in kind.__mro__)
+
+
 class _Search:
     def __init__(self, roots: list[tuple[str, object]]) -> None:
         self.found: dict[int, list[Holder]] = {}
@@ -215,8 +219,7 @@ class _Search:
         elif issubclass(kind, torch.nn.Module):
             self._homes.add(kind.__module__)
             self._tables.update(id(vars(x).get(table)) for table in ("_modules", "_parameters", "_buffers"))
-        is_carrier = kind.__module__ in _CARRIERS or issubclass(kind, torch.nn.Module | torch.Tensor)
-        if is_carrier or not _is_foundation(kind.__module__):
+        if issubclass(kind, torch.nn.Module | torch.Tensor) or kind.__module__ in _CARRIERS or _is_foreign(kind):
             yield from _attributes_of(x)
 
     def _scopes_of(self, function: FunctionType) -> Iterator[Holder]:
@@ -234,8 +237,9 @@ class _Search:
         for module in modules:
             if type(module) is ModuleType and module not in seen and self._is_the_models(module.__name__):
                 seen.add(module)
-                yield (holder := _variables(module, vars(module), names, f"{module.__name__}.{{1}}"))
+                holder = _variables(module, vars(module), names, module.__name__ + ".{1}")
                 modules += holder.items.values()
+                yield holder
 
 
 def _attributes_of(x: Any) -> Iterator[Holder]:
@@ -252,7 +256,7 @@ def _attributes_of(x: Any) -> Iterator[Holder]:
     }
     if slots:
         yield _members(x, slots, _ATTRIBUTE)
-    if not _is_foundation(kind.__module__):
+    if _is_foreign(kind):
         yield _fixed(x, [kind])
 
 

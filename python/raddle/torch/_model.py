@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import sympy
 import torch
 from torch import Tensor
 from torch._functorch._aot_autograd.descriptors import IntermediateBaseAOTOutput, PlainAOTOutput
@@ -15,11 +14,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from raddle.torch._capture import compile_as_aten
 from raddle.torch._errors import UnsupportedError
-from raddle.torch._importer import shape_env_of
 from raddle.torch._memory import overlap
 from raddle.torch._nodes import example, source_of
 from raddle.torch._simplify import is_write, simplify
-from raddle.torch._sizes import formula
+from raddle.torch._sizes import formula, is_static, traced
 from raddle.torch._state import State
 from raddle.torch._step import Model, Step, plain_tensors, tensors_of
 from raddle.torch._watch import copies_that_matter, natural_operands, watching_sizes
@@ -85,11 +83,11 @@ class Captured:
             compile_as_aten(exported.graph_module, fakes, keep)
         self.graph: Graph = graphs[0].graph
         simplify(self.graph)
-        self.assumptions = natural_operands(self.graph) | copies | watch.assumptions
         # Export records only the frames of methods that are named `forward`.
         if code := getattr(getattr(trace.model, "forward", trace.model), "__code__", None):
             for node in self.graph.nodes:
                 node.stack_trace = node.stack_trace or f'File "{code.co_filename}", line {code.co_firstlineno}'
+        self.assumptions = watch.assumptions | natural_operands(self.graph) | copies
 
         tensors = {**exported.constants, **exported.state_dict}
         # None stands for what the caller passes.
@@ -110,18 +108,18 @@ class Captured:
 
     def other_shapes(self) -> list[list[list[int]]]:
         """The shapes of the arguments with each dynamic size one less than the example's, and with each one more."""
-        shapes = [[*map(formula, example(node).shape)] for node in self.arguments]
-        symbols = {symbol for shape in shapes for size in shape for symbol in sympy.sympify(size).free_symbols}
-        env = shape_env_of(self.graph)
+        shapes = [example(node).shape for node in self.arguments]
 
-        def moved(step: int) -> list[list[int]]:
-            values = {
-                s: int(min(max(env.size_hint(s) + step, env.var_to_range[s].lower), env.var_to_range[s].upper))
-                for s in symbols
-            }
-            return [[int(sympy.sympify(size).subs(values)) for size in shape] for shape in shapes]
+        def moved(size: Any, step: int) -> int:
+            if is_static(size):
+                return int(size)
+            expression = formula(size)
+            bounds = size.node.shape_env.bound_sympy(expression)
+            near = traced(size) + step * sum(map(expression.coeff, expression.free_symbols))
+            return int(near if bounds.lower <= near <= bounds.upper else traced(size))
 
-        return [moved(-1), moved(1)] if symbols else []
+        steps = () if all(is_static(size) for shape in shapes for size in shape) else (-1, 1)
+        return [[[moved(size, step) for size in shape] for shape in shapes] for step in steps]
 
 
 def _results_of(graph: Graph) -> list[Node]:
@@ -136,11 +134,11 @@ def _results_of(graph: Graph) -> list[Node]:
     return results
 
 
-def changed_state(functions: Collection[Captured]) -> dict[object, Tensor]:
-    """The model's tensors that any function writes, by their identity."""
+def changed_state(functions: Collection[Captured]) -> dict[object, tuple[str, Tensor]]:
+    """The model's tensors that any function writes, with their names, by their identity."""
     state = [(f, node, *origin) for f in functions for node, origin in f.state.items() if node.users]
-    changed = {identity_of(tensor): tensor for function, node, _, tensor in state if node in function.writes}
+    changed = {identity_of(tensor): (name, tensor) for f, node, name, tensor in state if node in f.writes}
     for _, _, name, tensor in state:
-        if any(identity != identity_of(tensor) and overlap(tensor, other) for identity, other in changed.items()):
+        if any(identity != identity_of(tensor) and overlap(tensor, other) for identity, (_, other) in changed.items()):
             raise UnsupportedError(f"Raddle cannot export {name}, which shares memory with another tensor that changes")
     return changed

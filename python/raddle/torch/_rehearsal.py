@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from raddle.torch._errors import UnsupportedError
 from raddle.torch._model import Captured
-from raddle.torch._state import Slot, State, refuse_change
+from raddle.torch._state import Slot, State, refuse_changes
 from raddle.torch._step import Fakes, tensors_of
 from raddle.torch._terms import Recorder, Term, agree
 
@@ -68,17 +68,19 @@ class _Rehearsal:
         self._expected: dict[Captured, _Outcome] = {}
 
     def run(self, functions: Sequence[Captured]) -> None:
-        stateful = []
+        changes: dict[Captured, list[Slot]] = {}
         for function in functions:
             self._state.restore()
             self._expected[function] = self._call(function)
-            self._check_what_python_saw()
-            stateful += [function] * bool(self._state.changes())
+            changes[function] = self._state.changes()
+        self._check_what_python_saw([slot for slots in changes.values() for slot in slots])
+        stateful = [function for function in functions if changes[function]]
         if not stateful:
             self._check(functions)
             return
         self._check(functions[:-1])
         self._check_that_state_settles(functions)
+        # What one call leaves may matter only to another function, or at other sizes.
         for first in stateful:
             for shapes in [None, *first.other_shapes()]:
                 for second in (function for function in functions if shapes or function is not first):
@@ -90,12 +92,12 @@ class _Rehearsal:
 
     def _call(self, function: Captured, shapes: Sequence[Sequence[int]] | None = None) -> _Outcome:
         sizes = iter(shapes or ())
-        with self._mode, torch.no_grad(), _compiling_state_context():  # type: ignore[no-untyped-call]
+        with self._mode, torch.no_grad(), _compiling_state_context():
             args, kwargs = tree_map_only(
                 Tensor, lambda x: torch.empty(next(sizes, x.shape), dtype=x.dtype, device=x.device), function.examples
             )
             inputs = [*self._changed, *tensors_of((args, kwargs))]
-            self._recorder.start_call((("input", number), tensor) for number, tensor in enumerate(inputs))
+            self._recorder.start_call(inputs)
             with self._recorder, _Listing(self._recorder):
                 results = tree_leaves(function.step(*args, **kwargs))
         others = repr([None if isinstance(result, Tensor) else result for result in results])
@@ -106,9 +108,10 @@ class _Rehearsal:
             changes, expected = suspects or self._state.changes(), self._expected[function]
             try:
                 outcome = self._call(function)
+                agrees = outcome.others == expected.others and agree(outcome.terms, expected.terms)
             except Exception as error:
                 raise _refuse(changes) from error
-            if outcome.others != expected.others or not agree(outcome.terms, expected.terms):
+            if not agrees:
                 raise _refuse(changes)
 
     def _check_that_state_settles(self, functions: Sequence[Captured]) -> None:
@@ -136,29 +139,28 @@ class _Rehearsal:
     def _fake_slots(self, state: State) -> Iterator[Slot]:
         return (slot for slot in state.slots(Tensor) if self._mode.is_our_fake(slot.value))
 
-    def _check_what_python_saw(self) -> None:
+    def _check_what_python_saw(self, changes: Sequence[Slot]) -> None:
         """Tracing takes for constants the elements that pass through Python or NumPy."""
         if any(term.varies for term in self._recorder.numbers):
             raise UnsupportedError(
                 "the model changes a tensor and turns its elements into Python numbers, which a program would take "
                 "for constants; compute with the tensor itself"
             )
-        changed = {id(slot.holder.owner) for slot in self._state.changes()}
+        changed = {id(slot.holder.owner) for slot in changes}
         for slot in self._state.slots(np.ndarray):
             start, stop = np.lib.array_utils.byte_bounds(slot.value)
-            for tensor in self._recorder.real:
-                if not tensor.is_meta and start <= tensor.data_ptr() < stop:
-                    if id(slot.value) in changed or self._recorder.has_written_copy(tensor):
-                        raise refuse_change([slot.name])
+            tensors = self._recorder.real if id(slot.value) in changed else self._recorder.overwritten
+            if any(not tensor.is_meta and start <= tensor.data_ptr() < stop for tensor in tensors):
+                raise refuse_changes([slot], "changes")
 
 
 def _refuse(changes: Sequence[Slot]) -> UnsupportedError:
     if not changes:
         return UnsupportedError(
-            "the model's second call computes something else than its first, as if it read a clock, random numbers "
+            "the model's second call computes other values than its first, as if it read a clock, random numbers "
             "or the state of a library; pass such values as tensors"
         )
-    return refuse_change((slot.name for slot in changes), "changes" if changes[0].is_whole else "assigns to")
+    return refuse_changes(changes)
 
 
 def rehearse(functions: Sequence[Captured], changed: Collection[Tensor], state: State) -> None:

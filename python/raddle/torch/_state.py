@@ -1,15 +1,19 @@
 """What a model's Python objects held at one moment: to tell what has changed since, and to put it back."""
 
+import io
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from raddle.torch._errors import UnsupportedError
-from raddle.torch._holders import ATOMS, WHOLE, Holder, Items, find_holders
+from raddle.torch._holders import ATOMS, WHOLE, Holder, find_holders
 
 _ABSENT = object()
 
@@ -42,14 +46,15 @@ def _is_same(key: Any, old: Any, new: Any) -> bool:
     return old is new or (type(old) is type(new) and (key is WHOLE or type(old) in ATOMS) and old == new)
 
 
-def _changed_keys(holder: Holder, new: Items) -> list[Any]:
-    old = holder.items
-    if len(old) == len(new) and all(map(operator.is_, old.values(), new.values())) and [*old] == [*new]:
+def _changed_keys(holder: Holder) -> list[Any]:
+    old, new = holder.items, holder.read()
+    if len(old) == len(new) and all(map(operator.is_, old.values(), new.values())) and old.keys() == new.keys():
         return []
-    if len(old) != len(new) and hasattr(type(holder.owner), "__len__") and holder.pattern != "{0}.{1}":
-        return [WHOLE]
+    # An import or a registration happens once in a process, and must stay.
+    new = {k: x for k, x in new.items() if k in old or not any(issubclass(type(y), type | ModuleType) for y in (k, x))}
     keys = [key for key in old | new if not _is_same(key, old.get(key, _ABSENT), new.get(key, _ABSENT))]
-    return keys or [WHOLE] * ([*old] != [*new])
+    is_resized = issubclass(type(holder.owner), list | deque | set) and old.keys() != new.keys()
+    return [WHOLE] if is_resized or (not keys and issubclass(type(holder.owner), dict) and [*old] != [*new]) else keys
 
 
 class State:
@@ -73,13 +78,20 @@ class State:
         owners = (holders[0].owner for holders in self._found.values() if holders)
         return [owner for owner in owners if issubclass(type(owner), kind)]
 
+    def iterators(self) -> list[Slot]:
+        """Those whose position cannot be read."""
+        slots = self.slots(Iterator)
+        return [slot for slot in slots if not self._found.get(id(slot.value)) and not isinstance(slot.value, io.IOBase)]
+
     def changes(self) -> list[Slot]:
-        return [Slot(h, key) for h in self._holders if h.write for key in _changed_keys(h, h.read())]
+        return [Slot(h, key) for h in self._holders if h.write for key in _changed_keys(h)]
 
     def restore(self) -> None:
         for holder in dict.fromkeys(slot.holder for slot in self.changes()):
             if holder.write:
                 holder.write(holder.items)
+        # It may hold fake copies of real weights.
+        torch.clear_autocast_cache()
 
     def differences(self, later: "State", are_alike: Callable[[Tensor, Tensor], bool]) -> list[Slot]:
         """The changes, without those that replace an object by one that holds the same."""
@@ -110,26 +122,32 @@ class State:
         return list(filter(has_changed, self.changes()))
 
 
-def refuse_change(names: Iterable[str], deed: str = "changes") -> UnsupportedError:
-    *first, last = [*dict.fromkeys(names)][:4]
+def refuse_changes(slots: Sequence[Slot], deed: str | None = None) -> UnsupportedError:
+    *others, last = [*dict.fromkeys(slot.name for slot in slots)][:4]
+    names = f"{', '.join(others)} or {last}" if others else last
+    remedy = (
+        "give it an empty StaticCache whose early_initialization has been called"
+        if any(type(slot.holder.owner).__module__ == "transformers.cache_utils" for slot in slots)
+        else "keep the state in a buffer, or in a tensor of fixed shape that changes in place. "
+        "If the first call only fills a table, call the model once before you export it"
+    )
+    deed = deed or ("changes" if slots[0].is_whole else "assigns to")
     return UnsupportedError(
-        f"the model reads {', '.join(first)}{' or ' * bool(first)}{last} and {deed} it, which the next call of a "
-        "program would not see; keep the state in a buffer, or in a tensor of fixed shape that changes in place. "
-        "If it is a cache that the first call fills, call the model once before you export it"
+        f"the model reads {names} and {deed} it, which a program's next call would not see; {remedy}"
     )
 
 
 class _Iterator:
     """Stands in for an iterator, which could not be turned back."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
 
     def __iter__(self) -> "_Iterator":
         return self
 
     def __next__(self, *_: object) -> NoReturn:
-        raise refuse_change([self._name], "advances")
+        raise refuse_changes([self._slot], "advances")
 
     send = __next__
 
@@ -139,9 +157,8 @@ def preserved(models: Sequence[object], adapt: Callable[[State], None]) -> Itera
     """Lends the models out, after `adapt` has changed them. However that ends, they are afterwards as before."""
     original = State(models)
     try:
-        for slot in original.slots(Iterator):
-            if not original._found.get(id(slot.value)):
-                slot.assign(_Iterator(slot.name))
+        for slot in original.iterators():
+            slot.assign(_Iterator(slot))
         adapt(original)
         yield original.now() if original.changes() else original
     finally:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -153,7 +153,7 @@ class Step(torch.nn.Module):
         # `dynamic_shapes` goes by the names of the arguments.
         @functools.wraps(model.forward if isinstance(model, torch.nn.Module) else model, assigned=(), updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            fakes = Fakes(active_fake_mode())
+            fakes = Fakes(cast(FakeTensorMode, active_fake_mode()))
             before = {slot: slot.holder.owner[slot.key] for slot in registered if slot.key in slot.holder.owner}
             with _Sparing(fakes) as sparing:
                 with _FollowingData() as data:
@@ -212,10 +212,11 @@ def _check_sharing(assignments: list[_Assignment], state: State, fakes: Fakes, w
     kept = {fakes.memory(slot.value) for slot in slots}
     replaced = {fakes.memory(a.old) for a in assignments}
     for a in assignments:
-        for slot in slots if a.slot and a.slot in slots else ():
-            follows = slot.value is a.slot.value if a.is_to_data else slot == a.slot
-            if not follows and overlap(slot.value, a.slot.value):
-                raise a.refuse(f"which shared memory with {slot.name}; give each its own tensor")
+        if (own := a.slot) and own in slots:
+            for slot in slots:
+                follows = slot.value is own.value if a.is_to_data else slot == own
+                if not follows and overlap(slot.value, own.value):
+                    raise a.refuse(f"which shared memory with {slot.name}; give each its own tensor")
         memory = fakes.memory(a.new)
         others = [fakes.memory(b.old) for b in assignments if b is not a and fakes.memory(b.new) == memory]
         if memory not in replaced and memory in kept:

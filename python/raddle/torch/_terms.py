@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from raddle.torch._builder import bytes_of
 from raddle.torch._step import Fakes, plain_tensors, tensors_of, written_by
@@ -68,9 +68,13 @@ class Recorder(TorchDispatchMode):
         self._memory: dict[int, tuple[Term, Tensor]] = {}
         #: What an earlier call computed from what varies.
         self._stale = self._term("stale", varies=True)
-        #: The real tensors that ops took, and the terms whose values ops gave as Python numbers.
+        #: The real tensors that ops took or that fake ones were made from.
         self.real: list[Tensor] = []
+        #: The terms whose values went into Python.
         self.numbers: list[Term] = []
+        #: Those of the real tensors whose fake copy an op wrote into.
+        self.overwritten: list[Tensor] = []
+        self._lifted: dict[int, Tensor] = {}
 
     def _term(self, label: Hashable, operands: Sequence[Term] = (), compute: Any = None, varies: bool = False) -> Term:
         key = label, *operands
@@ -78,10 +82,12 @@ class Recorder(TorchDispatchMode):
             self._terms[key] = Term(label, operands, varies or any(term.varies for term in operands), compute)
         return self._terms[key]
 
-    def start_call(self, inputs: Iterable[tuple[Hashable, Tensor]]) -> None:
+    def start_call(self, inputs: Iterable[Tensor]) -> None:
+        """The inputs are the tensors that differ from call to call."""
         self._memory |= {key: (self._stale, x) for key, (term, x) in self._memory.items() if term.varies}
-        self._memory |= {self._fakes.memory(x): (self._term(label, varies=True), x) for label, x in inputs}
-        self.real, self.numbers = [], []
+        self._memory |= {
+            self._fakes.memory(x): (self._term(f"input {n}", varies=True), x) for n, x in enumerate(inputs)
+        }
 
     def memory_of(self, tensor: Tensor) -> Term:
         key = self._fakes.memory(tensor)
@@ -99,31 +105,21 @@ class Recorder(TorchDispatchMode):
             return op(*args)
         if op is aten.lift_fresh.default and self._fakes.is_real(args[0]):
             return self._lift(args[0])
-        if op.is_view:
-            # A view needs no term of its own, but what it views may be new.
-            for tensor in _parts(args):
-                self.memory_of(tensor)
-        operands = [] if op.is_view or _takes_only_a_layout(op) else self.terms_of((args, kwargs))
-        # The fake mode would compute with a real tensor, which pays only for a single element.
+        operands = [] if _takes_only_a_layout(op) else self.terms_of((args, kwargs))
+        # The fake mode would compute with a real tensor, which is of use only for a single element.
         args, kwargs = tree_map_only(Tensor, lambda x: x if x.numel() <= 1 else self._fakes.of(x), (args, kwargs))
         result = op(*args, **kwargs)
-        if op is aten._local_scalar_dense.default or op is aten.item.default:
-            self.numbers += operands * isinstance(result, int | float)
+        if op in (aten._local_scalar_dense.default, aten.item.default) and isinstance(result, int | float):
+            self.numbers += operands
         written = _parts(written_by(op, args, kwargs))
+        self.overwritten += [self._lifted[key] for key in map(self._fakes.memory, written) if key in self._lifted]
         for number, tensor in enumerate([*written, *_parts(result)]):
             if number < len(written) or self._fakes.memory(tensor) not in self._memory:
-                leaves, spec = tree_flatten((args, kwargs))
                 # As text, 1 differs from 1.0 and from True.
-                label = (
-                    op,
-                    number,
-                    repr([Tensor if isinstance(x, Tensor) else x for x in leaves]),
-                    spec,
-                    _layout(tensor),
-                )
+                options = repr(tree_map_only(Tensor, lambda _: Tensor, (args, kwargs)))
                 compute = partial(_replay, op, (args, kwargs), number, tensor)
-                sources = operands or (self.terms_of(args) if op.is_view else [])
-                self._memory[self._fakes.memory(tensor)] = self._term(label, sources, compute), tensor
+                term = self._term((op, number, options, _layout(tensor)), operands, compute)
+                self._memory[self._fakes.memory(tensor)] = term, tensor
         return result
 
     def _lift(self, data: Tensor) -> Tensor:
@@ -132,21 +128,13 @@ class Recorder(TorchDispatchMode):
         content = None if data.is_meta else hash(bytes_of(data).tobytes())
         term = self._term((content, _layout(data)), (), data.untyped_storage)
         self._memory[self._fakes.memory(result)] = term, result
+        self._lifted[self._fakes.memory(result)] = data
         self.real.append(data)
         return result
 
-    def has_written_copy(self, data: Tensor) -> bool:
-        """Whether an op wrote into what was lifted from `data`."""
-        term = self.memory_of(data)
-        return (
-            isinstance(term.label, tuple)
-            and isinstance(term.label[0], OpOverload)
-            and not data.untyped_storage().resizable()
-        )
-
 
 def agree(first: Sequence[Term], second: Sequence[Term]) -> bool:
-    """Whether they are computed alike, apart from constants that come out equal, such as a table and a longer one's start."""
+    """Whether they are computed alike, apart from constants that come out equal."""
 
     @cache
     def evaluate(term: Term) -> Any:

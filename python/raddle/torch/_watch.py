@@ -6,9 +6,9 @@ the model's from a choice of strides, which a program lacks.
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import permutations
+from itertools import pairwise, permutations
 from types import CodeType, FrameType
 from typing import Any
 from unittest.mock import patch
@@ -21,10 +21,11 @@ from torch.fx import Graph, map_arg
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 
 from raddle.torch._nodes import LIBRARIES, PYTORCH, Place, example, is_number, is_view, place_of, source_of
-from raddle.torch._sizes import count, formula, is_static, traced
+from raddle.torch._sizes import count, formula, is_static, memory_order, same
 from raddle.torch._step import tensors_of, written_by
 
 #: Conditions on sizes that held while tracing, each with the first place that relied on it.
@@ -45,8 +46,7 @@ _CHOICES = {"__sym_max__": (sympy.Ge, sympy.Le), "__sym_min__": (sympy.Le, sympy
 _GO_BETWEENS = (__file__, torch.__file__, f"{PYTORCH}fx/experimental/sym", f"{PYTORCH}_logging")
 #: Code that is typed at a prompt has such a name as "<stdin>", and is the user's.
 _NOT_THE_MODELS = (*(start for start in LIBRARIES if start != "<"), "<eval_with_key", "<frozen")
-#: Where PyTorch compares sizes only to choose strides.
-_LAYOUT_FILES = (f"{PYTORCH}_prims_common", f"{PYTORCH}_subclasses/fake_tensor.py")
+_KERNELS = tuple(PYTORCH + name for name in ("_meta_registrations", "_prims", "_subclasses/fake_tensor"))
 
 
 def _asker() -> FrameType:
@@ -67,8 +67,15 @@ def _is_the_models(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_NOT_THE_MODELS)
 
 
+def _chooses_strides(frame: FrameType) -> bool:
+    """The kernels of fake tensors compare sizes for that, and to check their operands. Decompositions may mean more."""
+    if frame.f_back and frame.f_code.co_filename == f"{PYTORCH}_ops.py":
+        return frame.f_back.f_code.co_filename.startswith((*_KERNELS, f"{PYTORCH}_subclasses/fake_"))
+    return frame.f_code.co_filename.startswith(_KERNELS) or frame.f_code.co_name == "conv"
+
+
 def _place_in_model(frame: FrameType) -> Place:
-    while frame.f_back and not _is_the_models(frame):
+    while frame.f_back and (not _is_the_models(frame) or frame.f_globals.get("__name__") in sys.stdlib_module_names):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 
@@ -90,24 +97,31 @@ def _gap(size: SymInt, other: Any) -> Any:
     return formula(size) - formula(other) if isinstance(other, int | SymInt) else None
 
 
-def kept_by_squeeze(tensor: Tensor, dim: Any = None) -> list[Any]:
+def kept_by_squeeze(input: Tensor, *dims: Any, dim: Any = None) -> list[Any]:
     """Tracing keeps a dynamic dimension without a guard, where PyTorch would drop it at a size of 1."""
-    dims = range(tensor.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
-    return [_differs(tensor.shape[d], 1) for d in dims if tensor.ndim and not is_static(tensor.shape[d])]
+    chosen = tree_leaves(dims or ([*range(input.ndim)] if dim is None else dim))
+    sizes = [input.shape[d] for d in chosen if input.ndim]
+    return [_differs(size, 1) for size in sizes if not is_static(size)]
 
 
-def _is_scattered(tensor: Tensor) -> Any:
-    """Whether it is not contiguous."""
-    sizes = [*map(formula, tensor.shape)]
-    dims = enumerate(zip(sizes, tensor.stride(), strict=True))
-    return sympy.Or(*(_differs(size, 1) & _differs(stride, count(sizes[d + 1 :])) for d, (size, stride) in dims))
+def _is_scattered(tensor: Tensor, order: Iterable[int]) -> Any:
+    """Whether it is not dense with its dimensions in that order."""
+    dims = [(formula(tensor.shape[dim]), tensor.stride(dim)) for dim in order]
+    dense = [count([size for size, _ in dims[position + 1 :]]) for position in range(len(dims))]
+    return sympy.Or(*(_differs(n, 1) & _differs(stride, right) for (n, stride), right in zip(dims, dense, strict=True)))
 
 
-def _keeps_its_gaps(tensor: Tensor) -> list[Any]:
-    """No dimension drops out or comes to lie next to another, which could spare a copy."""
-    dims = [(size, stride) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if traced(size) != 1]
-    ends = [(stride, formula(size) * formula(step), traced(size) * traced(step)) for (_, stride), (size, step) in permutations([*dims, (1, 1)], 2)]
-    return [_differs(size, 1) for size, _ in dims] + [_differs(a, b) for a, b, hint in ends if traced(a) != hint]
+def _needs_a_copy(source: Tensor, copy: Tensor) -> Any:
+    """A reshape does if it joins two dimensions with a gap between them."""
+    if same(source.shape, copy.shape):
+        return _is_scattered(source, memory_order(copy))
+    sizes, strides, new_sizes = ([*map(formula, numbers)] for numbers in (source.shape, source.stride(), copy.shape))
+    reasons = []
+    for outer, inner in pairwise(dim for dim, size in enumerate(sizes) if size != 1):
+        has_gap = _differs(strides[outer], strides[inner] * sizes[inner])
+        is_joined = [_differs(count(sizes[inner:]), count(new_sizes[dim:])) for dim in range(copy.ndim)]
+        reasons.append(sympy.And(_differs(sizes[outer], 1), _differs(sizes[inner], 1), has_gap, *is_joined))
+    return sympy.Or(*reasons)
 
 
 def _memories(nodes: Any) -> set[int]:
@@ -121,11 +135,11 @@ def copies_that_matter(graph: Graph) -> Assumptions:
     next_write: dict[int, int] = {}
     for time, node in reversed([*enumerate(graph.nodes)]):
         if isinstance(node.target, OpOverload):
-            if is_view(node) and len(pair := _memories([node, source_of(node)])) == 2:
-                if any(next_write.get(a, math.inf) <= last_use.get(b, -1) for a, b in permutations(pair)):
-                    source, copy = example(source_of(node)), example(node)
-                    if (source.dtype, source.device) == (copy.dtype, copy.device):
-                        found |= dict.fromkeys(_keeps_its_gaps(source), place_of(node))
+            pair = _memories([node, source_of(node)]) if is_view(node) else set()
+            if any(next_write.get(a, math.inf) <= last_use.get(b, -1) for a, b in permutations(pair, 2)):
+                source, copy = example(source_of(node)), example(node)
+                if (source.dtype, source.device) == (copy.dtype, copy.device):
+                    found[_needs_a_copy(source, copy)] = place_of(node)
             next_write |= dict.fromkeys(_memories(written_by(node.target, node.args, node.kwargs)), time)
         for memory in _memories(node.all_input_nodes):
             last_use.setdefault(memory, time)
@@ -172,16 +186,14 @@ class _Watch(TorchFunctionMode):
         result = function(*args, **kwargs)
         name = getattr(function, "__name__", "")
         if name == "is_contiguous" and result is False:
-            self.note(*_keeps_its_gaps(args[0]) if kwargs else [_is_scattered(args[0])])
+            dims = [*range(args[0].ndim)]
+            is_plain = kwargs.get("memory_format", torch.contiguous_format) == torch.contiguous_format
+            self.note(_is_scattered(args[0], dims if is_plain else dims[:1] + dims[2:] + dims[1:2]))
         elif name in ("squeeze", "squeeze_"):
-            self.note(*kept_by_squeeze(*args[:1], args[1:] if len(args) > 2 else kwargs.get("dim", [*args, None][1])))
+            self.note(*kept_by_squeeze(*args, **kwargs))
         elif isinstance(result, bool) and name != "is_contiguous":
             self.note(*self._minor)
         return result
-
-
-def _chooses_strides(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_LAYOUT_FILES) or frame.f_code.co_name == "conv"
 
 
 @contextmanager
