@@ -305,7 +305,7 @@ def test_bytes_are_unsigned():
         out.copy_(x // 2 + 100)
 
     assert_same(export(halve, (image, image))(image, torch.empty_like(image)), image // 2 + 100)
-    with pytest.raises(UnsupportedError, match="uint8 result.*copy the bytes into an argument"):
+    with pytest.raises(UnsupportedError, match=r"uint8 result.*copy the bytes into an argument"):
         export(lambda x: x // 2, (image,))
     with pytest.raises(raddle.Error, match="read as signed"):
         export(lambda x: x / 255, (image.to(torch.int8),))(image)

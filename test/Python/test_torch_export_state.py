@@ -9,11 +9,13 @@ import itertools
 import random
 import sys
 import threading
+import time
 import types
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from eager import assert_same, randn
 from torch import nn
 from torch.export import Dim
@@ -70,7 +72,7 @@ class Box(nn.Module):
 
 def box(text):
     """`text` is the body of a function of the model `m` and the tensor `x`."""
-    exec(f"def step(m, x):\n    {text}", globals(), scope := {})
+    exec(f"def step(m, x, F=F, time=time):\n    {text}", globals(), scope := {"F": F, "time": time})
     return Box(scope["step"])
 
 

@@ -127,7 +127,9 @@ def refuse_changes(slots: Sequence[Slot], deed: str | None = None) -> Unsupporte
     names = f"{', '.join(others)} or {last}" if others else last
     remedy = (
         "give it an empty StaticCache whose early_initialization has been called"
-        if any(type(slot.holder.owner).__module__ == "transformers.cache_utils" for slot in slots)
+        if any(
+            kind.__module__ == "transformers.cache_utils" for slot in slots for kind in type(slot.holder.owner).__mro__
+        )
         else "keep the state in a buffer, or in a tensor of fixed shape that changes in place. "
         "If the first call only fills a table, call the model once before you export it"
     )

@@ -67,6 +67,14 @@ def _is_the_models(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_NOT_THE_MODELS)
 
 
+def _is_the_models_choice() -> bool:
+    """Whether the model has called `min` or `max`, which come here through PyTorch's function modes."""
+    frame = _asker()
+    while frame.f_back and not _is_the_models(frame.f_back):
+        frame = frame.f_back
+    return frame.f_code.co_name in ("sym_max", "sym_min", "_tensor_min_max")
+
+
 def _chooses_strides(frame: FrameType) -> bool:
     """The kernels of fake tensors compare sizes for that, and to check their operands. Decompositions may mean more."""
     if frame.f_back and frame.f_code.co_filename == f"{PYTORCH}_ops.py":
@@ -217,7 +225,8 @@ def watching_sizes() -> Iterator[_Watch]:
 
         def compare(size: SymInt, other: Any) -> Any:
             result = method(size, other)
-            if _is_the_models(_asker()) and isinstance(gap := _gap(size, other), sympy.Expr):
+            is_the_models = _is_the_models(_asker()) or (name in _CHOICES and _is_the_models_choice())
+            if is_the_models and isinstance(gap := _gap(size, other), sympy.Expr):
                 if name in _CHOICES:
                     outcomes = [formula(result) == formula(operand) for operand in (size, other)]
                 else:
