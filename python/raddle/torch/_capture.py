@@ -146,7 +146,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     table[aten._native_multi_head_attention.default] = _multi_head_attention
     for op in table.keys() & {aten._adaptive_avg_pool2d.default, aten.adaptive_max_pool2d.default}:
-        table[op] = _pooling_to_nothing(table[op], gives_positions=len(op._schema.returns) > 1)
+        table[op] = _pooling_to_nothing(table[op], gives_positions=op is aten.adaptive_max_pool2d.default)
     table = {
         op: _in_new_memory(rule) if _always_copies(op) else rule
         for op, rule in table.items()
