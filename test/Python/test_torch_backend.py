@@ -4,7 +4,6 @@ import importlib
 import inspect
 import json
 import math
-import os
 import warnings
 
 import pytest
@@ -243,7 +242,7 @@ def test_a_report_of_pytorchs_own_layers_names_them_and_the_call(tmp_path):
     compiled(nn.Sequential(nn.Linear(8, 16), nn.Tanh()), report_dir=tmp_path)(randn(3, 8))
     ops = json.loads(next(tmp_path.glob("*.json")).read_text())["ops"]
     assert {op["source"]["name"] for op in ops} == {"0", "1"}
-    assert all(os.path.isfile(op["source"]["file"]) for op in ops)
+    assert all(op["source"]["file"].endswith("test_torch_backend.py") for op in ops)
 
 
 def test_an_untested_pytorch_gets_a_warning(monkeypatch):

@@ -212,7 +212,8 @@ def test_odd_shapes_that_eager_takes():
         pooled = F.adaptive_avg_pool2d(x, (2, 0)), F.adaptive_avg_pool1d(x[0], 0), F.adaptive_max_pool2d(x, (0, 0))
         return pooled, F.batch_norm(x, x[0, 0, 0], x[0, 0, 1].abs(), column, column.T)
 
-    check(function, (randn(2, 3, 3, 3), randn(3, 1)))
+    # PyTorch 2.11 has no decomposition of adaptive max pooling.
+    check(function, (randn(2, 3, 3, 3), randn(3, 1)), options={"strict": not torch.__version__.startswith("2.11.")})
 
 
 @pytest.mark.filterwarnings("ignore::raddle.torch.FallbackWarning")

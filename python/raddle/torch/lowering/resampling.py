@@ -154,7 +154,7 @@ def _folded(b: Builder, point: Value, size: Size, padding: int, align_corners: b
         return point
     if padding == _REFLECTION:
         margin = 0 if align_corners else 0.5
-        period = b.full([], 2 * (size - align_corners), torch.float32)
+        period = b.full([], 2 * (size - int(align_corners)), torch.float32)
         phase = b.arithmetic("rem", b.map("math.absf", point + margin), period)
         point = b.arithmetic("min", phase, period - phase) - margin
     return b.map("arith.minnumf", b.map("arith.maxnumf", point, 0), size - 1)
@@ -162,7 +162,7 @@ def _folded(b: Builder, point: Value, size: Size, padding: int, align_corners: b
 
 def _sample_taps(b: Builder, place: Value, size: Size, mode: int, padding: int, align_corners: bool) -> Taps:
     """The positions are floats, which may lie outside the image."""
-    point = (place + 1) * (b.full([], size - align_corners, torch.float32) * 0.5) - (0 if align_corners else 0.5)
+    point = (place + 1) * (b.full([], size - int(align_corners), torch.float32) * 0.5) - (0 if align_corners else 0.5)
     if mode in (_BILINEAR, _NEAREST):
         point = _folded(b, point, size, padding, align_corners)
     if mode == _NEAREST:
