@@ -55,6 +55,7 @@ BY_INDEX = {
     "index_add": lambda x, at: x.index_add(0, at, x[:2], alpha=2),
     "index_select": lambda x, at: x.index_select(0, at),
     "scatter": lambda x, at: x.scatter(0, at[None], 5.0),
+    "max_unpool": lambda x, at: F.max_unpool1d(x[:2, :2], torch.stack([at, at * 0 + torch.arange(2)]), 2),
     "one_hot": lambda x, at: F.one_hot(at, 4),
 }
 

@@ -186,6 +186,14 @@ def add_along(b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates
     return _put_along(b, x, dim, index, updates, accumulate=True)
 
 
+@lowers("max_unpool2d.default", "max_unpool3d.default")
+def unpool(b: Builder, out: Tensor, x: Value, index: Value, size: Sequence[Size], *window: Any) -> Value:
+    """PyTorch's decomposition would put an index that is out of range into another channel."""
+    planes = count(x.shape[: -len(size)])
+    x, index = (value.reshape([planes, count(x.shape[-len(size) :])]) for value in (x, index))
+    return scatter(b, b.full([planes, count(size)], 0, x.dtype), {1: index}, x)
+
+
 def _put_lines(b: Builder, x: Value, dim: int, index: Value, updates: Value, **flags: bool) -> Value:
     """PyTorch's decompositions would let every one of these ops count a negative index from the end."""
     x = x.with_rank(max(x.rank, 1))
