@@ -6,6 +6,7 @@ raddle_library(RaddleRuntime NO_MLIR
   EncodedMap.cpp
   Event.cpp
   Executable.cpp
+  GraphMemory.cpp
   HostCall.cpp
   HostTensor.cpp
   Npy.cpp

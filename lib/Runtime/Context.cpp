@@ -1,6 +1,7 @@
 #include "raddle/Runtime/Context.h"
 
 #include "Driver.h"
+#include "GraphMemory.h"
 #include "Limits.h"
 
 #include <algorithm>
@@ -13,7 +14,8 @@ using artifact::KernelArgument;
 
 Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
     : executable(std::move(loaded)), device(*executable->getDevice()),
-      stream(stream), status(*executable) {
+      stream(stream), status(std::make_shared<StatusWord>(executable)) {
+  GraphMemory::collect();
   size_t numValues = 0, numLaunches = 0, numParameters = 0;
   for (const artifact::Function &function :
        executable->getProgram().functions) {
@@ -32,56 +34,57 @@ Context::Context(std::shared_ptr<const Executable> loaded, void *stream)
 Context::~Context() {
   if (std::optional<std::string> badData = finish())
     printUnreported(*badData);
+  GraphMemory::collect();
 }
 
-/// Replaces `memory` by a larger one. What `isInUse` by graphs is kept.
-void Context::grow(DeviceMemory &memory, int64_t bytes, bool isInUse) {
-  // Doubling keeps the waits few, and the kept memory below the size of the
-  // current one, but is no reason to fail.
-  size_t ample = std::max<size_t>(bytes, 2 * memory.getSize());
-  if (isInUse)
-    keptForGraphs.push_back(memory);
-  else if (memory.getSize())
+/// Replaces `memory` if it has less than `bytes`, and gives its address.
+uint64_t Context::reserve(DeviceMemory &memory, size_t bytes) {
+  if (bytes <= memory.getSize())
+    return memory.getAddress();
+  // Doubling keeps the waits few, but is no reason to fail.
+  size_t ample = std::max(bytes, 2 * memory.getSize());
+  if (memory.getSize())
     device.getDriver().check(wait().value_or(0), "finish the kernels");
   memory = {};
   try {
     memory = DeviceMemory::allocate(executable->getDevice(), ample);
   } catch (const Error &) {
-    if (std::cmp_equal(ample, bytes))
+    if (ample == bytes)
       throw;
     memory = DeviceMemory::allocate(executable->getDevice(), bytes);
   }
+  return memory.getAddress();
 }
 
-uint64_t Context::prepareWorkspace(int64_t bytes, bool isCaptured) {
-  // A capture cannot wait for the calls before it.
-  if (std::cmp_greater(bytes, workspace.getSize()))
-    grow(workspace, bytes,
-         std::exchange(isWorkspaceCaptured, false) || isCaptured);
-  isWorkspaceCaptured |= isCaptured && bytes > 0;
-  return workspace.getAddress();
-}
-
-uint64_t Context::prepareCounters(int64_t bytes, bool isCaptured) {
-  if (bytes <= 0)
+uint64_t Context::prepareCounters(size_t bytes) {
+  if (bytes == 0)
     return 0;
-  // A capture would only record a fill, and graphs may run at the same time.
-  if (isCaptured)
-    return keptForGraphs
-        .emplace_back(DeviceMemory::holding(executable->getDevice(),
-                                            std::vector<std::byte>(bytes)))
-        .getAddress();
-  if (std::cmp_greater(bytes, counters.getSize())) {
+  if (bytes > counters.getSize())
     areCountersZero = false;
-    grow(counters, bytes, /*isInUse=*/false);
-  }
+  uint64_t address = reserve(counters, bytes);
   const Driver &driver = device.getDriver();
   if (!areCountersZero)
-    driver.check(driver.cuMemsetD8Async(counters.getAddress(), 0,
-                                        counters.getSize(), stream),
+    driver.check(driver.cuMemsetD8Async(address, 0, counters.getSize(), stream),
                  "clear device memory");
   areCountersZero = true;
-  return counters.getAddress();
+  return address;
+}
+
+std::shared_ptr<GraphMemory> Context::joinCapture() {
+  const Driver &driver = device.getDriver();
+  std::optional<uint64_t> current = GraphMemory::findCapture(driver, stream);
+  if (auto joined = graph.lock(); joined && current && current == capture)
+    return joined;
+  GraphMemory::collect();
+  auto memory = std::make_shared<GraphMemory>(status);
+  if (current)
+    GraphMemory::giveToGraph(memory, driver, stream);
+  else
+    keptForGraphs.push_back(memory);
+  hasGraphs = true;
+  capture = current;
+  graph = memory;
+  return memory;
 }
 
 /// The most blocks of a persistent kernel: whole clusters, and at least one.
@@ -138,21 +141,26 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
   if (state == StreamState::Blocked)
     throw Error(
         "cannot use the default stream while a blocking stream is captured");
-  if (std::optional<std::string> badData = status.read()) {
+  if (std::optional<std::string> badData = status->read()) {
     launches.clear();
     // The kernels that still run may raise the word again.
     throw earlierFailure(finish().value_or(*badData));
   }
-  bool isCaptured = state == StreamState::Captured;
-  uint64_t base =
-      lentWorkspace
-          ? lentWorkspace
-          : prepareWorkspace(values[function.workspaceBytes], isCaptured);
-  uint64_t zeros = prepareCounters(values[function.counterBytes], isCaptured);
-  end = nullptr;
-  hasGraphs |= isCaptured;
-  if (!isCaptured)
+  auto bytesOf = [&](artifact::ExprId id) -> size_t {
+    return std::max<int64_t>(values[id], 0);
+  };
+  size_t workspaceBytes = lentWorkspace ? 0 : bytesOf(function.workspaceBytes);
+  uint64_t base = 0, zeros = 0;
+  if (state == StreamState::Captured) {
+    std::shared_ptr<GraphMemory> memory = joinCapture();
+    base = memory->getWorkspace(workspaceBytes);
+    zeros = memory->getCounters(bytesOf(function.counterBytes));
+  } else {
+    base = reserve(workspace, workspaceBytes);
+    zeros = prepareCounters(bytesOf(function.counterBytes));
     isBusy.store(true, std::memory_order_relaxed);
+  }
+  end = nullptr;
 
   auto addressOf = [&](const Buffer &buffer) -> uint64_t {
     switch (buffer.kind) {
@@ -163,11 +171,11 @@ void Context::call(size_t index, std::span<const TensorRef> arguments,
     case Buffer::Kind::Weight:
       return executable->getWeightAddress(buffer.index);
     case Buffer::Kind::Workspace:
-      return base + values[buffer.index];
+      return (lentWorkspace ? lentWorkspace : base) + values[buffer.index];
     case Buffer::Kind::Counters:
       return zeros;
     case Buffer::Kind::Status:
-      return status.getAddress();
+      return status->getAddress();
     }
     return 0;
   };
@@ -257,7 +265,7 @@ std::optional<int> Context::wait() {
 
 std::optional<std::string> Context::finish() {
   wait();
-  return status.take();
+  return status->take();
 }
 
 void Context::synchronize() {
@@ -268,7 +276,8 @@ void Context::synchronize() {
                       "stream is captured"
                     : "cannot wait for a stream while it is captured");
   device.getDriver().check(*result, "finish the kernels");
-  if (std::optional<std::string> badData = status.take())
+  GraphMemory::collect();
+  if (std::optional<std::string> badData = status->take())
     throw Error(*badData);
 }
 

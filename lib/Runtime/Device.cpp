@@ -244,7 +244,7 @@ DeviceMemory DeviceMemory::allocate(std::shared_ptr<const Device> device,
   return memory;
 }
 
-DeviceMemory DeviceMemory::holding(std::shared_ptr<const Device> device,
+DeviceMemory DeviceMemory::holding(const std::shared_ptr<const Device> &device,
                                    std::span<const std::byte> bytes) {
   Device::Scope scope(*device);
   DeviceMemory memory = allocate(device, bytes.size());

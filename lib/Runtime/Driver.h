@@ -26,6 +26,7 @@ constexpr unsigned eventWithoutTiming = 2;
 constexpr int functionLocalBytes = 3;
 constexpr int functionMaxDynamicSharedBytes = 8;
 constexpr int functionAllowsLargeClusters = 14;
+constexpr unsigned graphTakesReferences = 1;
 constexpr unsigned hostRegisterDeviceMap = 2;
 constexpr int launchClusterDimension = 4;
 constexpr int launchProgrammaticSerialization = 6;
@@ -33,6 +34,7 @@ constexpr unsigned streamNonBlocking = 1;
 constexpr int tensorMapUint64 = 4;
 constexpr int tensorMapTf32 = 11;
 constexpr int tensorMapPromote128Bytes = 2;
+constexpr unsigned userObjectWithoutSync = 1;
 
 /// `CUlaunchAttribute`
 struct LaunchAttribute {
@@ -81,8 +83,9 @@ struct LaunchConfig {
   X(cuTensorMapEncodeTiled, void *, int, uint32_t, uint64_t, const uint64_t *, \
     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int)
 
-/// NVIDIA's driver has these too. A stand-in for it may lack them: those of
-/// streams, of events or of clusters are then null.
+/// These are null where a stand-in for the driver has no streams, events,
+/// graphs or clusters. NVIDIA's has all but `cuStreamGetCaptureInfo_v3` from
+/// CUDA 12.0 on, and that from 12.3.
 #define RADDLE_OPTIONAL_DRIVER_FUNCTIONS(X)                                    \
   X(cuStreamCreate, void **, unsigned)                                         \
   X(cuStreamDestroy_v2, void *)                                                \
@@ -92,6 +95,11 @@ struct LaunchConfig {
   X(cuEventRecord, void *, void *)                                             \
   X(cuEventQuery, void *)                                                      \
   X(cuEventSynchronize, void *)                                                \
+  X(cuStreamGetCaptureInfo_v3, void *, int *, uint64_t *, void **, void *,     \
+    void *, size_t *)                                                          \
+  X(cuUserObjectCreate, void **, void *, void (*)(void *), unsigned, unsigned) \
+  X(cuUserObjectRelease, void *, unsigned)                                     \
+  X(cuGraphRetainUserObject, void *, void *, unsigned, unsigned)               \
   X(cuOccupancyMaxActiveClusters, int *, void *, const cuda::LaunchConfig *)
 
 /// A driver library, initialised. It stays loaded until the process ends.

@@ -14,9 +14,9 @@ static bool hasStatus(const artifact::Function &function) {
                             &artifact::Buffer::kind) > 0;
 }
 
-StatusWord::StatusWord(const Executable &executable)
-    : program(executable.getProgram()) {
-  if (std::ranges::none_of(program.functions, hasStatus))
+StatusWord::StatusWord(std::shared_ptr<const Executable> loaded)
+    : executable(std::move(loaded)) {
+  if (std::ranges::none_of(executable->getProgram().functions, hasStatus))
     return;
   // The driver pins whole pages, so the word has one of its own.
   void *page = mmap(nullptr, sizeof(uint32_t), PROT_READ | PROT_WRITE,
@@ -25,17 +25,23 @@ StatusWord::StatusWord(const Executable &executable)
     throw std::bad_alloc();
   word = {new (page) uint32_t(0),
           [](uint32_t *start) { munmap(start, sizeof(uint32_t)); }};
-  mapped = DeviceMemory::map(executable.getDevice(),
+  mapped = DeviceMemory::map(executable->getDevice(),
                              std::as_writable_bytes(std::span(word.get(), 1)));
+}
+
+StatusWord::~StatusWord() {
+  if (std::optional<std::string> badData = read())
+    printUnreported(*badData);
 }
 
 std::optional<std::string> StatusWord::read() const {
   uint32_t code = word ? std::atomic_ref(*word).load() : 0;
   if (code == 0)
     return std::nullopt;
-  if (code > program.statusMessages.size())
+  const auto &messages = executable->getProgram().statusMessages;
+  if (code > messages.size())
     return concat("a kernel reported the unknown status ", code);
-  return program.statusMessages[code - 1];
+  return messages[code - 1];
 }
 
 std::optional<std::string> StatusWord::take() {

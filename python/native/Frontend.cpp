@@ -101,7 +101,9 @@ Compiled python::compileSource(const Request &request, Progress &progress) {
         source.getModule().getContext(), [&](Diagnostic &diagnostic) {
           if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
             return failure();
-          compiled.remarks.push_back(describe(diagnostic));
+          bool warns = diagnostic.getSeverity() == DiagnosticSeverity::Warning;
+          compiled.remarks.push_back((warns ? "warning: " : "") +
+                                     describe(diagnostic));
           return success();
         });
     source.borrow(request.weights);

@@ -34,7 +34,8 @@ struct Request {
 struct Compiled {
   /// Owns its weights.
   artifact::Program program;
-  /// The warnings and remarks, each after its place.
+  /// The warnings and remarks, each after its place. A warning starts with
+  /// "warning: ".
   std::vector<std::string> remarks;
 };
 

@@ -13,11 +13,28 @@ struct LeftError {
   std::string badData;
 };
 
-// The GIL guards both.
+struct HeldForGraph {
+  std::weak_ptr<const void> graph;
+  nb::handle objects;
+};
+
+// The GIL guards these.
 
 /// The streams whose kernels can meet bad data.
 std::vector<Stream *> watched;
 std::vector<LeftError> leftErrors;
+/// Each owns a reference, and may outlive its stream and the interpreter.
+std::vector<HeldForGraph> heldForGraphs;
+
+void releaseForGoneGraphs() {
+  std::vector<nb::object> released;
+  std::erase_if(heldForGraphs, [&](const HeldForGraph &one) {
+    if (!one.graph.expired())
+      return false;
+    released.push_back(nb::steal(one.objects));
+    return true;
+  });
+}
 
 void raiseSignals() {
   nb::gil_scoped_acquire acquire;
@@ -105,8 +122,11 @@ void Stream::runOnHost(const Call &call, std::span<const uint64_t> addresses,
 }
 
 void Stream::hold(nb::object objects) {
-  if (isCaptured())
-    return heldForGraphs.push_back(std::move(objects));
+  if (isCaptured()) {
+    releaseForGoneGraphs();
+    std::scoped_lock lock(turn);
+    return heldForGraphs.push_back({context.getGraph(), objects.release()});
+  }
   std::shared_ptr<const runtime::Event> end = [&] {
     WithoutGil released;
     std::scoped_lock lock(turn);
@@ -130,6 +150,7 @@ void Stream::synchronize() {
     held.insert(held.begin(), ending.begin(), ending.end());
     throw;
   }
+  releaseForGoneGraphs();
 }
 
 std::vector<std::string> Stream::takeLeftErrors() {

@@ -27,8 +27,8 @@ public:
   void runOnHost(const Call &call, std::span<const uint64_t> addresses,
                  Progress &progress);
 
-  /// Keeps `objects` until the calls so far have ended, and lets go of what
-  /// earlier ones no longer need.
+  /// Keeps `objects` until the calls so far have ended or their graph is gone,
+  /// and lets go of what earlier ones no longer need.
   void hold(nanobind::object objects);
   void synchronize();
   bool isCaptured() const {
@@ -51,8 +51,6 @@ private:
                                    std::span<const uint64_t> addresses);
 
   std::deque<Held> held;
-  /// What a captured graph may use at any time.
-  std::vector<nanobind::object> heldForGraphs;
   runtime::Context context;
   std::mutex turn;
   std::thread::id lastCaller;

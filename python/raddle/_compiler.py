@@ -25,10 +25,10 @@ log = logging.getLogger("raddle")
 
 
 def read_source(source: Source) -> tuple[bytes | mmap.mmap, bytes]:
-    """The content and the name. A string is a path unless it has a line break or a brace, as any function does."""
+    """The content and the name. A string is text if it has a line break or a brace, and names no file."""
     if isinstance(source, bytes):
         return source, b"<bytes>"
-    if isinstance(source, str) and (not source or re.search(r"[\n{]", source)):
+    if isinstance(source, str) and (not source or re.search(r"[\n{]", source)) and not os.path.exists(source):
         return source.encode(), b"<string>"
     with open(source, "rb") as file:
         # A pipe or an empty file cannot be mapped.
@@ -79,9 +79,11 @@ def build(
     request.dump_dir, request.assemble = os.fspath(dump_dir or ""), assemble
     with _progress.showing("compiling", "kernels") as progress:
         artifact, remarks = _native.compile(request, progress)
+    warnings = [remark for remark in remarks if remark.startswith("warning: ")]
     for remark in remarks:
-        log.info("%s", remark)
-    if entry:
+        log.log(logging.WARNING if remark in warnings else logging.INFO, "%s", remark)
+    # An entry would silence them.
+    if entry and not warnings:
         _cache.write(entry, artifact)
     return artifact
 

@@ -30,7 +30,7 @@ class Request:
         """A program keeps `weights` without a copy. `tuning` is the content and the name of a tuning file."""
 
 def compile(request: Request, progress: Progress, /) -> tuple[Artifact, list[str]]:
-    """The program and the compiler's remarks."""
+    """The program and the compiler's remarks, of which the warnings start with "warning: "."""
 
 def report(
     request: Request, function: str, shapes: Sequence[tuple[int, Sequence[int]]], progress: Progress, /

@@ -39,7 +39,7 @@ def enqueue(call: _native.Call, views: Sequence[View], gpu: Gpu, stream: StreamC
     try:
         gpu.stream.run(call, [view.address for view in views], 0 if workspace is None else workspace.data_ptr())
     finally:
-        if owners:
+        if owners or stream is not None:
             gpu.stream.hold((owners, stream))
 
 

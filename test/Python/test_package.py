@@ -155,6 +155,11 @@ def test_errors_name_their_place(tmp_path):
         raddle.compile(PRODUCT, target="sm_70")
 
 
+def test_a_path_may_have_braces(tmp_path):
+    (path := tmp_path / "{0}.mlir").write_text(PRODUCT)
+    assert raddle.compile(str(path), "sm_80", device="sim")(A, B) == product(A)
+
+
 def test_flops():
     assert raddle.count_flops(PRODUCT.replace("?", "5")).total == 2 * 5 * 32 * 16
     assert raddle.count_flops(PRODUCT) == raddle.FlopCount(None, "1024*arg0.dim0")

@@ -9,10 +9,11 @@ from environment import BUILD_DIR
 from handmade import add_program
 
 PRELUDE = """
-import os, pathlib, pytest, raddle, weakref
+import ctypes, os, pathlib, pytest, raddle, weakref
 from concurrent.futures import ThreadPoolExecutor
 other, log = raddle.load("a.rdl"), pathlib.Path("calls.txt")
 device, program = other._devices.gpu(0), raddle.load("a.rdl")
+driver = ctypes.CDLL(os.environ["RADDLE_CUDA_DRIVER"])
 
 class Array:
     def __init__(self):
@@ -28,9 +29,8 @@ def calls():
     return [line for line in lines if not line.startswith("launch")]
 
 def meet_bad_data():
-    import ctypes
     os.environ["TEST_DRIVER_REPORTS"] = "1"
-    ctypes.CDLL(os.environ["RADDLE_CUDA_DRIVER"]).cuStreamSynchronize(ctypes.c_size_t(7))
+    driver.cuStreamSynchronize(ctypes.c_size_t(7))
 
 x, y = Array(), Array()
 """
@@ -82,9 +82,12 @@ os.environ["TEST_DRIVER_CAPTURES"] = "7"
 captured = call_on_temporaries()
 del os.environ["TEST_DRIVER_CAPTURES"]
 call_on_temporaries()
+del program
+other(x, out=y)
 raddle.synchronize()
 assert all(alive(captured))
-del program
+driver.destroyGraphs()
+raddle.synchronize()
 assert not any(alive(captured))
 """)
 
@@ -98,6 +101,37 @@ assert calls() == ["mark stream 7", "query a mark"]
 raddle.synchronize()
 del program
 assert not [line for line in calls() if "stream 7" in line]
+""")
+
+
+def test_tensors_are_left_to_their_allocator_only_on_its_stream(run):
+    """PyTorch's own needs a GPU for its streams."""
+    run("""
+import sys
+from unittest.mock import Mock
+
+class Tensor(Array):
+    dtype, shape, record_stream = "torch.int8", (1, 2), Mock()
+    resolve_neg = lambda self: self
+    stride = lambda self: (2, 1)
+    data_ptr = lambda self: self.memory.address
+    new_empty = lambda self, shape, dtype: Tensor()
+
+torch = sys.modules["torch"] = Mock(Tensor=Tensor)
+current = torch.cuda.current_stream.return_value = Mock(cuda_stream=5)
+torch.cuda.is_current_stream_capturing.return_value = False
+
+def is_held(stream):
+    result = program(Tensor(), stream=stream)
+    reference = weakref.ref(result)
+    del result
+    return reference() is not None
+
+assert not is_held(None) and Tensor.record_stream.call_args_list == [((current,),)] * 2
+assert "alloc 258" not in calls(), "PyTorch lends the workspace"
+assert is_held(7)
+torch.cuda.ExternalStream.assert_called_once_with(7, 0)
+torch.cuda.ExternalStream.return_value.wait_stream.assert_called_once_with(current)
 """)
 
 
@@ -130,7 +164,6 @@ raddle.synchronize()
 
 def test_a_bad_index_is_printed_at_the_exit(run):
     errors = run("""
-import ctypes
 program(x, out=y)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(program))
 os.environ["TEST_DRIVER_REPORTS"] = "1"

@@ -16,6 +16,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace {
 
@@ -39,6 +40,8 @@ thread_local uintptr_t currentContext = 0;
 thread_local int captureMode = 0;
 uint64_t nextAddress = 0x100000;
 uint32_t *lastRegistered = nullptr;
+uint64_t captureNumber = 1;
+std::vector<std::pair<void (*)(void *), void *>> userObjects;
 
 const char *setting(const char *name) {
   const char *value = std::getenv(name);
@@ -228,6 +231,29 @@ int cuStreamCreate(uintptr_t *stream, unsigned isNonBlocking) {
   return 0;
 }
 int cuStreamDestroy_v2(void *) { return 0; }
+
+int cuStreamGetCaptureInfo_v3(uintptr_t stream, int *status, uint64_t *number,
+                              void **graph, void *, void *, size_t *) {
+  if (number)
+    *number = captureNumber;
+  *graph = &userObjects;
+  return record("find the capture") ? outOfMemory
+                                    : cuStreamIsCapturing(stream, status);
+}
+int cuUserObjectCreate(void **, void *owned, void (*destroy)(void *), unsigned,
+                       unsigned) {
+  userObjects.emplace_back(destroy, owned);
+  return 0;
+}
+int cuUserObjectRelease(void *, unsigned) { return 0; }
+int cuGraphRetainUserObject(void *, void *, unsigned, unsigned) { return 0; }
+
+// These two are for the tests.
+void startAnotherCapture() { ++captureNumber; }
+void destroyGraphs() {
+  for (auto [destroy, owned] : std::exchange(userObjects, {}))
+    destroy(owned);
+}
 
 int cuEventCreate(uintptr_t *event, unsigned) {
   *event = 1;

@@ -103,6 +103,8 @@ int cuEventRecord(double *event, void *) {
   *event = microseconds;
   return 0;
 }
+int cuEventQuery(const double *) { return 0; }
+int cuEventSynchronize(const double *) { return 0; }
 int cuEventElapsedTime(float *milliseconds, const double *start,
                        const double *end) {
   *milliseconds = static_cast<float>((*end - *start) / 1000);

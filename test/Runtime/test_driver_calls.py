@@ -52,20 +52,12 @@ def test_a_warm_call_only_launches(load, calls):
     assert calls() == []
 
 
-def test_an_outgrown_workspace_is_freed_unless_a_graph_uses_it(load, calls, monkeypatch):
+def test_an_outgrown_workspace_is_freed(load, calls):
     loaded = load(add_program(), kind=CUDA, stream=7)
     call(loaded, 100)
     calls()
     call(loaded, 1000)
     assert calls() == ["wait for stream 7", "free", "alloc 2256", *launches(1000)]
-    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
-    call(loaded, 10)
-    monkeypatch.delenv("TEST_DRIVER_CAPTURES")
-    calls()
-    call(loaded, 2000)
-    assert calls() == ["alloc 4512", *launches(2000)]
-    call(loaded, 5000)
-    assert calls() == ["wait for stream 7", "free", "alloc 10256", *launches(5000)]
 
 
 @pytest.mark.unsanitized
@@ -142,21 +134,42 @@ def test_waiting_touches_no_other_stream(load, calls):
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_a_captured_call_gets_counters_of_its_own(load, calls, monkeypatch, is_warm):
-    loaded = load(add_program(), kind=CUDA, stream=7)
+def test_a_graph_owns_its_memory_and_keeps_its_program(load, calls, monkeypatch, is_warm):
+    loaded, driver = load(add_program(), kind=CUDA, stream=7), ctypes.CDLL(DRIVER)
     if is_warm:
         call(loaded, 10)
     monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
     calls()
-    call(loaded, 10)
+
+    def captured(rows):
+        call(loaded, rows)
+        return [line for line in calls() if line != "find the capture"]
+
     zeroed = ["alloc 8", "upload 8 on stream 99", "wait for stream 99"]
-    assert calls() == ["alloc 276"][is_warm:] + zeroed + launches(10)
-    call(loaded, 1000)
-    assert calls() == ["alloc 2256", *zeroed, *launches(1000)]
+    assert captured(10) == ["alloc 276", *zeroed, *launches(10)]
+    assert captured(3) == launches(3)
+    assert captured(1000) == ["alloc 2256", *launches(1000)]
+    driver.startAnotherCapture()
+    assert captured(10) == ["alloc 276", *zeroed, *launches(10)]
     with pytest.raises(Failure, match="cannot wait for a stream while it is captured"):
         loaded.synchronize()
     loaded.close()
-    assert not [line for line in calls() if line.endswith("stream 7")]
+    assert calls() == ["free"] * 2 * is_warm
+    driver.destroyGraphs()
+    load(program([Function()]), kind=CUDA)
+    released = calls()
+    assert (released.count("free"), released.count("unload")) == (5 + 2, 1), "the graphs' memory and the weights"
+
+
+def test_the_context_keeps_what_the_driver_cannot_give_to_a_graph(load, calls, monkeypatch):
+    loaded = load(add_program(), kind=CUDA, stream=7)
+    monkeypatch.setenv("TEST_DRIVER_CAPTURES", "7")
+    monkeypatch.setenv("TEST_DRIVER_FAILS", "find the capture")
+    call(loaded, 10)
+    call(loaded, 10)
+    assert "free" not in calls()
+    loaded.close()
+    assert calls().count("free") == 4 + 2
 
 
 def copy(loaded, direction):

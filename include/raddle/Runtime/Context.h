@@ -12,6 +12,8 @@
 
 namespace raddle::runtime {
 
+class GraphMemory;
+
 struct LaunchRecord {
   const artifact::Launch *launch;
   std::array<uint32_t, 3> grid;
@@ -35,7 +37,7 @@ public:
   /// Checks the whole call, then enqueues its kernels. It launches nothing if
   /// a kernel of an earlier call has met bad data, and throws that once. Apart
   /// from that it waits and allocates only to get more room than any call
-  /// before it needed, or counters for a captured call.
+  /// before it needed, or memory of a graph's own.
   /// The caller may lend the workspace: the function's `workspaceBytes`,
   /// aligned to `maxAlignment`, and not used otherwise until the kernels have
   /// run.
@@ -56,10 +58,13 @@ public:
   std::optional<std::string> finish();
 
   /// These two are for any thread.
-  const StatusWord &getStatus() const { return status; }
+  const StatusWord &getStatus() const { return *status; }
   bool hasUnfinishedCalls() const { return isBusy; }
 
   StreamState getStreamState() const;
+
+  /// Expires when the graph of the last captured call is gone.
+  std::weak_ptr<const void> getGraph() const { return graph; }
 
   /// The end of the calls so far, on a stream that is running; null if the
   /// driver has no events. Until the next call the stream may then be
@@ -73,9 +78,9 @@ public:
 private:
   void selectLaunches(const artifact::Function &function);
   void enqueue(const LaunchRecord &record);
-  uint64_t prepareWorkspace(int64_t bytes, bool isCaptured);
-  uint64_t prepareCounters(int64_t bytes, bool isCaptured);
-  void grow(DeviceMemory &memory, int64_t bytes, bool isInUse);
+  uint64_t reserve(DeviceMemory &memory, size_t bytes);
+  uint64_t prepareCounters(size_t bytes);
+  std::shared_ptr<GraphMemory> joinCapture();
   std::optional<int> wait();
 
   std::shared_ptr<const Executable> executable;
@@ -86,13 +91,15 @@ private:
   std::atomic<bool> isBusy = false;
   bool hasGraphs = false;
   DeviceMemory workspace;
-  bool isWorkspaceCaptured = false;
   DeviceMemory counters;
   /// False when they are new, and after a launch that did not reach its end.
   bool areCountersZero = true;
-  StatusWord status;
-  /// What only captured CUDA graphs may still use.
-  std::vector<DeviceMemory> keptForGraphs;
+  std::shared_ptr<StatusWord> status;
+  /// Of the last captured call.
+  std::optional<uint64_t> capture;
+  std::weak_ptr<GraphMemory> graph;
+  /// What the driver cannot tie to its graph.
+  std::vector<std::shared_ptr<GraphMemory>> keptForGraphs;
   /// For each function, its tensor maps as the last call left them.
   std::vector<std::vector<EncodedMap>> tensorMaps;
 

@@ -94,7 +94,7 @@ public:
                                size_t bytes);
   /// Likewise, with a copy of `bytes`. It neither waits for any stream nor
   /// disturbs a capture.
-  static DeviceMemory holding(std::shared_ptr<const Device> device,
+  static DeviceMemory holding(const std::shared_ptr<const Device> &device,
                               std::span<const std::byte> bytes);
   /// Registers host memory, which must outlive the result.
   static DeviceMemory map(std::shared_ptr<const Device> device,

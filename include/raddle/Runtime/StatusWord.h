@@ -9,8 +9,14 @@ namespace raddle::runtime {
 /// thread reads it without a copy or a wait.
 class StatusWord {
 public:
-  /// `executable` must outlive this. Throws `Error`.
-  explicit StatusWord(const Executable &executable);
+  /// Throws `Error`.
+  explicit StatusWord(std::shared_ptr<const Executable> executable);
+  StatusWord(const StatusWord &) = delete;
+  StatusWord &operator=(const StatusWord &) = delete;
+  /// Prints what is left in the word.
+  ~StatusWord();
+
+  const Executable &getExecutable() const { return *executable; }
 
   /// 0 if no kernel of the program reports anything.
   uint64_t getAddress() const { return mapped.getAddress(); }
@@ -21,7 +27,7 @@ public:
   std::optional<std::string> take();
 
 private:
-  const artifact::Program &program;
+  std::shared_ptr<const Executable> executable;
   std::shared_ptr<uint32_t> word;
   DeviceMemory mapped;
 };
