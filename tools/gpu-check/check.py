@@ -135,8 +135,8 @@ class Check:
     def _run_round(self, stages: list[str], timed: list[Record], round_end: float, end: float) -> None:
         if timed:
             self.timer.start()
-        now = time.monotonic()
-        self._share_the_gpu(self._waiting(*stages), timed, now + SHARED_TIME * (round_end - now))
+            round_end -= (1 - SHARED_TIME) * (round_end - time.monotonic())
+        self._share_the_gpu(self._waiting(*stages), timed, round_end)
         while timed:
             timed.remove(entry := min(timed, key=self._rank))
             self._settle(entry, self.timer.ask(entry, end))
@@ -150,6 +150,7 @@ class Check:
         self._run_round(["cases"], list(firsts.values()), first_end, end)
         print(f"\nAfter {time.monotonic() - start:.0f} s:", *self.results.families(), "", sep="\n", flush=True)
         self._run_round(["cases", "sanitizer"], self._waiting(*TIMED_STAGES), end, end)
+        self._share_the_gpu(self._waiting("cases", "sanitizer"), [], end)
         self.results.add(self.waiting, skipped(LATE))
 
 
