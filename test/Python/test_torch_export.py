@@ -322,6 +322,15 @@ def test_mlir_holds_the_weights_and_the_flops():
     assert "dense_resource" not in bare and raddle.count_flops(bare).total == counter.get_total_flops()
 
 
+def test_a_report_needs_no_weights_but_a_program_does():
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Linear(5, 3)), randn(2, 8, 7, 7)
+    real = str(raddle.torch.report(model, (x,), target="sm_80"))
+    model, x = model.to("meta"), x.to("meta")
+    assert str(raddle.torch.report(model, (x,), target="sm_80")) == real
+    with pytest.raises(UnsupportedError, match=r"0\.weight is on the meta device"):
+        export(model, (x,))
+
+
 def test_a_weight_may_be_a_tensor_subclass():
     class Scaled(torch.Tensor):
         __torch_function__ = torch._C._disabled_torch_function_impl

@@ -281,10 +281,11 @@ def test_a_sliding_window_gives_eagers_logits(kind, window):
     sizes |= {"layer_types": ["sliding_attention", "full_attention"]} if kind == "gemma3_text" else {}
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
     cache = transformers.StaticCache(config=model.config, max_cache_len=24)
-    tokens, layers = torch.randint(64, (1, 24)), copy.copy(cache.layers)
+    tokens, layers = torch.randint(64, (2, 24)), copy.copy(cache.layers)
+    padding = torch.arange(24) != torch.tensor([[7], [-1]])
 
     def step(ids):
-        return model(input_ids=ids, past_key_values=cache).logits
+        return model(input_ids=ids, attention_mask=padding, past_key_values=cache).logits
 
     with pytest.raises(UnsupportedError, match=r"reads cache\.layers\[0\]\.keys.* early_initialization"):
         to_mlir(step, (tokens[:, :1],))
@@ -294,5 +295,5 @@ def test_a_sliding_window_gives_eagers_logits(kind, window):
     assert cache.layers == layers and cache.get_seq_length() == 1
     state = program["one"].initial_state(like=tokens)
     parts = tokens[:, 1:].split([2, 1, 1, 1, 1, 9, 1, 3, 1, 1, 2], 1)
-    logits = [program["one" if part.numel() == 1 else "many"](part, *state)[0] for part in parts]
-    assert_same(torch.cat(logits, 1), model(tokens, use_cache=False).logits[:, 1:], rtol=1e-3, atol=1e-3)
+    logits = [program["one" if part.shape[1] == 1 else "many"](part, *state)[0] for part in parts]
+    assert_same(torch.cat(logits, 1), model(tokens, padding, use_cache=False).logits[:, 1:], rtol=1e-3, atol=1e-3)

@@ -1,10 +1,14 @@
 """Takes the place of transformers' static cache for a sliding window, which counts its tokens in a Python integer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from transformers import cache_utils
+from transformers import cache_utils, masking_utils
 
 from raddle.torch._sizes import is_one
 from raddle.torch._state import State
@@ -55,7 +59,9 @@ class _WithinWindow(cache_utils.StaticLayer):
     is_sliding = True
 
 
-def count_in_tensors(state: State) -> None:
+@contextmanager
+def counting_in_tensors(state: State) -> Iterator[None]:
+    """Restoring `state` brings the old layers back."""
     for slot in state.slots(cache_utils.StaticSlidingWindowLayer):
         attributes = dict(vars(slot.value))
         count = attributes.pop("cumulative_length_int", None)
@@ -64,3 +70,12 @@ def count_in_tensors(state: State) -> None:
             layer = object.__new__(_WithinWindow if attributes.get("_is_croppable") else _Ring)
             vars(layer).update(attributes)
             slot.assign(layer)
+    prepare = masking_utils.prepare_padding_mask
+
+    def prepare_for_any_offset(attention_mask: Tensor | None, kv_length: int, kv_offset: Any, **options: Any) -> Any:
+        if attention_mask is not None and isinstance(kv_offset, Tensor):
+            return F.pad(attention_mask, (0, kv_length))
+        return prepare(attention_mask, kv_length, kv_offset, **options)
+
+    with patch.object(masking_utils, "prepare_padding_mask", prepare_for_any_offset):
+        yield

@@ -4,7 +4,7 @@ import io
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NoReturn
@@ -155,13 +155,13 @@ class _Iterator:
 
 
 @contextmanager
-def preserved(models: Sequence[object], adapt: Callable[[State], None]) -> Iterator[State]:
+def preserved(models: Sequence[object], adapt: Callable[[State], AbstractContextManager[None]]) -> Iterator[State]:
     """Lends the models out, after `adapt` has changed them. However that ends, they are afterwards as before."""
     original = State(models)
     try:
         for slot in original.iterators():
             slot.assign(_Iterator(slot))
-        adapt(original)
-        yield original.now() if original.changes() else original
+        with adapt(original):
+            yield original.now() if original.changes() else original
     finally:
         original.restore()

@@ -209,9 +209,9 @@ def watching_sizes() -> Iterator[_Watch]:
     watch = _Watch()
     evaluate, evaluate_statically = ShapeEnv.evaluate_sym_node, symbolic_shapes._static_eval_sym_bool
 
-    def evaluating(env: ShapeEnv, node: Any, size_oblivious: bool = False, fallback_value: bool | None = None) -> Any:
-        outcome = evaluate(env, node, size_oblivious, fallback_value)
-        watch.decided(node, outcome, is_general=fallback_value is not None and bool(outcome) == fallback_value)
+    def evaluating(env: ShapeEnv, node: Any, *options: Any, **named: Any) -> Any:
+        outcome, fallback = evaluate(env, node, *options, **named), named.get("fallback_value")
+        watch.decided(node, outcome, is_general=fallback is not None and bool(outcome) == fallback)
         return outcome
 
     def evaluating_statically(condition: torch.SymBool) -> bool | None:

@@ -1,0 +1,96 @@
+"""Has each call of an exported function check what its trace relies on about the sizes."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from traceback import FrameSummary
+from typing import Any
+
+import sympy
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from raddle.torch import _watch
+from raddle.torch._builder import Builder, Value
+from raddle.torch._errors import Declined
+from raddle.torch._nodes import LIBRARIES, PYTORCH, Place
+from raddle.torch._signature import define
+from raddle.torch._sizes import formula
+
+
+def _replaced(condition: Any, shape_env: Any) -> Any:
+    """With the sizes that turned out to be others. SymPy must not decide it, since the symbols are positive."""
+    if isinstance(condition, sympy.And | sympy.Or):
+        return condition.func(*(_replaced(part, shape_env) for part in condition.args))
+    if not isinstance(condition, sympy.Rel):
+        return shape_env.replace(condition)
+    left, right = map(shape_env.replace, condition.args)
+    return condition.func(left, right, evaluate=not (left - right).free_symbols)
+
+
+def _holds(condition: Any, ranges: Any) -> bool:
+    with suppress(ArithmeticError, AssertionError):
+        return bound_sympy(condition, ranges).lower is sympy.true
+    return False
+
+
+class SizeChecks:
+    def __init__(self, builder: Builder, shape_env: Any) -> None:
+        self._builder, self._shape_env = builder, shape_env
+
+    def relate(self, arguments: Sequence[Value], minima: Mapping[Any, int]) -> None:
+        """Solves for a symbol that occurs only in a size such as 2 * n, and has each call check all relations."""
+        b, numbers = self._builder, self._builder.numbers
+        for value in arguments:
+            for dim, size in enumerate(map(formula, value.shape)):
+                if isinstance(size, int):
+                    continue
+                given = b.dim(value.name, value.type, dim)
+                for symbol in size.free_symbols - numbers.symbols.keys():
+                    factor, rest = size.coeff(symbol), size.subs(symbol, 0)
+                    if factor.is_Integer and factor > 0 and size == factor * symbol + rest:
+                        multiple = numbers.apply("subi", given, numbers.index(rest))
+                        define(b, symbol, numbers.apply("divsi", multiple, numbers.index(factor)))
+                if given != numbers.index(size):
+                    b.assume(numbers.apply("subi", given, numbers.index(size)), 0, 0)
+                if minima.get(size) in (1, 2):
+                    b.assume(given, minima[size], None)
+
+    def require_guard(self, guard: Any, model: Place) -> None:
+        """Has each call check what tracing or lowering assumed of the sizes, such as which way an `if` goes."""
+        condition, frame = self._shape_env.replace(guard.expr), guard.sloc.framework_loc
+        place = Place(frame.filename, frame.lineno or 0) if isinstance(frame, FrameSummary) else model
+        # PyTorch also compares sizes, with each other and with 0 and 1, to choose strides, which a program lacks.
+        # Such guards that matter are among the assumptions.
+        if place.file.startswith((PYTORCH, _watch.__file__)) and (
+            isinstance(condition, sympy.Ne) or self._builder.numbers.bounds(condition).lower is sympy.true
+        ):
+            return
+        self._builder.place = model if place.file.startswith(LIBRARIES) else place
+        self.require(condition)
+
+    def require_assumption(self, condition: Any) -> None:
+        if not condition.free_symbols:
+            return
+        condition = _replaced(condition, self._shape_env)
+        ranges = {s: self._shape_env.var_to_range[s] for s in condition.free_symbols}
+        widened = {s: ValueRanges(0, r.upper) if r.lower <= 2 else r for s, r in ranges.items()}
+        if _holds(condition, widened):
+            return
+        try:
+            self.require(condition)
+        except Declined:
+            # A call cannot compare floats, but it can refuse the sizes that tracing did not consider.
+            if not _holds(condition, ranges):
+                raise
+            for symbol, bounds in ranges.items():
+                least = 2 - _holds(condition, widened | {symbol: ValueRanges(1, bounds.upper)})
+                self._builder.assume(self._builder.numbers.index(symbol), least, None)
+
+    def require(self, condition: Any) -> None:
+        b = self._builder
+        if isinstance(condition, sympy.And):
+            for part in condition.args:
+                self.require(part)
+        elif isinstance(condition, sympy.Eq):
+            b.assume(b.numbers.index(condition.lhs - condition.rhs), 0, 0)
+        elif condition is not sympy.true:
+            b.assume(b.numbers.margin(condition), 0, None)
