@@ -6,7 +6,7 @@ from eager import check, compiled, randn
 from models import MODELS
 
 from raddle import _compiler
-from raddle.torch import _capture
+from raddle.torch import _capture, to_mlir
 
 
 class Imported(BaseException):
@@ -69,3 +69,15 @@ def changes_a_view(x):
 def test_other_graphs_are_left_to_aot_autograd(function, traced):
     check(function, (randn(4, 4),))
     assert traced == [False]
+
+
+@pytest.mark.parametrize("name", ["llama", "vit"])
+def test_a_model_is_exported_as_by_aot_autograd(name, traced, monkeypatch):
+    def text():
+        return to_mlir(model, (), kwargs=inputs | ({"use_cache": False} if name == "llama" else {}), weights=False)
+
+    model, inputs = MODELS[name].make()
+    fast = text()
+    assert traced == [True]
+    monkeypatch.setattr(_capture, "trace_pure", lambda *_: None)
+    assert fast == text()

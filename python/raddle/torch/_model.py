@@ -42,6 +42,25 @@ def _in_model(path: str) -> str:
     return f"{path}.".removeprefix(f"{Step.PREFIX}.")[:-1]
 
 
+def _is_needless(node: Node) -> bool:
+    if node.op == "placeholder":
+        return not node.users and not isinstance(example(node), Tensor)
+    return node.target is torch.ops.aten._assert_tensor_metadata.default
+
+
+def _tidy(graph: Graph) -> None:
+    """Makes the graph like one of Dynamo's, so that the fast tracer takes it if it is static and changes nothing."""
+    for node in filter(_is_needless, list(graph.nodes)):
+        graph.erase_node(node)
+    for node in graph.nodes:
+        node.meta["example_value"] = example(node)
+        stack = node.meta.get("nn_module_stack", {})
+        stack |= {key: (_in_model(path), kind) for key, (path, kind) in stack.items()}
+    for fake in tensors_of([example(node) for node in graph.find_nodes(op="placeholder")]):
+        # That is the model's own tensor, which tracing would really update.
+        vars(fake)["constant"] = None
+
+
 class Captured:
     """The ATen graph of a trace, and the model's tensor behind each of its inputs that the caller does not pass."""
 
@@ -66,14 +85,13 @@ class Captured:
                 warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
                 exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
             state.restore()
-            for node in exported.graph.nodes:
-                stack = node.meta.get("nn_module_stack", {})
-                stack |= {key: (_in_model(path), kind) for key, (path, kind) in stack.items()}
             copies = copies_that_matter(exported.graph) if exported.range_constraints else {}
+            given_inputs = zip(
+                exported.graph.find_nodes(op="placeholder"), exported.graph_signature.input_specs, strict=True
+            )
+            specs = [spec for node, spec in given_inputs if not _is_needless(node)]
+            _tidy(exported.graph)
             fakes = [example(node) for node in exported.graph.find_nodes(op="placeholder")]
-            for fake in tensors_of(fakes):
-                # That is the model's own tensor, which tracing would really update.
-                vars(fake)["constant"] = None
             graphs: list[GraphModule] = []
 
             def keep(graph: GraphModule, _: Sequence[Any]) -> GraphModule:
@@ -92,7 +110,7 @@ class Captured:
         tensors = {**exported.constants, **exported.state_dict}
         # None stands for what the caller passes.
         origins: list[tuple[str, Tensor] | None] = []
-        for spec in exported.graph_signature.input_specs:
+        for spec in specs:
             is_passed = spec.kind == InputKind.USER_INPUT
             origins += [None] if is_passed else plain_tensors(_in_model(str(spec.target)), tensors[spec.target])
         inputs = self.graph.find_nodes(op="placeholder")
@@ -125,7 +143,9 @@ class Captured:
 def _results_of(graph: Graph) -> list[Node]:
     results = []
     nodes: Any = graph.output_node().args[0]
-    for node, role in zip(nodes, graph.output_node().meta["desc"], strict=True):
+    # The fast tracer gives only the model's results.
+    roles = graph.output_node().meta.get("desc") or map(PlainAOTOutput, range(len(nodes)))
+    for node, role in zip(nodes, roles, strict=True):
         # The bases of results that are views follow the results.
         if not isinstance(role, PlainAOTOutput | IntermediateBaseAOTOutput):
             raise UnsupportedError("Raddle cannot export a subclassed result, or a change to the shape of an input")

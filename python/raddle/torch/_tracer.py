@@ -1,4 +1,4 @@
-"""A fast way from Dynamo's graph to ATen ops, for graphs with static sizes that change nothing.
+"""A fast way from a graph of PyTorch calls to ATen ops, for graphs with static sizes that change nothing.
 
 AOTAutograd runs each call twice, to find and undo mutations. A graph without any needs one run of each distinct call,
 and the layers of a model repeat the same few.
