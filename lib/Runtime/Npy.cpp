@@ -91,8 +91,9 @@ private:
     if (consume("["))
       throw Error("structured arrays are not supported");
     std::string_view name = parseString();
-    constexpr std::string_view known[] = {"b1", "i1", "i2", "i4", "i8", "u1",
-                                          "u2", "u4", "u8", "f2", "f4", "f8"};
+    constexpr std::string_view known[] = {"b1", "i1", "i2", "i4", "i8",
+                                          "u1", "u2", "u4", "u8", "f1",
+                                          "f2", "f4", "f8", "V1", "V2"};
     if (name.find_first_of("<>|=") != 0 ||
         !std::ranges::count(known, name.substr(1)))
       throw Error("the element type '", name,
@@ -100,6 +101,12 @@ private:
     header.isBigEndian = name[0] == '>';
     header.kind = name[1];
     header.width = name[2] - '0';
+    // NumPy saves the types of ml_dtypes without their names.
+    if (header.kind == 'V')
+      header.narrow =
+          header.width == 1 ? ElementType::F8E4M3FN : ElementType::BF16;
+    else if (name.substr(1) == "f1")
+      header.narrow = ElementType::F8E5M2;
   }
 
   std::string_view rest;

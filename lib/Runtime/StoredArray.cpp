@@ -3,6 +3,7 @@
 #include "raddle/Artifact/Error.h"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -12,6 +13,9 @@ namespace {
 std::string spellType(const StoredArray &array) {
   if (array.kind == 'b')
     return "bool";
+  if (array.kind == 'V')
+    return concat("bytes of no type, which can stand only for ",
+                  spell(array.narrow));
   if (array.narrow != ElementType::F16)
     return spell(array.narrow);
   return concat(array.kind == 'f'   ? "float"
@@ -31,13 +35,24 @@ public:
     std::memcpy(&bits, source, array.width);
     if (array.isBigEndian)
       bits = __builtin_bswap64(bits) >> (64 - 8 * array.width);
-    if (array.kind == 'f')
-      tensor.setFloat(index, toFloat(bits));
+    if (isFloat(tensor.type))
+      storeFloat(index, toFloat(bits));
     else
       tensor.setInteger(index, toInteger(bits));
   }
 
 private:
+  void storeFloat(int64_t index, double value) {
+    // The one type without infinities saturates instead, from its last tie on.
+    constexpr double kLastTieOfE4M3 = 464;
+    tensor.setFloat(index, value);
+    if (tensor.type == ElementType::F8E4M3FN
+            ? std::abs(value) > kLastTieOfE4M3
+            : std::isinf(tensor.getFloat(index)) && !std::isinf(value))
+      throw Error("the array holds ", value, ", which does not fit ",
+                  spell(tensor.type));
+  }
+
   double toFloat(uint64_t bits) {
     if (array.width == 8)
       return std::bit_cast<double>(bits);
@@ -73,7 +88,8 @@ private:
 } // namespace
 
 bool StoredArray::suits(ElementType type) const {
-  return (kind == 'u' ? 'i' : kind) == kindOf(type);
+  return kind == 'V' ? type == narrow
+                     : (kind == 'u' ? 'i' : kind) == kindOf(type);
 }
 
 HostTensor StoredArray::convert(ElementType type) const {

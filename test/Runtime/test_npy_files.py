@@ -80,9 +80,24 @@ def test_rounding(through, element):
 
 @pytest.mark.parametrize("element", [*NARROW, "f32"])
 def test_overflow(through, element):
-    top = 448 if element == "f8E4M3FN" else np.inf
-    result = through(encode([1e300, -np.inf, np.nan, 1e-300]), element)
-    np.testing.assert_array_equal(result, [top, -top, np.nan, 0])
+    limits = ml_dtypes.finfo(NARROW.get(element, np.float32))
+    top, step = float(limits.max), 2.0 ** (limits.maxexp - 1 - limits.nmant)
+    np.testing.assert_array_equal(through(encode([top + step / 4, np.nan, 1e-300]), element), [top, np.nan, 0])
+    assert f"which does not fit {element}" in through(encode([0, -top - step]), element)
+    infinite = through(encode([-np.inf]), element)
+    assert "the array holds -inf" in infinite if element == "f8E4M3FN" else infinite == -np.inf
+
+
+@pytest.mark.parametrize("element", NARROW)
+def test_arrays_of_ml_dtypes(through, element):
+    array = np.float32([[1, -2, 0.25], [3, 0, 448]]).astype(NARROW[element])
+    for stored in (array, np.asfortranarray(array)):
+        np.testing.assert_array_equal(through(encode(stored), element, rank=2), array.astype(np.float32))
+
+
+def test_bytes_of_no_type_stand_for_one_type_only(through):
+    array = np.ones(2, ml_dtypes.float8_e4m3fn)
+    assert "can stand only for f8E4M3FN" in through(encode(array), "f8E5M2")
 
 
 GOOD = encode(np.zeros(4, np.float32))

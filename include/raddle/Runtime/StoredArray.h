@@ -9,7 +9,7 @@ namespace raddle {
 
 /// An array as a file holds it.
 struct StoredArray {
-  /// NumPy's letter: `b`, `i`, `u` or `f`.
+  /// NumPy's letter: `b`, `i`, `u`, `f`, or `V` for the bytes of `narrow`.
   char kind = 0;
   unsigned width = 0;
   /// The format of a float of under four bytes.
@@ -22,8 +22,9 @@ struct StoredArray {
 
   /// Whether the elements are of the family of `type`.
   bool suits(ElementType type) const;
-  /// Floats of any width are rounded to a float type, integers of any width
-  /// must fit an integer type, and i1 takes booleans. Else it throws `Error`.
+  /// Floats of any width are rounded to a float type and integers of any width
+  /// go to an integer type, if they fit; i1 takes booleans. Else it throws
+  /// `Error`.
   HostTensor convert(ElementType type) const;
 };
 
