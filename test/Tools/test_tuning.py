@@ -1,8 +1,11 @@
 """raddle-run --tune and the tuning file. The times are those of a script, for a driver that wraps the simulator."""
 
+import fcntl
 import json
 import re
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from environment import BUILD_DIR
@@ -31,6 +34,7 @@ func.func @main(%x: !t, %u: !u) -> (!t, tensor<48xf32>) {
   return %y, %sums : !t, tensor<48xf32>
 }
 """
+LOCKS = Path("/proc/locks")
 SMALL_TILE = {"tile": [16, 32, 32], "warps": [1, 1], "stages": 2}
 
 
@@ -257,3 +261,32 @@ def test_only_a_gpu_gives_times(tune, monkeypatch, tmp_path, driver, flags, mess
     with pytest.raises(ToolError, match=message):
         tune(TWICE, "", *flags)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("chip", "message"),
+    [("sm_90", "its entries are for sm_90, but the target is sm_89"), ("sm_89", "none of its entries for sm_89")],
+)
+def test_a_file_that_matches_nothing_gets_a_warning(tmp_path, chip, message):
+    entries = {"0" * 16: {"schedule": SMALL_TILE}}
+    (tmp_path / "t.json").write_text(json.dumps({"raddle_tuning": 1, "chips": {chip: entries}}))
+    log = tool("raddle-compile", "--emit=ptx", "--target=sm_89", "--tuning=t.json", graph=PRODUCT)
+    assert f"warning: the tuning file changes nothing: {message}" in log
+
+
+def test_a_tuner_waits_for_another_that_knows_the_file_by_another_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_DRIVER_SCRIPT", "")
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "t.json").symlink_to("shared/all.json")
+    (tmp_path / "twice.mlir").write_text(TWICE)
+    with open("shared/all.json.raddle-lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        tuner = subprocess.Popen(["raddle-run", "twice.mlir", "--tune", "--tuning=t.json", "--target=sm_89"])
+        while tuner.poll() is None and not re.search(rf"-> FLOCK +\w+ +WRITE {tuner.pid} ", LOCKS.read_text()):
+            time.sleep(0.01)
+        theirs = {"raddle_tuning": 1, "chips": {"sm_80": {"0" * 16: {"schedule": SMALL_TILE}}}}
+        assert tuner.poll() is None
+        (tmp_path / "shared/all.json").write_text(json.dumps(theirs))
+    assert tuner.wait() == 0
+    assert list(json.loads((tmp_path / "t.json").read_text())["chips"]) == ["sm_80", "sm_89"]
+    assert [path.name for path in (tmp_path / "shared").iterdir()] == ["all.json"]

@@ -9,12 +9,12 @@
 #include "raddle/Runtime/Stopwatch.h"
 #include "raddle/Tools/Source.h"
 
-#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 #include <fcntl.h>
+#include <filesystem>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -304,21 +304,55 @@ static Tuning readIfPresent(const std::string &path) {
   return llvm::sys::fs::exists(path) ? orThrow(Tuning::read(path)) : Tuning();
 }
 
+namespace {
+
+/// Keeps out the tuners of other GPUs, under whatever name they know the file.
+/// That is replaced, so the lock is on another beside it, which must be open
+/// for writing to be locked over NFS.
+class FileLock {
+public:
+  explicit FileLock(std::filesystem::path file) {
+    while (std::filesystem::is_symlink(file))
+      file = file.parent_path() / std::filesystem::read_symlink(file);
+    path = file.string() + ".raddle-lock";
+    // The holder before this one may have removed the file that it locked.
+    do {
+      close(descriptor);
+      descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+      if (descriptor < 0 || flock(descriptor, LOCK_EX) != 0)
+        throw Error(path, ": cannot lock: ", llvm::sys::StrError());
+    } while (!isCurrent());
+  }
+  FileLock(const FileLock &) = delete;
+  FileLock &operator=(const FileLock &) = delete;
+  ~FileLock() {
+    unlink(path.c_str());
+    close(descriptor);
+  }
+
+private:
+  bool isCurrent() const {
+    llvm::sys::fs::file_status held, named;
+    return !status(descriptor, held) && !status(path, named) &&
+           equivalent(held, named);
+  }
+
+  std::string path;
+  int descriptor = -1;
+};
+
+} // namespace
+
 void raddle::checkCanAddTo(const std::string &path) {
   if (path == "-")
     throw Error("--tune needs a file to write, not standard output");
-  readIfPresent(path);
   OutputFile unused(path);
+  FileLock lock(path);
+  readIfPresent(path);
 }
 
 Tuning raddle::addToFile(const std::string &path, const Tuning &entries) {
-  // Tuners on other GPUs may finish at the same moment. The lock is on the
-  // folder, since the file is replaced.
-  std::string folder = llvm::sys::path::parent_path(path).str();
-  int lock = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
-  llvm::scope_exit unlock([&] { close(lock); });
-  flock(lock, LOCK_EX);
-
+  FileLock lock(path);
   Tuning all = readIfPresent(path);
   all.merge(entries);
   OutputFile file(path);

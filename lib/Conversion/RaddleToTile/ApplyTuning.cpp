@@ -49,6 +49,7 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
     if (!chip || failed(readFile()))
       return signalPassFailure();
     llvm::StringMap<ScheduleAttr> settled;
+    bool hasMatch = false;
     getOperation()->walk([&](FunctionOpInterface function) {
       SizeAnalysis sizes(function);
       for (KernelOp kernel : function.getFunctionBody().getOps<KernelOp>()) {
@@ -57,12 +58,27 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
         std::string fingerprint = fingerprintOf(kernel, sizes);
         const Tuning::Entry *entry = tuning.find(chip->name, fingerprint);
         auto [known, isNew] = settled.try_emplace(fingerprint);
+        hasMatch |= entry != nullptr;
         if (entry && isNew)
           known->second =
               scheduleFor(kernel, sizes, *chip, fingerprint, entry->schedule);
         kernel.setScheduleAttr(known->second);
       }
     });
+    if (!hasMatch && !settled.empty() && !tuning.chips.empty())
+      warnUnused(*chip);
+  }
+
+  void warnUnused(const Chip &chip) {
+    InFlightDiagnostic warning = emitWarning(UnknownLoc::get(&getContext()))
+                                 << "the tuning file changes nothing: ";
+    if (tuning.chips.contains(chip.name.str()))
+      warning << "none of its entries for " << chip.name
+              << " is for a kernel of this graph";
+    else
+      warning << "its entries are for "
+              << llvm::join(llvm::make_first_range(tuning.chips), ", ")
+              << ", but the target is " << chip.name;
   }
 
   LogicalResult readFile() {
