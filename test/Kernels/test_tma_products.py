@@ -1,9 +1,11 @@
 """Hopper's products, with a TMA producer and wgmma consumers."""
 
+import re
+
 import numpy as np
 import pytest
 from graphs import Graph, in_tiles, kernels, pin, shapes
-from harness import DTYPES, check, error_of, replay, run
+from harness import DTYPES, check, error_of, ptx_of, replay, run
 from product_graphs import addmm, problem, product, rowwise_product, run_exactly
 
 HOPPER = {"target": "sm_90a"}
@@ -156,3 +158,10 @@ def test_misaligned_operands_take_the_general_kernel():
 )
 def test_a_bad_schedule_says_why(schedule, k, target, reason):
     assert reason in error_of(product(256, 256, k, "f16", schedule), target=target)
+
+
+def test_a_cluster_starts_without_a_fence_over_global_memory():
+    g = Graph()
+    a, b = (g.argument([256, 256], "f16") for _ in range(2))
+    ptx = ptx_of(g.text(g.matmul(a, b, attributes=tma([128, 128, 64], [8, 1], 3, cluster=2))), "sm_90a")
+    assert set(re.findall(r"barrier\.cluster\.arrive[.\w]*", ptx)) == {"barrier.cluster.arrive.relaxed"}

@@ -207,7 +207,7 @@ void raddle::emitSplitEpilogue(KernelBuilder &k, const Split &split,
   } else {
     partials.write(states, whole.inBounds(kRows));
     k.cluster(cluster);
-    tile::ClusterBarrierOp::create(k);
+    tile::ClusterBarrierOp::create(k, /*relaxed=*/false);
     top = split.part * own[kRows];
   }
 

@@ -18,7 +18,7 @@ WorkQueue::WorkQueue(KernelBuilder &k, Expr count, Items items,
 
 void WorkQueue::open() {
   if (clusterSize > 1)
-    tile::ClusterBarrierOp::create(k);
+    tile::ClusterBarrierOp::create(k, /*relaxed=*/true);
   else
     k.barrier();
   k.awaitEarlierLaunches();

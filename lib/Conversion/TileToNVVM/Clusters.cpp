@@ -15,8 +15,11 @@ void raddle::tile::lower(Lowering &l, AwaitLaunchesOp) {
   NVVM::GriddepcontrolOp::create(l, NVVM::GridDepActionKind::launch_dependents);
 }
 
-void raddle::tile::lower(Lowering &l, ClusterBarrierOp) {
-  NVVM::ClusterArriveOp::create(l, /*aligned=*/nullptr);
+void raddle::tile::lower(Lowering &l, ClusterBarrierOp op) {
+  if (op.getRelaxed())
+    NVVM::ClusterArriveRelaxedOp::create(l, /*aligned=*/nullptr);
+  else
+    NVVM::ClusterArriveOp::create(l, /*aligned=*/nullptr);
   NVVM::ClusterWaitOp::create(l, /*aligned=*/nullptr);
 }
 

@@ -362,6 +362,11 @@ def Tile_AwaitLaunchesOp : Tile_Op<"await_launches"> {
 
 def Tile_ClusterBarrierOp : Tile_Op<"cluster_barrier"> {
   let summary = "A barrier of all threads of the cluster, which orders their accesses";
+  let description = [{
+    With `relaxed` it orders only the `tile.mbarrier_init` before it, and so needs
+    no fence over global memory.
+  }];
+  let arguments = (ins UnitAttr:$relaxed);
   let assemblyFormat = "attr-dict";
 }
 
