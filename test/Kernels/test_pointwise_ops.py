@@ -90,10 +90,6 @@ def float_ops(element, unary, binary, within):
             exact, allowed = function(*map(wide, operands)), 0 if op in EXACT else within
             if op == "math.round":
                 exact = np.where(abs(wide(unary)) < 2**24, exact, wide(unary))
-            elif op == "math.exp2":
-                exact[exact < LEAST_NORMAL] = 0
-            elif op == "math.exp" and element == "f32":
-                allowed = 2 + 1.25 * np.minimum(abs(np.nan_to_num(unary)), 104)
             elif op == "math.copysign" or op.startswith(("arith.max", "arith.min")):
                 # NumPy and the hardware each have their own signs of NaN and order of zeros.
                 known = ~np.isnan(binary[1]) if op == "math.copysign" else (binary[0] != 0) | (binary[1] != 0)
@@ -387,12 +383,13 @@ def test_unsupported_scalars_get_one_error_at_the_op(scalars, message):
 
 
 def test_hot_functions_have_no_branch_and_exp2_is_one_instruction():
-    def kernels(op):
+    def kernels(op, flags=""):
         ops = Ops()
         ops.expect(op, [np.ones(512, np.float32)], np.ones(512), "f32")
-        return ptx_of(ops.text(), "sm_89")
+        return ptx_of(re.sub(rf"({op} %\w+)", rf"\1 {flags}", ops.text()), "sm_89")
 
-    assert set(re.findall(r"\t(\S+\.f32)\s", kernels("math.exp2"))) == {"ex2.approx.ftz.f32"}
+    for flags, instruction in {"": "ex2.approx.f32", "fastmath<afn>": "ex2.approx.ftz.f32"}.items():
+        assert set(re.findall(r"\t(\S+\.f32)\s", kernels("math.exp2", flags))) == {instruction}
     branches = kernels("arith.negf").count("bra")
     for name in ("exp", "tanh", "erf", "log", "rsqrt"):
         assert kernels(f"math.{name}").count("bra") == branches, name

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 from harness import DTYPES
 from Random import schedules
-from Random.bounds import LEAST_NORMAL, ULP, chosen, erratic, exactly, monotone
+from Random.bounds import ULP, chosen, erratic, exactly, monotone
 from Random.draft import ANY_FLOATS, ELEMENTS, Dynamic, known, unsigned, width, wrapped
 from Reference.cases import BINARY, INTEGERS, UNARY, wide
 
@@ -69,11 +69,11 @@ def float_bounds(name, element, *operands):
         bounds = chosen(np.all([(x.low <= 0) & (x.high >= 0) for x in operands], 0), bounds.with_either_zero(), bounds)
     elif name == "math.copysign":
         bounds = bounds.freed(np.isnan(operands[1].low))
-    elif name == "math.exp":
+    elif name == "math.exp" and element != "f32":
         reach = np.minimum(np.nan_to_num(np.maximum(abs(operands[0].low), abs(operands[0].high))), 104)
         bounds = bounds.widened((2.5 + 1.25 * reach) * ULP, 2.0**-147)
     elif name.startswith("math.") and name not in EXACT:
-        bounds = bounds.widened(4.5 * ULP, LEAST_NORMAL if name == "math.exp2" else 2.0**-147)
+        bounds = bounds.widened(4.5 * ULP, 2.0**-147)
     return bounds.rounded(element)
 
 

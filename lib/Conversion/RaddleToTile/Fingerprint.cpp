@@ -2,6 +2,8 @@
 
 #include "raddle/Conversion/RaddleToTile/Candidates.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SHA256.h"
@@ -24,9 +26,15 @@ public:
 private:
   void add(Operation *op) {
     out << "\n" << op->getName();
-    for (NamedAttribute attribute : op->getAttrDictionary())
+    for (NamedAttribute attribute : op->getAttrDictionary()) {
+      // A kernel's best schedule does not hang on how exact its exponential is.
+      if (isa<math::ExpOp>(op) &&
+          isa<arith::FastMathFlagsAttr>(attribute.getValue()))
+        attribute.setValue(arith::FastMathFlagsAttr::get(
+            op->getContext(), arith::FastMathFlags::none));
       if (attribute.getName() != RaddleDialect::kFlopsAttr)
         add(attribute);
+    }
     for (Value operand : op->getOperands())
       add(operand);
     for (Value result : op->getResults())

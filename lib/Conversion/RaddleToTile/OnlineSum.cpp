@@ -56,7 +56,7 @@ Vals OnlineSum::identity() const {
 /// `exp(x - top)`. Its subnormal values are lost, beside a term of 1.
 static Val weigh(Val x, Val top) {
   Val difference = x - top;
-  return x.b->map<math::Exp2Op>(difference * x.b->f32(std::numbers::log2e));
+  return x.b->roughExp2(difference * x.b->f32(std::numbers::log2e));
 }
 
 Vals OnlineSum::combine(const Vals &a, const Vals &b) const {

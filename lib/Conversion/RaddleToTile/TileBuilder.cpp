@@ -1,6 +1,7 @@
 #include "TileBuilder.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -64,6 +65,10 @@ Val TileBuilder::broadcast(Val value, LayoutAttr layout, Point shape) {
   if (type == value.value.getType())
     return value;
   return wrap(tile::BroadcastOp::create(*this, type, value.value));
+}
+
+Val TileBuilder::roughExp2(Val x) {
+  return wrap(createOrFold<math::Exp2Op>(x.value, arith::FastMathFlags::afn));
 }
 
 Val TileBuilder::apply(Operation *op, Vals operands) {

@@ -51,6 +51,8 @@ public:
         [&](auto... each) { return wrap(createOrFold<Op>(each.value...)); },
         all);
   }
+  /// One instruction, whose subnormal results are 0.
+  Val roughExp2(Val x);
   /// A copy of the elementwise or constant `op`, on these operands.
   Val apply(mlir::Operation *op, Vals operands);
   /// Broadcasts `values` to the least shape that holds them all.

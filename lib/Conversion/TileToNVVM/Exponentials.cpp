@@ -56,7 +56,7 @@ static Real scaleByExp2(Real factor, Pair x) {
                    .map<LLVM::RoundEvenOp>();
   Real rest = choose(abs(x.high) > kBeyondRange, 0, (x.high - whole) + x.low);
   ScalarBuilder &b = *factor.b;
-  return join({exp2(rest) * factor,
+  return join({roughExp2(rest) * factor,
                b.intrinsic("llvm.nvvm.f2i.rz", b.getI32Type(), whole.value)});
 }
 
@@ -69,11 +69,24 @@ static Real scaleByExp(float factor, Real x) {
 // Exponentials
 //===----------------------------------------------------------------------===//
 
-/// Keeping subnormal results would take three more machine instructions, in the
-/// inner loop of attention.
-Real exp2(Real x) { return x.intrinsic("llvm.nvvm.ex2.approx.ftz"); }
+Real roughExp2(Real x) { return x.intrinsic("llvm.nvvm.ex2.approx.ftz"); }
 
-Real exp(Real x) { return (x * kLog2E).intrinsic("llvm.nvvm.ex2.approx"); }
+Real exp2(Real x) { return x.intrinsic("llvm.nvvm.ex2.approx"); }
+
+Real roughExp(Real x) { return exp2(x * kLog2E); }
+
+/// `2^n * 2^(x log2(e) - n)`, where the difference is taken before any
+/// rounding.
+Real exp(Real x) {
+  // The sum with this has the biased exponent of 2^n in its lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  constexpr auto kLog2ERest = static_cast<float>(log2e - kLog2E);
+  Real biased = minimum(maximum(fma(x, kLog2E, kRounder), kRounder - 126),
+                        kRounder + 127);
+  Real fraction = fma(x, kLog2ERest, fma(x, kLog2E, kRounder - biased));
+  return roughExp2(fraction) *
+         x.fromBits(x.b->with<LLVM::ShlOp>(biased.bits(), 23));
+}
 
 Real expm1(Real x) {
   Real series = polynomial(x, {1, 0.5F, 0.16666707F, 0.041666456F, 0.008330537F,
@@ -98,7 +111,7 @@ Real cosh(Real x) {
 Real tanh(Real x) {
   Real series = polynomial(
       x * x, {1, -0.33332947F, 0.13320729F, -0.052672006F, 0.016437864F});
-  Real growth = exp2(abs(x) * (2 * kLog2E));
+  Real growth = roughExp2(abs(x) * (2 * kLog2E));
   return choose(abs(x) < 0.55F, x * series,
                 copySign(fma(reciprocal(growth + 1), -2, 1), x));
 }
@@ -110,7 +123,8 @@ Real erf(Real x) {
   Real log2OfErfc =
       polynomial(abs(x), {-0.0013972567F, -1.6210797F, -0.93145674F,
                           -0.13676131F, 0.024336051F, -0.0020581505F});
-  return choose(abs(x) < 0.75F, x * series, copySign(1 - exp2(log2OfErfc), x));
+  return choose(abs(x) < 0.75F, x * series,
+                copySign(1 - roughExp2(log2OfErfc), x));
 }
 
 Real erfc(Real x) {
@@ -179,7 +193,7 @@ static Value isZeroOrInfinite(Real x) { return equal(x + x, x); }
 
 Real cbrt(Real x) {
   Real a = abs(x);
-  Real guess = exp2(coarseLog2(a) * (1.0F / 3));
+  Real guess = roughExp2(coarseLog2(a) * (1.0F / 3));
   // A step of Newton's method.
   Real excess = fma(-a, reciprocal(guess * guess), guess);
   return choose(isZeroOrInfinite(x), x,

@@ -142,6 +142,11 @@ static Value lowerTest(Operation *op, Real x) {
       .Default(Value());
 }
 
+static bool mayBeRough(arith::ArithFastMathInterface op) {
+  return arith::bitEnumContainsAll(op.getFastMathFlagsAttr().getValue(),
+                                   arith::FastMathFlags::afn);
+}
+
 static Real lowerFunction(Operation *op, Real x, Real y) {
   return TypeSwitch<Operation *, Real>(op)
       .Case([&](math::AcosOp) { return acos(x); })
@@ -156,8 +161,13 @@ static Real lowerFunction(Operation *op, Real x, Real y) {
       .Case([&](math::CoshOp) { return cosh(x); })
       .Case([&](math::ErfOp) { return erf(x); })
       .Case([&](math::ErfcOp) { return erfc(x); })
-      .Case([&](math::ExpOp) { return exp(x); })
-      .Case([&](math::Exp2Op) { return exp2(x); })
+      .Case([&](math::ExpOp power) {
+        bool isNarrow = !getElementTypeOrSelf(power).isF32();
+        return isNarrow || mayBeRough(power) ? roughExp(x) : exp(x);
+      })
+      .Case([&](math::Exp2Op power) {
+        return mayBeRough(power) ? roughExp2(x) : exp2(x);
+      })
       .Case([&](math::ExpM1Op) { return expm1(x); })
       .Case([&](math::LogOp) { return log(x); })
       .Case([&](math::Log10Op) { return log10(x); })

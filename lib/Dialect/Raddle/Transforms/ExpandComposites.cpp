@@ -67,8 +67,9 @@ static void expandSoftmax(RewriterBase &rewriter, SoftmaxOp op) {
   };
   Value top = clamp(rows.reduce(ReduceKind::Max, rows.input),
                     std::numeric_limits<float>::lowest());
-  Value exps = math::ExpOp::create(
-      b, arith::SubFOp::create(b, rows.input, rows.spread(top)));
+  Value exps =
+      buildExp(b, arith::SubFOp::create(b, rows.input, rows.spread(top)),
+               op.getType().getElementType());
   Value sum = clamp(rows.reduce(ReduceKind::Sum, exps), 0.5F);
   Value inverse = arith::DivFOp::create(b, rows.perRow(1), sum);
   Value result = arith::MulFOp::create(b, exps, rows.spread(inverse));

@@ -40,6 +40,15 @@ inline mlir::Value buildResultCast(mlir::ImplicitLocOpBuilder &b,
   return buildShapeCast(b, tensor, result.getType());
 }
 
+/// An exponential in f32, as exact as a result that is rounded to `element`
+/// needs it.
+inline mlir::Value buildExp(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
+                            mlir::Type element) {
+  using mlir::arith::FastMathFlags;
+  return mlir::math::ExpOp::create(
+      b, tensor, element.isF32() ? FastMathFlags::none : FastMathFlags::afn);
+}
+
 } // namespace raddle
 
 #endif // RADDLE_LIB_DIALECT_RADDLE_TRANSFORMS_PASSDETAIL_H

@@ -157,9 +157,10 @@ static Value recoverSigmoid(GraphEditor &editor, DivFOp op) {
   auto widen = [&](Value tensor) {
     return buildFloatCast(b, tensor, b.getF32Type());
   };
-  Value bottom = math::ExpOp::create(
-      b, NegFOp::create(
-             b, widen(exp.getOperand().getDefiningOp()->getOperand(0))));
+  Value bottom = buildExp(
+      b,
+      NegFOp::create(b, widen(exp.getOperand().getDefiningOp()->getOperand(0))),
+      getElementTypeOrSelf(op));
   bottom = AddFOp::create(b, bottom, buildLike(b, bottom, 1));
   return buildFloatCast(
       b, DivFOp::create(b, widen(op.getLhs()), bottom, FastMathFlags::afn),
