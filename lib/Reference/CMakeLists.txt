@@ -1,5 +1,7 @@
 raddle_library(RaddleReference
+  Check.cpp
   HostLowering.cpp
   HostProgram.cpp
+  Noise.cpp
   Reference.cpp
-  LINK RaddleArtifact RaddleToLinalg)
+  LINK RaddleRuntime RaddleToLinalg)

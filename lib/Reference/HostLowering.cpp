@@ -30,8 +30,11 @@
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/Transforms/BufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/Tensor/Transforms/BufferizableOpInterfaceImpl.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -86,9 +89,44 @@ LogicalResult reference::bufferize(ModuleOp module) {
   return success();
 }
 
+/// Gives each nest of loops a function of its own, since LLVM's time grows with
+/// the square of the loops in one.
+static void outlineLoops(func::FuncOp entry) {
+  int64_t count = 0;
+  for (Operation &op : llvm::make_early_inc_range(entry.front())) {
+    if (op.getNumRegions() == 0 || op.getNumResults() != 0)
+      continue;
+    llvm::SetVector<Value> needed(llvm::from_range, op.getOperands());
+    getUsedValuesDefinedAbove(op.getRegions(), needed);
+    SmallVector<Value> constants, arguments;
+    for (Value value : needed)
+      (matchPattern(value, m_Constant()) ? constants : arguments)
+          .push_back(value);
+
+    ImplicitLocOpBuilder b(op.getLoc(), entry);
+    auto nest = func::FuncOp::create(
+        b, "raddle_nest" + std::to_string(count++),
+        b.getFunctionType(ValueRange(arguments).getTypes(), {}));
+    nest.setPrivate();
+    nest->setAttr("llvm.linkage", LLVM::LinkageAttr::get(
+                                      b.getContext(), LLVM::Linkage::Internal));
+    b.setInsertionPointToEnd(nest.addEntryBlock());
+    IRMapping copies;
+    copies.map(arguments, nest.getArguments());
+    for (Value constant : constants)
+      b.clone(*constant.getDefiningOp(), copies);
+    b.clone(op, copies);
+    func::ReturnOp::create(b);
+    b.setInsertionPoint(&op);
+    func::CallOp::create(b, nest, arguments);
+    op.erase();
+  }
+}
+
 LogicalResult reference::lowerToLLVM(ModuleOp module) {
   MLIRContext *context = module.getContext();
   context->loadDialect<LLVM::LLVMDialect>();
+  outlineLoops(module.lookupSymbol<func::FuncOp>(HostProgram::kEntry));
   PassManager passes(context);
   passes.enableVerifier(false);
   passes.addPass(createConvertLinalgToLoopsPass());

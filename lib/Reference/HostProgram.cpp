@@ -1,5 +1,7 @@
 #include "HostProgram.h"
 
+#include "Noise.h"
+
 #include "raddle/Conversion/RaddleToLinalg/FloatCodec.h"
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
@@ -82,9 +84,14 @@ namespace {
 
 class HostProgramBuilder {
 public:
-  FailureOr<HostProgram> build(func::FuncOp function) {
+  FailureOr<HostProgram> build(func::FuncOp function, Exactness exactness) {
+    program.exactness = exactness;
     function.getContext()->loadDialect<tensor::TensorDialect>();
-    if (failed(copyFunction(function)) || failed(extractWeights()))
+    if (failed(copyFunction(function)))
+      return failure();
+    if ((exactness == Exactness::Noisy &&
+         failed(addNoise(entry, declareRandom()))) ||
+        failed(extractWeights()))
       return failure();
     protectScalarOps();
     auto check = [this](auto &&...parts) { buildCheck(parts...); };
@@ -125,6 +132,14 @@ private:
       return failure();
     func::ReturnOp::create(b, *results);
     return success();
+  }
+
+  func::FuncOp declareRandom() {
+    ImplicitLocOpBuilder b(entry.getLoc(), entry);
+    auto random = func::FuncOp::create(b, HostProgram::kRandom,
+                                       b.getFunctionType({}, b.getF32Type()));
+    random.setPrivate();
+    return random;
   }
 
   LogicalResult extractWeights() {
@@ -226,6 +241,7 @@ private:
 
 } // namespace
 
-FailureOr<HostProgram> reference::buildHostProgram(func::FuncOp function) {
-  return HostProgramBuilder().build(function);
+FailureOr<HostProgram> reference::buildHostProgram(func::FuncOp function,
+                                                   Exactness exactness) {
+  return HostProgramBuilder().build(function, exactness);
 }

@@ -9,6 +9,9 @@
 
 namespace raddle::reference {
 
+/// A noisy program errs as `addNoise` says.
+enum class Exactness : uint8_t { Exact, Noisy };
+
 /// One function of a graph, as a module of the LLVM dialect for this machine.
 /// It has MLIR's C interface, allocates through MLIR's generic functions and
 /// never writes to an argument.
@@ -18,6 +21,8 @@ struct HostProgram {
   /// a position in `checks`. It must not return unless `holds`.
   static constexpr llvm::StringLiteral kCheck = "raddle_reference_check";
   static constexpr size_t kCheckValues = 4;
+  /// `float()`, uniform from -1 to 1.
+  static constexpr llvm::StringLiteral kRandom = "raddle_reference_random";
 
   struct Check {
     mlir::Location loc;
@@ -33,12 +38,14 @@ struct HostProgram {
     llvm::ArrayRef<char> data;
   };
 
+  Exactness exactness = Exactness::Exact;
   mlir::OwningOpRef<mlir::ModuleOp> module;
   std::vector<Check> checks;
   std::vector<Weight> weights;
 };
 
-mlir::FailureOr<HostProgram> buildHostProgram(mlir::func::FuncOp function);
+mlir::FailureOr<HostProgram> buildHostProgram(mlir::func::FuncOp function,
+                                              Exactness exactness);
 
 /// Takes the linalg on tensors in `module` to buffers.
 mlir::LogicalResult bufferize(mlir::ModuleOp module);

@@ -1,13 +1,12 @@
 #include "raddle/Reference/Reference.h"
 #include "raddle/Artifact/Placeholders.h"
 
-#include "HostProgram.h"
+#include "HostFunction.h"
 
 #include "raddle/Conversion/RaddleToLinalg/Passes.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Target/ElementTypes.h"
 
-#include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "llvm/ExecutionEngine/Orc/Mangling.h"
@@ -16,6 +15,7 @@
 
 #include <csetjmp>
 #include <cstdlib>
+#include <random>
 
 using namespace mlir;
 using namespace raddle;
@@ -80,7 +80,8 @@ constexpr size_t kDescriptorHeader = 3;
 /// its buffers are owned here.
 class Call {
 public:
-  Call(const HostProgram &program, Location loc) : program(program), loc(loc) {}
+  Call(const HostProgram &program, Location loc, uint64_t seed)
+      : program(program), loc(loc), generator(seed) {}
   Call(const Call &) = delete;
   Call &operator=(const Call &) = delete;
   ~Call() {
@@ -94,6 +95,7 @@ public:
           function, llvm::JITSymbolFlags::Exported);
     };
     return {{mangle(HostProgram::kCheck), define(&check)},
+            {mangle(HostProgram::kRandom), define(&random)},
             {mangle("_mlir_memref_to_llvm_alloc"), define(&allocate)},
             {mangle("_mlir_memref_to_llvm_free"), define(&release)}};
   }
@@ -118,12 +120,19 @@ private:
     static_assert(HostProgram::kCheckValues == 4);
     if (holds != 0)
       return;
+    if (current->program.exactness == Exactness::Noisy)
+      fail();
     const HostProgram::Check &broken = current->program.checks[number];
     std::array values = {std::to_string(a), std::to_string(b),
                          std::to_string(c), std::to_string(d)};
     emitError(broken.loc, formatCheck(broken.message,
                                       std::span(values).first(broken.values)));
     fail();
+  }
+
+  static float random() {
+    return static_cast<float>(static_cast<int32_t>(current->generator())) *
+           0x1p-31F;
   }
 
   static void *allocate(size_t bytes) {
@@ -145,6 +154,7 @@ private:
   static inline thread_local Call *current = nullptr;
   const HostProgram &program;
   Location loc;
+  std::mt19937_64 generator;
   DenseSet<void *> buffers;
   std::jmp_buf escape = {};
 };
@@ -193,10 +203,13 @@ static llvm::Error optimize(llvm::Module &module,
   builder.registerCGSCCAnalyses(components);
   builder.registerModuleAnalyses(modules);
   builder.crossRegisterProxies(loops, functions, components, modules);
+  // A model's layers have the same loops.
   llvm::ModulePassManager passes;
   if (llvm::Error error = builder.parsePassPipeline(
-          passes, isQuick ? "function(early-cse,dce)"
-                          : "function(early-cse,loop-mssa(loop-rotate,licm))"))
+          passes,
+          isQuick
+              ? "mergefunc,function(early-cse,dce)"
+              : "mergefunc,function(early-cse,loop-mssa(loop-rotate,licm))"))
     return error;
   passes.run(module, modules);
   return llvm::Error::success();
@@ -229,12 +242,10 @@ createEngine(ModuleOp module, Workload workload) {
   return ExecutionEngine::create(module, options, std::move(*machine));
 }
 
-FailureOr<std::vector<HostTensor>>
-raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
-                     Workload workload) {
-  if (failed(verifyCall(function, arguments)))
-    return failure();
-  FailureOr<HostProgram> program = buildHostProgram(function);
+FailureOr<HostFunction> HostFunction::compile(func::FuncOp function,
+                                              Workload workload,
+                                              Exactness exactness) {
+  FailureOr<HostProgram> program = buildHostProgram(function, exactness);
   if (failed(program))
     return failure();
 
@@ -250,7 +261,16 @@ raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
       (*engine)->lookupPacked(("_mlir_ciface_" + HostProgram::kEntry).str());
   if (!entry)
     return report(entry.takeError());
+  HostFunction compiled;
+  compiled.function = function;
+  compiled.program = std::move(*program);
+  compiled.engine = std::move(*engine);
+  compiled.entry = *entry;
+  return compiled;
+}
 
+FailureOr<std::vector<HostTensor>>
+HostFunction::call(ArrayRef<HostTensor> arguments, uint64_t seed) const {
   // The C interface takes a pointer to the results' descriptors, if there are
   // any, and one to each argument's.
   std::vector<Descriptor> descriptors;
@@ -261,7 +281,7 @@ raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
     descriptors.emplace_back(resultWords);
   for (const HostTensor &argument : arguments)
     descriptors.push_back(describe(argument.data.data(), argument.shape));
-  for (const HostProgram::Weight &weight : program->weights)
+  for (const HostProgram::Weight &weight : program.weights)
     descriptors.push_back(describe(weight.data.data(), weight.shape));
   auto pointers = llvm::map_to_vector(
       descriptors, [](Descriptor &words) { return words.data(); });
@@ -269,8 +289,8 @@ raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
     return static_cast<void *>(&pointer);
   });
 
-  Call call(*program, function.getLoc());
-  if (failed(call.run(*entry, packed.data())))
+  Call call(program, function.getLoc(), seed);
+  if (failed(call.run(entry, packed.data())))
     return failure();
   std::vector<HostTensor> results;
   ArrayRef<int64_t> words(resultWords != 0 ? pointers[0] : nullptr,
@@ -278,4 +298,16 @@ raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
   for (Type type : function.getResultTypes())
     results.push_back(takeResult(words, type));
   return results;
+}
+
+FailureOr<std::vector<HostTensor>>
+raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
+                     Workload workload) {
+  if (failed(verifyCall(function, arguments)))
+    return failure();
+  FailureOr<HostFunction> compiled =
+      HostFunction::compile(function, workload, Exactness::Exact);
+  if (failed(compiled))
+    return failure();
+  return compiled->call(arguments);
 }

@@ -52,6 +52,7 @@ def files_in(folder):
         ("raddle-compile a.mlir --emit=ptx >> a.mlir", "would overwrite the input a.mlir"),
         ("raddle-compile a.mlir --tuning=t.json --report=t.json", "would overwrite the input t.json"),
         ("raddle-compile sub/1-graph.mlir --emit=ptx --dump-dir=sub", "would overwrite the input sub/1-graph.mlir"),
+        ("raddle-run sub/1-graph.mlir --device=sim --dump-dir=sub", "would overwrite the input sub/1-graph.mlir"),
         ("raddle-compile a.mlir -o new --report=here/b.json", "two outputs go to here/b.json, which is also new"),
         ("raddle-compile a.mlir -o /dev/stdout --report", "two outputs go to standard output"),
         ("raddle-compile a.mlir -o loop", "loop: cannot write: Too many levels"),

@@ -1,4 +1,4 @@
-"""The rule of --check, through raddle-replay on a program that returns its argument."""
+"""The rule for results of an unknown graph, through raddle-replay on a program that returns its argument."""
 
 import subprocess
 
@@ -61,3 +61,23 @@ def test_few_fp8_values_may_be_one_step_apart(compare):
     assert not compare("f8E4M3FN", [320, *expected[1:]], expected)[0]
     assert not compare("f8E4M3FN", [288, *expected[1:]], expected, "--tolerance=0")[0]
     assert not compare("f8E4M3FN", [NAN, 448], [448.0, 448])[0]
+
+
+@pytest.mark.parametrize("masked", [1, 32, 60])
+@pytest.mark.parametrize(("element", "huge"), [("f32", -3.4e38), ("f32", 1e6), ("f16", -65504), ("bf16", -1e4)])
+def test_huge_elements_vouch_for_no_others(compare, element, huge, masked):
+    expected = np.random.default_rng(0).uniform(0.5, 2, 64)
+    expected[-masked:] = huge
+    wrong = expected.copy()
+    wrong[0] += 0.25
+    assert compare(element, expected * (1 + 1e-6), expected)[0]
+    assert not compare(element, wrong, expected)[0]
+
+
+def test_a_fill_does_not_vouch_for_zeros(compare):
+    assert not compare("f32", [1.0, 0, -1e9, -1e9], [0, 0, -1e9, -1e9])[0]
+
+
+def test_an_element_that_cancels_may_err_as_its_neighbours_do(compare):
+    expected = np.random.default_rng(0).normal(size=4096)
+    assert abs(expected).min() < 1e-3 and compare("f32", expected + 2e-5, expected)[0]

@@ -75,9 +75,10 @@ def test_failed_check():
     Path("tf32.mlir").write_text(
         f"func.func @f(%a: {t}, %b: tensor<64x64xf32>) -> {t} {{ %c = {product}\nreturn %c : {t} }}"
     )
-    error = fail("raddle-run tf32.mlir --check")
+    error = fail("raddle-run tf32.mlir --check --tolerance=2e-5")
     assert re.search(r"result 0: \d+ of 512 elements are wrong; the worst is at \[\d, \d+\]: got \S+, expected", error)
     succeed("raddle-run tf32.mlir --check --tolerance=2e-3")
+    succeed("raddle-run tf32.mlir --check")
 
 
 @pytest.mark.parametrize("promise", ["", "{raddle.align = 16}"])

@@ -110,6 +110,9 @@ bool replay(const Options &options) {
 } // namespace
 
 int main(int argc, char **argv) try {
+  // What came before a hang must show once the process is killed.
+  std::cout << std::unitbuf;
+  setenv("RADDLE_SIM_CHECKS", "strict", /*overwrite=*/0);
   Options options;
   for (std::string word : std::span(argv, argc).subspan(1)) {
     if (word == "--help") {

@@ -109,6 +109,12 @@ std::vector<std::string> Subject::getArgumentNames() {
   return names;
 }
 
+void Subject::keepDumpsFrom(std::vector<std::string> inputPaths,
+                            std::vector<std::string> outputPaths) {
+  options.inputPaths = std::move(inputPaths);
+  options.outputPaths = std::move(outputPaths);
+}
+
 void Subject::retune(Tuning tuning) {
   getGraph();
   options.tuning = std::move(tuning);

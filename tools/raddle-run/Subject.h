@@ -27,6 +27,9 @@ public:
   const CompileOptions &getOptions() const { return options; }
   /// From now on the program is the graph, compiled with `tuning`.
   void retune(Tuning tuning);
+  /// A dump of a stage that would replace one of these files is an error.
+  void keepDumpsFrom(std::vector<std::string> inputPaths,
+                     std::vector<std::string> outputPaths);
 
 private:
   void selectFromArtifact(const CommonFlags &flags);

@@ -4,7 +4,6 @@
 
 #include "raddle/Artifact/Error.h"
 #include "raddle/Reference/Reference.h"
-#include "raddle/Runtime/Compare.h"
 #include "raddle/Runtime/HostCall.h"
 #include "raddle/Tools/Profile.h"
 #include "raddle/Tools/Shapes.h"
@@ -71,7 +70,7 @@ struct Flags : CommonFlags {
   cl::opt<double> tolerance{
       "tolerance",
       cl::desc("The error that --check allows, as a share of a result's\n"
-               "largest value (f32: 2e-5, f16 and fp8: 2e-3, bf16: 1.2e-2)"),
+               "largest values, in place of each element's own bound"),
       cl::value_desc("share"), cl::cat(category)};
   cl::opt<bool> profile{
       "profile", cl::desc("Simulate, and print the counters of each launch"),
@@ -143,7 +142,7 @@ void saveInputs(llvm::ArrayRef<HostTensor> inputs, const std::string &folder) {
   writeTensors(inputs, paths);
 }
 
-void checkFilesAreDistinct(const Flags &flags, const Subject &subject) {
+void checkFilesAreDistinct(const Flags &flags, Subject &subject) {
   std::vector<std::string> inputs = {flags.path}, outputs;
   (flags.tune ? outputs : inputs).push_back(flags.tuning);
   // Each is a file, or FILE:NAME.
@@ -161,6 +160,7 @@ void checkFilesAreDistinct(const Flags &flags, const Subject &subject) {
        !flags.saveInputs.empty() && i < subject.getArguments().size(); ++i)
     outputs.push_back(concat(flags.saveInputs.getValue(), "/input", i, ".npy"));
   checkOutputsAreDistinct(outputs, inputs);
+  subject.keepDumpsFrom(std::move(inputs), std::move(outputs));
 }
 
 std::string preview(const HostTensor &tensor) {
@@ -213,11 +213,10 @@ std::vector<HostTensor> runKernels(const Flags &flags, Subject &subject,
 void check(const Flags &flags, Subject &subject,
            llvm::ArrayRef<HostTensor> inputs,
            llvm::ArrayRef<HostTensor> results, llvm::raw_ostream &report) {
-  std::vector<HostTensor> expected =
-      orThrow(runReference(subject.getGraph(), inputs));
+  std::vector<Comparison> comparisons = orThrow(
+      checkResults(subject.getGraph(), inputs, results, toleranceOf(flags)));
   std::string failures;
-  for (auto [number, got, right] : llvm::enumerate(results, expected)) {
-    Comparison comparison = compare(got, right, toleranceOf(flags));
+  for (auto [number, comparison] : llvm::enumerate(comparisons)) {
     if (comparison.matches)
       report << "check of result " << number << ": " << comparison.summary
              << "\n";
@@ -243,6 +242,8 @@ void tuneKernels(const Flags &flags, Subject &subject,
 
 void run(const Flags &flags) {
   checkFlags(flags);
+  if (flags.check)
+    setenv("RADDLE_SIM_CHECKS", "strict", /*overwrite=*/0);
   Subject subject(flags, flags.function, flags.tune);
   if (flags.listSchedules)
     return Survey(subject.getGraph(), subject.getOptions()).print(llvm::outs());

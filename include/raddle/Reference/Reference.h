@@ -1,7 +1,7 @@
 #ifndef RADDLE_REFERENCE_REFERENCE_H
 #define RADDLE_REFERENCE_REFERENCE_H
 
-#include "raddle/Runtime/HostTensor.h"
+#include "raddle/Runtime/Compare.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -15,6 +15,14 @@ enum class Workload : uint8_t { Large, Small };
 mlir::FailureOr<std::vector<HostTensor>>
 runReference(mlir::func::FuncOp function, llvm::ArrayRef<HostTensor> arguments,
              Workload workload = Workload::Large);
+
+/// Judges each of the `results` that kernels gave for `arguments`. Each element
+/// may be as far from the reference's as the roundings before it can move it,
+/// unless a `tolerance` asks for the rule of `compare`.
+mlir::FailureOr<std::vector<Comparison>>
+checkResults(mlir::func::FuncOp function, llvm::ArrayRef<HostTensor> arguments,
+             llvm::ArrayRef<HostTensor> results,
+             std::optional<double> tolerance = std::nullopt);
 
 } // namespace raddle
 
