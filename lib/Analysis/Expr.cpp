@@ -40,6 +40,9 @@ int64_t ExprContext::multiply(int64_t a, int64_t b) {
   return 1;
 }
 
+/// Each op may double a formula, and all that follows walks the whole of it.
+static constexpr int64_t kLongestFormula = 1 << 18;
+
 /// Takes the terms and atoms of a formula, written out, from `budget`.
 static bool fitsIn(int64_t &budget, ArrayRef<Term> terms) {
   for (const Term &term : terms) {
@@ -53,12 +56,14 @@ static bool fitsIn(int64_t &budget, ArrayRef<Term> terms) {
   return budget >= 0;
 }
 
+Expr ExprContext::giveUp() {
+  overflow = true;
+  return constant(1);
+}
+
 Expr ExprContext::unique(SmallVector<Term, 2> terms) {
-  // Each op may double a formula, and all that follows walks the whole of it.
-  if (int64_t budget = 1 << 18; !fitsIn(budget, terms)) {
-    overflow = true;
-    return constant(1);
-  }
+  if (int64_t budget = kLongestFormula; !fitsIn(budget, terms))
+    return giveUp();
   SmallVector<int64_t> key;
   bool varies = false;
   for (const Term &term : terms) {
@@ -329,9 +334,14 @@ Expr raddle::operator*(Expr a, Expr b) {
   if (auto x = a.asConstant(), y = b.asConstant(); x && y)
     return a.context().constant(a.context().multiply(*x, *y));
   SmallVector<Term> terms;
-  for (const Term &left : a.terms())
-    for (const Term &right : b.terms())
+  int64_t budget = kLongestFormula;
+  for (const Term &left : a.terms()) {
+    for (const Term &right : b.terms()) {
       terms.push_back(times(a.context(), left, right));
+      if (budget -= 1 + std::ssize(terms.back().factors); budget < 0)
+        return a.context().giveUp();
+    }
+  }
   return a.context().sum(terms);
 }
 

@@ -3,6 +3,7 @@
 #include "raddle/Analysis/LinalgProducts.h"
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 
+#include "mlir/Analysis/CallGraph.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -10,7 +11,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/PostOrderIterator.h"
 #include "llvm/Support/Regex.h"
 
 #include <set>
@@ -160,6 +161,14 @@ std::string FlopCount::str() const {
 
 FlopAnalysis::FlopAnalysis(Operation *root, FlopOptions options)
     : root(root), options(options), sizes(root) {
+  // Callees come first, so that no depth of calls deepens the stack.
+  if (root->hasTrait<OpTrait::SymbolTable>()) {
+    const CallGraph calls(root);
+    for (const CallGraphNode *node : llvm::post_order(&calls))
+      if (!node->isExternal() &&
+          root->isAncestor(node->getCallableRegion()->getParentOp()))
+        countOf(node->getCallableRegion()->getParentOp());
+  }
   // In program order, in which calls explain the sizes of their results.
   root->walk<WalkOrder::PreOrder>([&](Operation *op) { countOf(op); });
 }
@@ -167,9 +176,7 @@ FlopAnalysis::FlopAnalysis(Operation *root, FlopOptions options)
 FlopCount FlopAnalysis::countOf(Operation *op) {
   if (auto known = counts.find(op); known != counts.end())
     return known->second;
-  open.insert(op);
   FlopCount count = compute(op);
-  open.erase(op);
   return counts[op] = count;
 }
 
@@ -180,7 +187,9 @@ FlopCount FlopAnalysis::compute(Operation *op) {
   } else if (auto call = dyn_cast<CallOpInterface>(op)) {
     if (std::optional<FlopCount> count = countCall(call))
       return *count;
-  } else if (isa<FunctionOpInterface, KernelOp>(op) || isFree(op)) {
+  } else if (auto function = dyn_cast<FunctionOpInterface>(op)) {
+    return countFunction(function);
+  } else if (isa<KernelOp>(op) || isFree(op)) {
     return countRegions(op);
   } else if (auto loop = dyn_cast<LoopLikeOpInterface>(op)) {
     if (std::optional<FlopCount> count = countLoop(loop))
@@ -192,6 +201,52 @@ FlopCount FlopAnalysis::compute(Operation *op) {
   FlopCount unknown{sizes.context().constant(0), {}};
   unknown.uncounted.insert(op);
   return unknown;
+}
+
+/// Whether a reader can evaluate `expr` from the arguments of `function`.
+bool FlopAnalysis::followsFromArguments(Expr expr,
+                                        FunctionOpInterface function) {
+  bool follows = true;
+  expr.substitute([&](const Atom &symbol) {
+    auto argument =
+        dyn_cast_if_present<BlockArgument>(sizes.originOf(symbol).value);
+    follows &= argument && argument.getOwner() == &function.front();
+    return Expr();
+  });
+  return follows;
+}
+
+FlopCount FlopAnalysis::countFunction(FunctionOpInterface function) {
+  FlopCount sum{sizes.context().constant(0), {}};
+  Operation *kernel = nullptr;
+  Expr backward = sum.counted;
+  for (Operation &op : function.getFunctionBody().getOps()) {
+    FlopCount count = countOf(&op);
+    sum.uncounted.insert_range(count.uncounted);
+    if (followsFromArguments(count.counted, function))
+      sum.counted = sum.counted + count.counted;
+    else
+      sum.uncounted.insert(&op);
+    if (!isa<KernelOp>(op))
+      continue;
+    kernel = &op;
+    op.walk([&](SdpaOp sdpa) {
+      backward = backward + countOf(sdpa).counted -
+                 multiplyAdds(sdpa, sizes, FlopOptions()) * 2;
+    });
+  }
+  // Fusion records the count of a function whose kernels no longer show it.
+  Attribute recorded = function->getAttr(RaddleDialect::kFlopsAttr);
+  if (auto number = dyn_cast_if_present<IntegerAttr>(recorded);
+      kernel && number && number.getType().isSignlessInteger(64))
+    return {backward + number.getInt(), {}};
+  if (auto formula = dyn_cast_if_present<StringAttr>(recorded);
+      kernel && formula &&
+      formula != FlopCount{sum.counted - backward, sum.uncounted}.str()) {
+    sum.counted = backward;
+    sum.uncounted.insert(kernel);
+  }
+  return sum;
 }
 
 FlopCount FlopAnalysis::countRegions(Operation *op) {
@@ -225,7 +280,8 @@ std::optional<FlopCount> FlopAnalysis::countCall(CallOpInterface call) {
     return std::nullopt;
   auto callee = dyn_cast_if_present<FunctionOpInterface>(
       call.resolveCallableInTable(&symbols));
-  if (!callee || callee.isExternal() || open.contains(callee) ||
+  // A callee that has no count yet is recursive.
+  if (!callee || callee.isExternal() || !counts.contains(callee) ||
       !llvm::equal(callee.getArgumentTypes(), call.getArgOperands().getTypes()))
     return std::nullopt;
 
@@ -322,14 +378,6 @@ std::optional<FlopCount> FlopAnalysis::countLoop(LoopLikeOpInterface loop) {
     return Expr();
   });
   if (!trips || varies)
-    return std::nullopt;
-  // A bound that comes from data has no name in the formula.
-  explain(trips).substitute([&](const Atom &symbol) {
-    Value origin = sizes.originOf(symbol).value;
-    varies |= origin.getType().isIndex() && origin.getDefiningOp();
-    return Expr();
-  });
-  if (varies)
     return std::nullopt;
   count.counted = count.counted * explain(trips);
   return count;

@@ -24,9 +24,10 @@ public:
         .Case<SdpaOp, BmmOp, MatmulOp, AddmmBsrOp, QuantizeFp8RowwiseOp,
               Fp8RowwiseMmOp, ReduceOp, ReshapeOp, TransposeOp, BroadcastOp,
               SliceOp, WindowOp, PadOp, ConcatOp, GatherOp, ScatterOp, ConvOp,
-              AdditiveMaskOp, KernelOp, tensor::DimOp, tensor::CollapseShapeOp,
-              tensor::PadOp, tensor::ConcatOp, tensor::ReshapeOp,
-              linalg::LinalgOp>([&](auto typed) { apply(typed); })
+              AdditiveMaskOp, AssumeOp, KernelOp, tensor::DimOp,
+              tensor::CollapseShapeOp, tensor::PadOp, tensor::ConcatOp,
+              tensor::ReshapeOp, linalg::LinalgOp>(
+            [&](auto typed) { apply(typed); })
         .Case([&](IotaOp iota) { defineFrom(iota.getSizes()); })
         .Case<tensor::SplatOp, tensor::EmptyOp>(
             [&](auto typed) { defineFrom(typed.getDynamicSizes()); })
@@ -56,22 +57,42 @@ public:
         });
   }
 
-  void apply(AssumeOp assume) {
-    Expr size = analysis.valueOf(assume.getSize());
+  void learnFrom(AssumeOp assume) {
     Interval bounds;
     if (IntegerAttr least = assume.getMinAttr())
-      atMost(constant(bounds.lower = least.getInt()), size,
-             "needs a size of at least {0}, but it is {1}");
+      bounds.lower = least.getInt();
     if (IntegerAttr most = assume.getMaxAttr())
-      atMost(size, constant(bounds.upper = most.getInt()),
-             "needs a size of at most {1}, but it is {0}");
-    auto divisor = static_cast<int64_t>(assume.getMultipleOf().value_or(1));
-    divides(constant(divisor), size, "needs a multiple of {0}, but has {1}");
-    learn(size, bounds, divisor);
+      bounds.upper = most.getInt();
+    learn(analysis.valueOf(assume.getSize()), bounds, divisorOf(assume));
   }
 
 private:
   Exprs sizes(Value tensor) { return analysis.sizesOf(tensor); }
+
+  static int64_t divisorOf(AssumeOp assume) {
+    return static_cast<int64_t>(assume.getMultipleOf().value_or(1));
+  }
+
+  void apply(AssumeOp assume) {
+    Expr size = analysis.valueOf(assume.getSize());
+    auto require = [&](Expr a, Relation relation, Expr b, StringRef usual,
+                       const Exprs &values) {
+      std::optional<StringRef> own = assume.getMessage();
+      check(a, relation, b, own ? "failed: " + *own : Twine(usual),
+            own ? Exprs() : values);
+    };
+    if (IntegerAttr least = assume.getMinAttr())
+      require(constant(least.getInt()), Relation::AtMost, size,
+              "needs a size of at least {0}, but it is {1}",
+              {constant(least.getInt()), size});
+    if (IntegerAttr most = assume.getMaxAttr())
+      require(size, Relation::AtMost, constant(most.getInt()),
+              "needs a size of at most {1}, but it is {0}",
+              {size, constant(most.getInt())});
+    Expr divisor = constant(divisorOf(assume));
+    require(mod(size, divisor), Relation::Equal, constant(0),
+            "needs a multiple of {0}, but has {1}", {divisor, size});
+  }
 
   /// Matches `tensor` against the last of `to`, but for its static 1s.
   void broadcasts(Value tensor, ArrayRef<Expr> to, const Twine &what) {
@@ -275,9 +296,7 @@ private:
       }
       if (reduce.needsElements())
         atMost(constant(1), size,
-               stringifyReduceKind(reduce.getKind()) +
-                   " needs an element, but dimension " + Twine(dim) +
-                   " has size 0");
+               reduce.describeEmpty(static_cast<int64_t>(dim)));
       if (reduce.getKeepdim())
         shape.push_back(constant(1));
     }
@@ -418,15 +437,14 @@ SizeAnalysis::SizeAnalysis(Operation *root) {
   root->walk([&](Operation *op) {
     if (auto assume = dyn_cast<AssumeOp>(op))
       assumptions.push_back(assume);
-    else
-      Rules(*this, op).apply();
+    Rules(*this, op).apply();
   });
   std::optional<Exprs> differences = std::exchange(postponed, std::nullopt);
   for (Expr difference : *differences)
     unify(resolve(difference), exprs.constant(0));
   // Last, so that the facts reach the symbols that unification kept.
   for (AssumeOp assume : assumptions)
-    Rules(*this, assume).apply(assume);
+    Rules(*this, assume).learnFrom(assume);
 }
 
 void SizeAnalysis::add(Operation *op) { Rules(*this, op).apply(); }
@@ -516,10 +534,35 @@ Expr SizeAnalysis::valueOf(OpFoldResult index) {
 Expr SizeAnalysis::resolve(Expr expr) {
   if (!hasLearnt)
     return expr;
+  auto hasBoundSymbol = [&](Expr formula) {
+    bool found = false;
+    formula.substitute([&](const Atom &symbol) {
+      found |= bindings.contains(&symbol);
+      return Expr();
+    });
+    return found;
+  };
   return expr.substitute([&](const Atom &symbol) {
-    Expr bound = bindings.lookup(&symbol);
-    // Remembering the answer keeps chains of equal sizes short.
-    return bound ? bindings[&symbol] = resolve(bound) : bound;
+    // Chains of sizes may be too long to recurse along. Remembering each answer
+    // keeps them short.
+    SmallVector<const Atom *> pending;
+    if (bindings.contains(&symbol))
+      pending.push_back(&symbol);
+    while (!pending.empty()) {
+      Expr &bound = bindings[pending.back()];
+      size_t depth = pending.size();
+      Expr next = bound.substitute([&](const Atom &inner) {
+        Expr further = bindings.lookup(&inner);
+        if (further && hasBoundSymbol(further))
+          pending.push_back(&inner);
+        return pending.size() == depth ? further : Expr();
+      });
+      if (pending.size() == depth) {
+        bound = next;
+        pending.pop_back();
+      }
+    }
+    return bindings.lookup(&symbol);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "Limits.h"
 
+#include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Outline/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -8,8 +9,6 @@
 using namespace mlir;
 using namespace raddle;
 
-/// As `RaddleMaxRank` of the C API.
-static constexpr int64_t kMaxRank = 16;
 static constexpr int kMaxElementsLog2 = 48;
 static constexpr size_t kMaxCallDepth = 256;
 static constexpr size_t kMaxInlinedOps = 10'000'000;
@@ -49,13 +48,18 @@ struct Extent {
 
 class LimitChecker {
 public:
+  explicit LimitChecker(bool wantsGraphs) : wantsGraphs(wantsGraphs) {}
+
   FailureOr<Extent> check(func::FuncOp function) {
     if (auto known = extents.find(function); known != extents.end())
       return known->second;
-    if (!active.insert(function).second)
+    if (!active.insert(function).second) {
+      if (!wantsGraphs)
+        return Extent();
       return function.emitOpError("is recursive, which a graph must not be");
+    }
     for (Value argument : function.getArguments())
-      if (failed(checkType(argument)))
+      if (wantsGraphs && failed(checkType(argument)))
         return failure();
     Extent extent;
     if (function
@@ -88,9 +92,10 @@ private:
       return emitError(op->getLoc())
              << "with its calls inlined, a function has more than "
              << kMaxInlinedOps << " ops";
-    return checkOp(op);
+    return wantsGraphs ? checkOp(op) : success();
   }
 
+  bool wantsGraphs;
   SymbolTableCollection symbols;
   DenseMap<Operation *, Extent> extents;
   DenseSet<Operation *> active;
@@ -102,14 +107,37 @@ struct CheckLimits : PassWrapper<CheckLimits, OperationPass<ModuleOp>> {
   StringRef getArgument() const override { return "raddle-check-limits"; }
   void runOnOperation() override {
     markAllAnalysesPreserved();
-    LimitChecker checker;
+    LimitChecker checker(/*wantsGraphs=*/true);
     for (auto function : graphModuleOf(getOperation()).getOps<func::FuncOp>())
       if (failed(checker.check(function)))
         return signalPassFailure();
   }
 };
 
+struct CheckInlining : PassWrapper<CheckInlining, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckInlining)
+
+  StringRef getArgument() const override { return "raddle-check-inlining"; }
+  StringRef getDescription() const override {
+    return "Refuse calls that are too deep or too many to inline";
+  }
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    LimitChecker checker(/*wantsGraphs=*/false);
+    if (getOperation()
+            ->walk([&](func::FuncOp function) {
+              return WalkResult(LogicalResult(checker.check(function)));
+            })
+            .wasInterrupted())
+      signalPassFailure();
+  }
+};
+
 } // namespace
+
+std::unique_ptr<Pass> raddle::createCheckInlining() {
+  return std::make_unique<CheckInlining>();
+}
 
 std::unique_ptr<Pass> raddle::createCheckLimits() {
   return std::make_unique<CheckLimits>();

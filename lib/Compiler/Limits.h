@@ -9,6 +9,9 @@ namespace raddle {
 /// time or memory on them. It leaves a host compiler's code alone.
 std::unique_ptr<mlir::Pass> createCheckLimits();
 
+/// Checks only what inlining would make of any function, and allows recursion.
+std::unique_ptr<mlir::Pass> createCheckInlining();
+
 } // namespace raddle
 
 #endif // RADDLE_LIB_COMPILER_LIMITS_H

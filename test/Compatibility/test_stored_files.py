@@ -55,6 +55,13 @@ class TestRelease:
         )
 
 
+@pytest.mark.parametrize("stored", sorted(RELEASES[0].parent.glob("*/*.mlirbc")), ids=lambda path: path.parent.name)
+def test_bytecode_holds_the_same_graph_as_its_text(stored, tmp_path):
+    output_of("raddle-opt", stored, "--emit-bytecode", "-o", tmp_path / "again.mlirbc")
+    text = output_of("raddle-opt", stored.with_suffix(".mlir"))
+    assert output_of("raddle-opt", stored) == output_of("raddle-opt", tmp_path / "again.mlirbc") == text
+
+
 def test_the_newest_graph_has_every_op():
     ops = set(
         re.findall(r"^### `(raddle\.\w+)`", (SOURCE_DIR / "docs/reference/raddle-dialect.md").read_text(), re.MULTILINE)

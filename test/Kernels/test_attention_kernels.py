@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graphs import TARGETS, Graph, kernels, pin, shapes
-from harness import DTYPES, check, random, run
+from harness import DTYPES, check, error_of, random, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 
@@ -188,3 +188,13 @@ def test_attention_without_heads():
     q, k, v = (g.argument([0, length, 2]) for length in (3, 8, 8))
     arrays = [np.zeros(0, np.int8), *(random(x.shape) for x in (q, k, v))]
     assert check(g.text(g.sdpa(q, k, v)), *arrays)[0].shape == (0, 3, 2)
+
+
+@pytest.mark.parametrize("length", [-1, 41])
+@pytest.mark.parametrize(("head", "flags"), [(32, []), (32, ["--attention=decomposed"]), (272, [])])
+def test_a_length_outside_the_cache_fails_the_call(head, flags, length):
+    g = Graph()
+    q, cache = random((1, 1, 2, head), "f16"), random((1, 1, 40, head), "f16")
+    operands = [g.argument(x.shape, "f16") for x in (q, cache, cache)]
+    graph = g.text(g.sdpa(*operands, lengths=g.argument([1], "i32")))
+    assert "length that is out of range" in error_of(graph, q, cache, cache, np.int32([length]), flags=flags)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graphs import TARGETS, Graph, kernels, pin, shapes
-from harness import check, random, run
+from harness import DTYPES, check, error_of, random, run
 
 pytestmark = pytest.mark.usefixtures("each_target")
 
@@ -186,3 +186,24 @@ def test_quantisation_is_one_exact_launch(shape, target):
     assert kernels(outputs) == ["reduction"]
     for got, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "length", "element"),
+    [(5, 7, "f32"), (5, 777, "f32"), (5, 9001, "f32"), (5, 70001, "f32"), (5, 81920, "f32"), (5, 70001, "bf16")],
+)
+def test_equal_elements_are_their_own_mean_and_have_no_variance(rows, length, element, dynamic):
+    x = np.float32([0.1, -1.7e9, 3.3e25, 3e38, 1e-30]).astype(DTYPES[element]).repeat(length).reshape(rows, length)
+    g = Graph(hidden=[length] * dynamic)
+    values, other = g.argument(x.shape, element), g.argument(x.shape, element)
+    results = [g.reduce(kind, y, [1], element="f32") for kind, y in [("mean", values), ("var", values), ("var", other)]]
+    mean, beside, alone = run(g.text(*results), *[np.zeros(length, np.int8)] * dynamic, x, x)
+    np.testing.assert_array_equal([mean, beside, alone], [x[:, 0].astype(np.float32), np.zeros(rows), np.zeros(rows)])
+
+
+@pytest.mark.parametrize("kind", ["max", "argmin"])
+def test_a_split_reduction_names_the_empty_dimension(kind):
+    g = Graph()
+    graph = g.text(g.reduce(kind, g.argument([3, "?"]), [1]))
+    assert f"{kind} needs an element, but dimension 1 has size 0" in error_of(graph, np.zeros((3, 0), np.float32))

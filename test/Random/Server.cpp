@@ -16,7 +16,6 @@
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassRegistry.h"
-#include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -153,7 +152,7 @@ private:
 int main() {
   std::ios::sync_with_stdio(false);
   registerPasses();
-  registerTransformsPasses();
+  registerUpstreamPasses();
   registerLinalgGeneralizeNamedOpsPass();
   registerLinalgElementwiseOpFusionPass();
   DialectRegistry registry;

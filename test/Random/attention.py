@@ -11,6 +11,8 @@ from Reference.cases import FLOATS, FP8
 
 #: How far rounding to the values' type moves a probability, as a share and as an amount.
 ROUNDING = {"f32": (ULP, 0), "bf16": (2.0**-8, 0)} | dict.fromkeys(["f16", *FP8], (2.0**-11, 2.0**-24))
+#: The same with `f32_weights`.
+WHOLE = 4 * ULP, 2.0**-49
 HIDDEN = exactly(-np.inf)
 
 
@@ -24,8 +26,8 @@ def _hidden(scores, keeps):
     return chosen(keeps, scores, HIDDEN.freed(scores.free | ~(scores.high < np.inf)))
 
 
-def _weighted(scores, values, element, is_tf32, masked_rows):
-    share, amount = ROUNDING[element]
+def _weighted(scores, values, rounding, is_tf32, masked_rows):
+    share, amount = rounding
     weights = bounds.softmax(scores, -1, masked_rows)
     weights = weights.widened(2 * (2.0**-10 if is_tf32 else share), amount * (scores.high > -np.inf))
     values = values.freed(~np.isfinite(values.low) | (abs(values.high) > 1e30))
@@ -138,15 +140,17 @@ def sdpa(g):
         scores = _hidden(scores, (ages >= 0) & (ages < (window or np.inf)))
     scores = chosen(np.arange(keys) < counts, scores, HIDDEN)
     values = chosen(np.arange(keys)[:, None] < counts, values, exactly(0.0))
-    gives_nan = g.chance(15)
-    may_use_tma = in_lines and not lengths and q.element in ("f16", "bf16")
+    gives_nan, is_whole = g.chance(15), g.chance(15)
+    may_use_tma = in_lines and not lengths and not is_whole and q.element in ("f16", "bf16")
     attributes = schedules.attributes(
-        *attributes, "nan_masked_rows" * gives_nan, schedules.for_attention(g, may_use_tma)
+        *attributes, "nan_masked_rows" * gives_nan, "f32_weights" * is_whole, schedules.for_attention(g, may_use_tma)
     )
     y = g.sdpa(
         q, k, v, *masks, element=result_element(g, q.element), attributes=attributes, lengths=lengths, score=score
     )
-    result = _weighted(scores, values, q.element, is_tf32, np.nan if gives_nan else 0.0)
+    result = _weighted(
+        scores, values, WHOLE if is_whole else ROUNDING[q.element], is_tf32, np.nan if gives_nan else 0.0
+    )
     return known(y, result.rounded(y.element), 2 * math.prod(shape) * (q.shape[-1] + v.shape[-1]))
 
 
@@ -169,7 +173,9 @@ def written_out(g):
             x, scores = g.map("arith.addf", x, g.spread(mask, shape)), _masked(scores, mask).widened(share)
     zeroes = g.chance(40)
     y = g.matmul(g.softmax(x, len(shape) - 1, "zero_masked_rows" * zeroes), v)
-    return known(y, _weighted(scores, v.bounds, element, False, 0.0 if zeroes else np.nan).rounded(element), 2 * flops)
+    return known(
+        y, _weighted(scores, v.bounds, ROUNDING[element], False, 0.0 if zeroes else np.nan).rounded(element), 2 * flops
+    )
 
 
 STEPS = [sdpa] * 4 + [written_out]

@@ -14,9 +14,7 @@ import raddle
 COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
 #: What MLIR 22's own folds make of `x ^ x`, `x == x` and the like with a dynamic size. It does not parse.
-DYNAMIC_CONSTANT = re.compile(r"arith\.constant dense<(0|false|true)> : tensor<[^>]*\?")
 #: Upstream's folds make one where Raddle saturates. Large constants are printed as a string of bytes.
-E4M3_NAN = re.compile(r'dense<("0x(?:\w\w)*?[7F]F\w*"|[^">]*0x[7F]F[^>]*)> : tensor<[^>]*f8E4M3FN>')
 REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
 
 
@@ -46,11 +44,6 @@ def check_printing(server, text):
         raise Fault("the IR prints differently once it is parsed", text)
 
 
-def _is_misfolded(text, canonical):
-    """By one of the two kinds of upstream's folds that docs/passes.md warns of."""
-    return bool(DYNAMIC_CONSTANT.search(canonical) or {*E4M3_NAN.findall(canonical)} - {*E4M3_NAN.findall(text)})
-
-
 def check_passes(server, case, target, is_thorough):
     """The FLOPs and the printing after each pass, and the reference's results after each or else after the last."""
     names = [
@@ -70,9 +63,7 @@ def check_passes(server, case, target, is_thorough):
         origins.setdefault(graph, f"after {name.partition('{')[0] or 'no pass'}")
     if is_thorough:
         start = next(iter(origins))
-        canonical = server.transform(start, f"canonicalize,{COUNT}")
-        if not _is_misfolded(start, canonical):
-            origins.setdefault(canonical, "after canonicalize")
+        origins.setdefault(server.transform(start, f"canonicalize,{COUNT}"), "after canonicalize")
 
     arrays, elements = [x.layout.array for x in case.arguments], [x.element for x in case.results]
     for text, origin in origins.items():

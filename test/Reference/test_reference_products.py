@@ -39,6 +39,8 @@ def add_attention(cases, q, k, v, mask=None, causal=False, scale=None, result="f
     keys, values = (np.repeat(wide(x), q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
     scores = wide(q) @ keys.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
     scores += mask_terms(mask, causal, scores.shape)
+    if mask is not None and mask.dtype == bool:
+        scores = np.where(mask, scores, -np.inf)
     top = scores.max(-1, keepdims=True, initial=-np.inf)
     powers = np.exp(scores - top)
     expected = rounded(np.where(top == -np.inf, 0, powers / powers.sum(-1, keepdims=True)) @ values, result)
@@ -90,7 +92,8 @@ def test_attention_extremes(cases):
     hides_last = np.arange(6) < 5
     poisoned_k, poisoned_v = k.copy(), v.copy()
     poisoned_k[0, 5] = poisoned_v[0, 5] = np.nan
-    assert np.isnan(add_attention(cases, q, poisoned_k, v, hides_last)).all()
+    assert np.isfinite(add_attention(cases, q, poisoned_k, v, hides_last)).all()
+    assert np.isnan(add_attention(cases, q, poisoned_k, v, np.float32(np.where(hides_last, 0, -np.inf)))).all()
     assert np.isnan(add_attention(cases, q, k, poisoned_v, hides_last)).all()
     cases.verify()
 

@@ -49,7 +49,17 @@ def size_formula(first, second, count):
     return function([*lines, f"%y = raddle.iota sizes(%s{count}) {{dim = 0}} : {DYNAMIC}"], f"%x: {DYNAMIC}", DYNAMIC)
 
 
+def power_of_a_sum(squarings):
+    lines = ["%0 = arith.constant 0 : index", *(f"%d{n} = tensor.dim %x, %{n} : tensor<?x?x?x?xi8>" for n in range(4))]
+    lines[1:1] = [f"%{n} = arith.constant {n} : index" for n in range(1, 4)]
+    lines += [f"%{to} = arith.addi %{a}, %{b} : index" for to, a, b in map(str.split, ["u d0 d1", "v d2 d3", "s0 u v"])]
+    lines += [f"%s{n + 1} = arith.muli %s{n}, %s{n} : index" for n in range(squarings)]
+    lines.append(f"%y = raddle.iota sizes(%s{squarings}) {{dim = 0}} : {DYNAMIC}")
+    return function(lines, "%x: tensor<?x?x?x?xi8>", DYNAMIC)
+
+
 PAST = {
+    "products of sums": (power_of_a_sum(7), "its formula is too long"),
     "brackets": (attribute("[" * 100000 + "]" * 100000), "<stdin>:1:293: the text is nested more than 256 deep"),
     "regions": ("module {" * 100000, "nested more than 256 deep"),
     "affine": (attribute(f"affine_map<(d0) -> (d0{' + d0' * 100000})>"), "nested more than 256 deep"),
@@ -76,6 +86,48 @@ def test_past_a_limit(case):
     text, message = PAST[case]
     done = subprocess.run(["raddle-compile", "--emit=ptx"], input=text, capture_output=True, text=True, preexec_fn=cap)
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr[:1000]
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("case", ["call depth", "inlined ops"])
+def test_inlining_keeps_the_limits(case):
+    text, message = PAST[case]
+    done = subprocess.run(["raddle-opt", "--inline"], input=text, capture_output=True, text=True, preexec_fn=cap)
+    assert (done.returncode, message in done.stderr) == (1, True), done.stderr[:1000]
+
+
+def small_stack():
+    resource.setrlimit(resource.RLIMIT_STACK, (1 << 19, 1 << 19))
+
+
+def count_flops(text):
+    command = ["raddle-opt", "--raddle-count-flops", "--mlir-disable-threading"]
+    return subprocess.run(
+        command, input=text, capture_output=True, text=True, preexec_fn=small_stack, check=True
+    ).stdout
+
+
+@pytest.mark.unsanitized
+def test_calls_of_any_depth_are_counted():
+    product = f"%y = raddle.matmul %x, %x : ({SMALL}, {SMALL}) -> {SMALL}"
+    text = calls(3000, 1).replace(f"%y = arith.negf %x : {SMALL}", product).replace(SMALL, "tensor<4x4xf32>")
+    assert count_flops(text).count("raddle.flops = 128 ") == 3001
+
+
+@pytest.mark.unsanitized
+def test_a_long_chain_of_equal_sizes():
+    count = 3000
+    lines = [f"%v{n} = arith.addf %x{n}, %x{n - 1} : {DYNAMIC}" for n in range(count, 0, -1)]
+    lines += [f"%w = raddle.reshape %x{count} : ({DYNAMIC}) -> tensor<4x1xf32>"]
+    lines += [f"%y = raddle.matmul %x{count}, %w : ({DYNAMIC}, tensor<4x1xf32>) -> tensor<1xf32>"]
+    arguments = ", ".join(f"%x{n}: {DYNAMIC}" for n in range(count + 1))
+    assert "raddle.flops = 8 " in count_flops(function(lines, arguments, "tensor<1xf32>"))
+
+
+def test_a_reduction_of_the_highest_rank():
+    x, result = f"tensor<{'1x' * 15}70000xf32>", f"tensor<{'1x' * 15}f32>"
+    line = f"%y = raddle.reduce sum %x {{dims = array<i64: 15>}} : ({x}) -> {result}"
+    assert "check: passed" in check(function([line], f"%x: {x}", result)).log
 
 
 def bytecode_of(text):

@@ -1,11 +1,11 @@
 // mlir-opt with Raddle's passes, which reads and writes files as the other
 // tools do.
 
+#include "raddle/Compiler/Pipeline.h"
 #include "raddle/InitAll.h"
 #include "raddle/Tools/Source.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "mlir/Transforms/Passes.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/WithColor.h"
 
@@ -19,7 +19,7 @@ int main(int argc, char **argv) try {
   mlir::DialectRegistry registry;
   registerDialects(registry);
   registerPasses();
-  mlir::registerTransformsPasses();
+  registerUpstreamPasses();
   auto [from, to] = mlir::registerAndParseCLIOptions(
       argc, argv, "Runs Raddle's passes on an .mlir file\n", registry);
   auto config = mlir::MlirOptMainConfig::createFromCLOptions();

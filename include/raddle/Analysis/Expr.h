@@ -127,6 +127,8 @@ public:
   int64_t multiply(int64_t a, int64_t b);
   /// Whether some expression is wrong because a coefficient left 64 bits.
   bool overflowed() const { return overflow; }
+  /// Notes an overflow, and stands in for a formula that is too long.
+  Expr giveUp();
 
 private:
   Expr makeAtom(Atom atom);

@@ -9,6 +9,7 @@
 #include "mlir/IR/OpDefinition.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/CallInterfaces.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -56,6 +57,8 @@ public:
 
 private:
   FlopCount compute(mlir::Operation *op);
+  bool followsFromArguments(Expr expr, mlir::FunctionOpInterface function);
+  FlopCount countFunction(mlir::FunctionOpInterface function);
   FlopCount countRegions(mlir::Operation *op);
   std::optional<FlopCount> countCall(mlir::CallOpInterface call);
   std::optional<FlopCount> countLoop(mlir::LoopLikeOpInterface loop);
@@ -70,8 +73,6 @@ private:
   SizeAnalysis sizes;
   mlir::SymbolTableCollection symbols;
   llvm::DenseMap<mlir::Operation *, FlopCount> counts;
-  /// The ops being counted; a call to one of them is recursive.
-  llvm::DenseSet<mlir::Operation *> open;
   llvm::DenseMap<const Atom *, Expr> resultSizes;
 };
 

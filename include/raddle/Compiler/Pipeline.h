@@ -32,6 +32,10 @@ void buildLowerToNVVMPipeline(mlir::OpPassManager &pm,
 /// Registers that as `--raddle-lower-to-nvvm`.
 void registerPipelines();
 
+/// In place of `mlir::registerTransformsPasses`: its `canonicalize`, `sccp` and
+/// `inline` keep a graph's meaning, and the limits on calls.
+void registerUpstreamPasses();
+
 } // namespace raddle
 
 #endif // RADDLE_COMPILER_PIPELINE_H

@@ -92,6 +92,28 @@ static Values build(ImplicitLocOpBuilder &b, Operation *op) {
   return results;
 }
 
+/// Hands the schedule of `op` to the ops after `before` that decide its
+/// kernels, unless its importer has.
+static void movePin(Operation *op, Operation *before) {
+  Attribute pin = op->getAttr(RaddleDialect::kScheduleAttr);
+  if (!pin)
+    return;
+  auto built = llvm::make_pointer_range(llvm::make_range(
+      before ? std::next(before->getIterator()) : op->getBlock()->begin(),
+      op->getIterator()));
+  if (llvm::any_of(built, [](Operation *each) {
+        return each->hasAttr(RaddleDialect::kScheduleAttr);
+      }))
+    return;
+  auto deciding =
+      llvm::filter_to_vector(built, llvm::IsaPred<ReduceOp, SoftmaxOp, ScanOp>);
+  if (auto others = llvm::filter_to_vector(built, isPointwise);
+      deciding.empty() && !others.empty())
+    deciding = {others.back()};
+  for (Operation *each : deciding)
+    each->setAttr(RaddleDialect::kScheduleAttr, pin);
+}
+
 /// Converts `op` if it can. A part of a host's function cannot hand on f64, so
 /// that is taken only if the function `isWhole`.
 static LogicalResult import(Operation *op, RewriterBase &rewriter,
@@ -119,7 +141,9 @@ static LogicalResult import(Operation *op, RewriterBase &rewriter,
       (!isWhole && (hasDoubles(op) || isInitialFill(op) || takesScalar)))
     return failure();
   scalars::contractCasts(op);
+  Operation *before = op->getPrevNode();
   Values results = build(b, op);
+  movePin(op, before);
   for (auto [result, type] : llvm::zip_equal(results, op->getResultTypes())) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     if (result.getType() == type)
@@ -350,6 +374,16 @@ static void importUnder(Operation *root) {
   }
 }
 
+/// The places of the ops that have a schedule.
+static llvm::SetVector<Location> findPins(Operation *root) {
+  llvm::SetVector<Location> places;
+  root->walk([&](Operation *op) {
+    if (op->hasAttr(RaddleDialect::kScheduleAttr))
+      places.insert(op->getLoc());
+  });
+  return places;
+}
+
 namespace {
 
 struct ConvertLinalgToRaddle
@@ -361,12 +395,18 @@ struct ConvertLinalgToRaddle
 
   void runOnOperation() override {
     Operation *root = getOperation();
+    llvm::SetVector<Location> pins = findPins(root);
     if (failed(lowerTosa(root)))
       return signalPassFailure();
     root->walk([&](Operation *op) {
       if (op == root || isa<FunctionOpInterface>(op))
         importUnder(op);
     });
+    if (!pins.empty())
+      pins.set_subtract(findPins(root));
+    for (Location place : pins)
+      emitWarning(place) << "the schedule is ignored, because this op did not "
+                            "become one that decides a kernel";
   }
 };
 

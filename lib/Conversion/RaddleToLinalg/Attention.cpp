@@ -174,8 +174,7 @@ Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes,
         Value score = buildScore(b, op, MulFOp::create(b, elements[0], scale),
                                  elements.slice(1, count));
         Value mask = op.getMask() ? elements[1 + count] : Value();
-        // A score function need not be defined for the keys that are hidden.
-        if (mask && mask.getType().isInteger(1) && !op.getScore().empty())
+        if (mask && mask.getType().isInteger(1))
           score = SelectOp::create(b, mask, score, hidden);
         else if (mask)
           score = AddFOp::create(

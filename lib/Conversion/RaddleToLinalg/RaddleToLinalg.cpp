@@ -42,18 +42,6 @@ static bool isGraphOp(Operation *op) {
                              !isa<YieldOp>(op));
 }
 
-/// The decomposition has no condition on `lengths`.
-static void checkLengths(ImplicitLocOpBuilder &b, SdpaOp op) {
-  Value lengths = buildCast(b, op.getLengths(), b.getI64Type());
-  OpFoldResult keys = buildSizes(b, op.getKey()).end()[-2];
-  Value most = buildSplat(b, buildNumber(b, keys, b.getI64Type()),
-                          buildSizes(b, lengths));
-  Value fits =
-      arith::CmpIOp::create(b, arith::CmpIPredicate::ule, lengths, most);
-  op.getLengthsMutable().assign(CheckOp::create(
-      b, lengths, fits, "'raddle.sdpa' op has a length that is out of range"));
-}
-
 static void replaceOp(Operation *op, Style style, CheckBuilder check);
 
 /// Takes `op` apart as the compiler does, which can thus put it together again.
@@ -66,13 +54,10 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
     SmallVector<Operation *> parts;
   } collector;
   IRRewriter rewriter(op, &collector);
-  if (auto sdpa = dyn_cast<SdpaOp>(op)) {
-    if (ImplicitLocOpBuilder b(op->getLoc(), rewriter); sdpa.getLengths())
-      checkLengths(b, sdpa);
+  if (auto sdpa = dyn_cast<SdpaOp>(op))
     decomposeSdpa(rewriter, sdpa);
-  } else {
+  else
     expandComposite(rewriter, op);
-  }
   for (Operation *part : llvm::make_filter_range(collector.parts, isGraphOp))
     replaceOp(part, style, check);
 }

@@ -70,7 +70,7 @@ Value to_linalg::lower(LinalgBuilder &b, SliceOp op, Sizes sizes) {
        llvm::zip_equal(offsets, sizes, op.getInput().getType().getShape()))
     if (isZeroInteger(size) || limit == 0 ||
         getConstantIntValue(offset) == limit)
-      return b.empty(sizes, op.getType().getElementType());
+      return b.zeros(sizes, op.getType().getElementType());
   return buildBox(b, op.getInput(), offsets, sizes, stepsOf(b, op));
 }
 
@@ -117,7 +117,7 @@ Value to_linalg::lower(LinalgBuilder &b, ConcatOp op, Sizes sizes) {
     return !llvm::is_contained(tensorType(part).getShape(), 0);
   });
   if (parts.empty())
-    return b.empty(sizes, op.getType().getElementType());
+    return b.zeros(sizes, op.getType().getElementType());
   return tensor::ConcatOp::create(b, op.getDimAttr().getInt(), parts);
 }
 

@@ -35,6 +35,7 @@ private:
   Vals tilesAt(Val stage);
   void startTile(Val firstKey, Val stage);
   Vals addTile(Val firstKey, Val stage, Vals carried);
+  Val addInPieces(Val weights, Val sharedValues, Val output);
   Val addWeightedValues(Val weights, Val sharedValues, Val output);
   void finish(const Vals &partial);
 
@@ -51,6 +52,7 @@ private:
   Visibility visibility;
   OnlineSoftmax softmax;
   Val sharedQueries;
+  std::optional<int64_t> weightsOffset;
 };
 
 } // namespace
@@ -97,9 +99,39 @@ Vals Attention::addTile(Val firstKey, Val stage, Vals carried) {
   Val output = carried.pop_back_val();
   auto [weights, factor] = softmax.step(scores, carried);
   output = OnlineSoftmax::rescale(output, factor);
-  carried.push_back(addWeightedValues(k.convert(weights, weightTypeOf(sdpa)),
-                                      shared[1], output));
+  Type type = weightTypeOf(sdpa);
+  carried.push_back(
+      sdpa.getF32Weights() && !type.isF32()
+          ? addInPieces(weights, shared[1], output)
+          : addWeightedValues(k.convert(weights, type), shared[1], output));
   return carried;
+}
+
+/// Multiplies f32 weights as a sum of halves, the least first. Those of f16 are
+/// scaled up to the top of its range, and the output with them, which keeps
+/// weights down to 2^-50.
+Val Attention::addInPieces(Val weights, Val sharedValues, Val output) {
+  Type half = weightTypeOf(sdpa);
+  SmallVector<double> lifts = {1, 1, 1};
+  if (half.isF16())
+    lifts = {0x1p14, 0x1p11};
+  Vals pieces;
+  double total = 1;
+  for (double lift : lifts) {
+    if (!pieces.empty())
+      weights = weights - k.convert(pieces.back(), k.getF32Type());
+    weights = weights * k.f32(lift);
+    pieces.push_back(k.convert(weights, half));
+    total *= lift;
+  }
+  output = output * k.f32(total);
+  for (auto [piece, lift] : llvm::reverse(llvm::zip_equal(pieces, lifts))) {
+    // The pieces take turns in the shared memory of the weights.
+    if (!geometry.keepsWeightsInRegisters() && &piece != &pieces.back())
+      k.barrier();
+    output = addWeightedValues(piece, sharedValues, output) * k.f32(1 / lift);
+  }
+  return output;
 }
 
 Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
@@ -107,7 +139,9 @@ Val Attention::addWeightedValues(Val weights, Val sharedValues, Val output) {
   if (!geometry.keepsWeightsInRegisters()) {
     auto type = tile::SharedType::get(k.getContext(), tile[kRows], tile[kCols],
                                       multiplier.element, kCols, kVectorBytes);
-    Val shared = k.shared(type, k.index(k.allocateShared(type.getBytes())));
+    if (!weightsOffset)
+      weightsOffset = k.allocateShared(type.getBytes());
+    Val shared = k.shared(type, k.index(*weightsOffset));
     k.write(weights, shared);
     k.barrier();
     return multiplier.multiplyShared(shared, sharedValues, output);

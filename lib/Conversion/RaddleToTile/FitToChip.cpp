@@ -57,7 +57,7 @@ static void decomposeOversized(FunctionOpInterface function, const Chip &chip) {
   });
   IRRewriter rewriter(function.getContext());
   for (SdpaOp sdpa : candidates)
-    decomposeSdpa(rewriter, sdpa);
+    decomposeSdpa(rewriter, sdpa, Hiding::BySelect);
 }
 
 namespace {

@@ -92,7 +92,7 @@ static Val larger(Val a, Val b) { return a.b->map<arith::MaxNumFOp>(a, b); }
 OnlineSoftmax::OnlineSoftmax(KernelBuilder &k, tile::LayoutAttr layout)
     : k(k), layout(layout), strip(stripOf(layout)) {
   auto sdpa = cast<SdpaOp>(k.problem.root());
-  weightType = weightTypeOf(sdpa);
+  weightType = sdpa.getF32Weights() ? k.getF32Type() : weightTypeOf(sdpa);
   if (hasPlainScores(sdpa)) {
     scale = scaleOf(k, log2e);
     exactScale =
@@ -130,7 +130,7 @@ Val OnlineSoftmax::excessOf(Val scores, const Vals &state) const {
 }
 
 Val OnlineSoftmax::weigh(Val excess) const {
-  return k.map<math::Exp2Op>(scale ? excess : excess * k.f32(log2e));
+  return k.roughExp2(scale ? excess : excess * k.f32(log2e));
 }
 
 OnlineSoftmax::Step OnlineSoftmax::step(Val scores, Vals &state) const {

@@ -15,6 +15,7 @@ Reducer::Reducer(KernelBuilder &k, ReduceOp op, Team *team)
     wide = k.getIntegerType(deciding.isInteger(64) ? 64 : 32);
   bool isShort = k.problem.space->col.extent.range().upper <= Guard::kSmall;
   position = k.getIntegerType(isShort ? 32 : 64);
+  tracksExtremes = op.needsExactMean(k.problem.space->col.extent.range().upper);
 }
 
 /// The least or the greatest value of `type`, as a number of the type `wide`.
@@ -28,8 +29,36 @@ static Val limitOf(TileBuilder &b, Type type, Type wide, bool greatest) {
                                                     : llvm::minIntN(bits)));
 }
 
+static Val extreme(Val a, Val b, bool greatest) {
+  TileBuilder &k = *a.b;
+  if (a.element().isFloat())
+    return greatest ? k.map<arith::MaximumFOp>(a, b)
+                    : k.map<arith::MinimumFOp>(a, b);
+  return greatest ? k.map<arith::MaxSIOp>(a, b) : k.map<arith::MinSIOp>(a, b);
+}
+
+// A mean that is exact for equal elements keeps their sum, least and greatest.
+
+static Vals noMean(TileBuilder &k) {
+  return {k.f32(0), k.f32(kInfinity), k.f32(-kInfinity)};
+}
+
+static Vals combineMeans(const Vals &a, const Vals &b) {
+  return {a[0] + b[0], extreme(a[1], b[1], /*greatest=*/false),
+          extreme(a[2], b[2], /*greatest=*/true)};
+}
+
+static Val finishMean(const Vals &state, Val count) {
+  Val mean = state[0] / count;
+  return state.size() == 1
+             ? mean
+             : count.b->select(equal(state[1], state[2]), state[1], mean);
+}
+
 Vals Reducer::identity() const {
   Type input = op.getInput().getType().getElementType();
+  if (tracksExtremes)
+    return noMean(k);
   switch (op.getKind()) {
   case ReduceKind::Sum:
   case ReduceKind::Mean:
@@ -97,7 +126,7 @@ Val Reducer::masked(Frame &frame, Val value, Val otherwise) const {
 
 /// The state of each element of `frame`'s tile, on its own.
 Vals Reducer::load(Frame &frame) const {
-  Vals states = {loadInput(frame)};
+  Vals states(tracksExtremes ? 3 : 1, loadInput(frame));
   if (op.givesIndex())
     states = {orderKey(states[0]),
               k.convert(frame.emit(positionOfElement()), position)};
@@ -116,22 +145,18 @@ static Vals combineWelford(TileBuilder &k, const Vals &a, const Vals &b) {
   // fine.
   if (auto division = share.value.getDefiningOp<arith::DivFOp>())
     division.setFastmath(arith::FastMathFlags::arcp);
+  // Beside an empty state, a mean must come through exactly and not overflow.
+  share = k.select(equal(a[2], k.f32(0)), k.f32(1), share);
   Val delta = b[0] - a[0];
   Val shift = delta * share;
-  Val weighted = delta * a[2];
-  return {a[0] + shift, k.map<math::FmaOp>(shift, weighted, a[1] + b[1]),
+  Val weighted = shift * a[2];
+  return {a[0] + shift, k.map<math::FmaOp>(delta, weighted, a[1] + b[1]),
           count};
 }
 
-static Val extreme(Val a, Val b, bool greatest) {
-  TileBuilder &k = *a.b;
-  if (a.element().isFloat())
-    return greatest ? k.map<arith::MaximumFOp>(a, b)
-                    : k.map<arith::MinimumFOp>(a, b);
-  return greatest ? k.map<arith::MaxSIOp>(a, b) : k.map<arith::MinSIOp>(a, b);
-}
-
 Vals Reducer::combine(const Vals &a, const Vals &b) const {
+  if (tracksExtremes)
+    return combineMeans(a, b);
   switch (op.getKind()) {
   case ReduceKind::Sum:
   case ReduceKind::Mean:
@@ -180,7 +205,7 @@ Val Reducer::count() const {
 Val Reducer::finish(const Vals &state, Frame &) const {
   Val result = op.givesIndex() ? state[1] : state[0];
   if (op.getKind() == ReduceKind::Mean)
-    result = result / count();
+    result = finishMean(state, count());
   if (op.getKind() == ReduceKind::Var) {
     Val freedom = count();
     freedom = freedom - k.f32(op.getCorrectionValue());
@@ -199,7 +224,13 @@ Val Reducer::measureVariance(Frame &frame, Val mean) const {
     return reduceRows({masked(frame, terms, zero)}, {zero}, addEach)[0];
   };
   Val input = loadInput(frame);
-  if (!mean) {
+  if (!mean && op.sumsMayRound(k.problem.space->col.extent.range().upper)) {
+    Vals states = noMean(k);
+    for (Val &state : states)
+      state = masked(frame, input, state);
+    states = reduceRows(states, noMean(k), combineMeans);
+    mean = finishMean(states, count());
+  } else if (!mean) {
     mean = sum(input);
     mean = mean / count();
   }

@@ -17,7 +17,9 @@ public:
   static size_t stateSize(ReduceOp op) {
     return op.getKind() == ReduceKind::Var ? 3 : (op.givesIndex() ? 2 : 1);
   }
-  virtual size_t stateSize() const { return stateSize(op); }
+  virtual size_t stateSize() const {
+    return tracksExtremes ? 3 : stateSize(op);
+  }
   /// The state of no elements, as scalars.
   virtual Vals identity() const;
   virtual Vals combine(const Vals &a, const Vals &b) const;
@@ -68,6 +70,7 @@ private:
   Team *team;
   /// What the elements are accumulated in, and positions counted in.
   mlir::Type wide, position;
+  bool tracksExtremes;
 };
 
 } // namespace raddle

@@ -42,11 +42,11 @@ int64_t TmaAttentionGeometry::sharedBytes() const {
 }
 
 /// TMA would bring in what lies past a sequence's length, and has no map of an
-/// empty head.
+/// empty head. Its pipeline has one product for each tile of weights.
 static bool allowsTmaAttention(Problem &problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
   return sdpa.getQuery().getType().getElementType().isFloat(16) &&
-         !sdpa.getLengths() &&
+         !sdpa.getLengths() && !sdpa.getF32Weights() &&
          problem.sizes.sizesOf(sdpa.getKey()).back().range().lower > 0 &&
          problem.sizes.sizesOf(sdpa.getValue()).back().range().lower > 0 &&
          allowsTma(problem);

@@ -1,5 +1,6 @@
 raddle_library(RaddleDialect
   Builders.cpp
+  Bytecode.cpp
   Canonicalize.cpp
   RaddleDialect.cpp
   RaddleOps.cpp

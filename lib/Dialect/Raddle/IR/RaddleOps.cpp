@@ -81,6 +81,30 @@ double ReduceOp::getCorrectionValue() {
   return correction ? correction.getValueAsDouble() : 1.0;
 }
 
+std::string ReduceOp::describeEmpty(int64_t dim) {
+  return (stringifyReduceKind(getKind()) + " needs an element, but dimension " +
+          Twine(dim) + " has size 0")
+      .str();
+}
+
+bool ReduceOp::sumsMayRound(int64_t count) {
+  auto widening = getInput().getDefiningOp<arith::ExtFOp>();
+  auto source = cast<FloatType>(
+      tensorType(widening ? widening.getIn() : getInput()).getElementType());
+  // The bits that f32 has beyond the elements' own take up the carries.
+  constexpr unsigned kF32Bits = 24;
+  return count > int64_t{1} << (kF32Bits - source.getFPMantissaWidth());
+}
+
+bool ReduceOp::needsExactMean(int64_t count) {
+  return getKind() == ReduceKind::Mean && sumsMayRound(count) &&
+         llvm::any_of(getInput().getUsers(), [&](Operation *user) {
+           auto other = dyn_cast<ReduceOp>(user);
+           return other && other.getKind() == ReduceKind::Var &&
+                  other.getDims() == getDims();
+         });
+}
+
 void TransposeOp::build(OpBuilder &builder, OperationState &state, Value input,
                         ArrayRef<int64_t> permutation) {
   RankedTensorType type = tensorType(input);

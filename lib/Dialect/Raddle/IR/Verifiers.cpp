@@ -36,6 +36,21 @@ static SmallVector<int64_t> withLast(Shape shape, int64_t last) {
   return result;
 }
 
+LogicalResult raddle::verifyNoStrayAttributes(Operation *op) {
+  for (NamedAttribute attr : op->getDiscardableAttrs()) {
+    StringRef name = attr.getName();
+    if (name.contains('.') || name.starts_with("_"))
+      continue;
+    SmallVector<StringRef> known(op->getName().getAttributeNames());
+    llvm::erase(known, "operandSegmentSizes");
+    return op->emitOpError()
+           << "has no attribute '" << name << "'; it takes "
+           << (known.empty() ? "none" : llvm::join(known, ", "))
+           << ", and a host's own need a prefix, as in 'host." << name << "'";
+  }
+  return success();
+}
+
 static LogicalResult expectShape(Operation *op, StringRef name, Value tensor,
                                  Shape expected) {
   if (succeeded(verifyCompatibleShape(shapeOf(tensor), expected)))

@@ -49,10 +49,12 @@ struct CountFlopsPass : raddle::impl::CountFlopsBase<CountFlopsPass> {
       if (function.isExternal())
         return;
       FlopCount total = flops.countOf(function);
+      // The formula that fusion recorded is better than none.
       if (backward || !function->hasAttr(RaddleDialect::kFlopsAttr) ||
-          function.front().getOps<KernelOp>().empty())
+          function.front().getOps<KernelOp>().empty()) {
         annotate(function, total);
-      uncounted.insert_range(total.uncounted);
+        uncounted.insert_range(total.uncounted);
+      }
       if (!perOp)
         return;
       function.getFunctionBody().walk([&](Operation *op) {

@@ -18,13 +18,15 @@ namespace {
 /// the last: [..., Hq, L] for the query.
 class Decomposition {
 public:
-  Decomposition(RewriterBase &rewriter, SdpaOp op)
-      : b(builderAt(rewriter, op)), op(op),
+  Decomposition(RewriterBase &rewriter, SdpaOp op, Hiding hiding)
+      : b(builderAt(rewriter, op)), op(op), hiding(hiding),
         queryRows(buildSizes(b, op.getQuery())),
         headSize(queryRows.pop_back_val()), headDim(queryRows.size() - 2),
         keys(sizeOf(op.getKey(), headDim + 1)) {}
 
   Value build() {
+    if (op.getLengths())
+      lengths = checkLengths();
     MixedSizes keyRows = groupRows(op.getKey());
     Value weights = buildWeights(keyRows);
 
@@ -122,18 +124,22 @@ private:
     return buildSplat(b, buildNumber(b, count, b.getI64Type()), sizes);
   }
 
+  Value checkLengths() {
+    Value wide = buildCast(b, op.getLengths(), b.getI64Type());
+    Value fits = arith::CmpIOp::create(b, arith::CmpIPredicate::ule, wide,
+                                       buildCount(keys, buildSizes(b, wide)));
+    return CheckOp::create(
+        b, wide, fits, "'raddle.sdpa' op has a length that is out of range");
+  }
+
   /// The number of keys of the sequence that each element of `sizes` is in.
   Value buildLengths(const MixedSizes &sizes) {
-    if (!op.getLengths())
+    if (!lengths)
       return buildCount(keys, sizes);
-    Value lengths = op.getLengths();
-    RankedTensorType type = tensorType(lengths);
-    if (!type.getElementType().isInteger(64))
-      lengths = arith::ExtSIOp::create(b, type.clone(b.getI64Type()), lengths);
     MixedSizes own = buildSizes(b, lengths);
     own.append(3, b.getIndexAttr(1));
-    lengths = buildBroadcast(b, buildReshape(b, lengths, own), sizes);
-    return arith::MinSIOp::create(b, lengths, buildCount(keys, sizes));
+    Value spread = buildBroadcast(b, buildReshape(b, lengths, own), sizes);
+    return arith::MinSIOp::create(b, spread, buildCount(keys, sizes));
   }
 
   Value keepWhere(Value condition, Value tensor, double otherwise) {
@@ -195,10 +201,11 @@ private:
     };
     Value mask = op.getMask();
     bool hasBand = op.getOffset() || op.getFromEnd() || op.getWindow();
-    if (!op.getScore().empty()) {
+    if (!op.getScore().empty())
       scores =
           grouped(applyScore(regroup(scores, rows, queryRows, keys), sizes));
-      // The function may give NaN for a hidden key, which a sum would keep.
+    // A score function may give NaN for any key that is hidden.
+    if (hiding == Hiding::BySelect || !op.getScore().empty()) {
       hasBand = op.getCausal();
       if (mask && tensorType(mask).getElementType().isInteger(1)) {
         Value flags = buildBroadcast(b, std::exchange(mask, {}), sizes);
@@ -229,18 +236,22 @@ private:
     Value scale = buildBroadcast(b, buildScale(), join(rows, keys));
     scores = maskScores(arith::MulFOp::create(b, scores, scale), rows);
     Type element = tensorType(op.getValue()).getElementType();
-    Type type =
-        tensorType(scores).clone(isFp8(element) ? b.getF16Type() : element);
+    Type type = tensorType(scores).clone(op.getF32Weights() ? b.getF32Type()
+                                         : isFp8(element)   ? b.getF16Type()
+                                                            : element);
     return SoftmaxOp::create(b, type, scores, lastDim,
                              /*zero_masked_rows=*/!op.getNanMaskedRows());
   }
 
   ImplicitLocOpBuilder b;
   SdpaOp op;
+  Hiding hiding;
   MixedSizes queryRows;
   OpFoldResult headSize;
   size_t headDim;
   OpFoldResult keys;
+  /// Those of the op, as i64 and checked.
+  Value lengths;
 };
 
 struct DecomposeSdpaPass : raddle::impl::DecomposeSdpaBase<DecomposeSdpaPass> {
@@ -251,8 +262,8 @@ struct DecomposeSdpaPass : raddle::impl::DecomposeSdpaBase<DecomposeSdpaPass> {
 
 } // namespace
 
-void raddle::decomposeSdpa(RewriterBase &rewriter, SdpaOp op) {
-  rewriter.replaceOp(op, Decomposition(rewriter, op).build());
+void raddle::decomposeSdpa(RewriterBase &rewriter, SdpaOp op, Hiding hiding) {
+  rewriter.replaceOp(op, Decomposition(rewriter, op, hiding).build());
 }
 
 void raddle::populateDecomposeSdpaPatterns(RewritePatternSet &patterns) {

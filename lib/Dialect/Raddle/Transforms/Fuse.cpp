@@ -157,6 +157,12 @@ static void buildKernel(OpBuilder &b, const FusionGroups::Group &group,
     if (auto pin =
             op->getAttrOfType<ScheduleAttr>(RaddleDialect::kScheduleAttr))
       schedule = pin;
+  for (Operation *op : ops)
+    if (Attribute pin = op->getAttr(RaddleDialect::kScheduleAttr);
+        pin && pin != schedule)
+      emitWarning(op->getLoc())
+          << "the schedule is ignored, because another op decides this "
+             "op's kernel";
   Location loc = (group.space ? deciding.front() : ops.back())->getLoc();
   auto kernel = KernelOp::create(
       b, loc, ValueRange(results).getTypes(),

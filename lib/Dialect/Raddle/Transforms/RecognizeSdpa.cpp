@@ -72,12 +72,11 @@ struct Source {
   double factor = 1;
 };
 
-/// What is added to the scores: `tensor`, or `fill` where the flag `tensor` is
-/// `fillsIf`.
+/// What is added to the scores: `tensor`, or -inf where the flag `tensor` is
+/// `hidesIf`.
 struct Addend {
   Value tensor;
-  std::optional<double> fill;
-  bool fillsIf = false;
+  std::optional<bool> hidesIf;
 };
 
 class Match : SoftmaxMatch {
@@ -126,6 +125,7 @@ private:
   Exprs rows;
   Expr heads;
   double scale = 1;
+  bool hasF32Weights = false;
   SmallVector<Addend> addends;
   /// The two ends of the score function.
   Value functionInput, functionOutput;
@@ -200,13 +200,14 @@ bool Match::findOperands() {
   };
   Type type = elementOf(first.getLhs());
   Type weights = elementOf(second.getLhs());
-  if (first.getTf32() != second.getTf32() ||
-      (isFp8(type) ? !weights.isFloat(16) : weights != type))
-    return false;
-  // Attention on halves may be spelled in f32, between casts.
+  // Attention on halves may be spelled in f32, between casts. The first product
+  // is then exact on halves too, but the second needs its weights whole.
   Type half = roundedType(second);
-  return (type.isF32() && half && half.isFloat(16) && findAs(half)) ||
-         findAs(type);
+  hasF32Weights = weights.isF32() && half && half.isFloat(16) && findAs(half);
+  return hasF32Weights ||
+         (first.getTf32() == second.getTf32() &&
+          (isFp8(type) ? weights.isFloat(16) : weights == type) &&
+          findAs(type));
 }
 
 /// The rows may take the shape of any tensor that has them, if its heads are
@@ -239,7 +240,7 @@ bool Match::chooseShape(Value softmaxInput) {
 }
 
 /// Whether `value` is the first product, at most scaled and capped. Anything
-/// else may be NaN or huge for a hidden key, and so show through an added fill.
+/// else may be as low as a fill.
 bool Match::staysModerate(Value value) {
   for (Value earlier : scores) {
     Operation *op = earlier.getDefiningOp();
@@ -283,12 +284,17 @@ Value Match::takeAddends(Value value) {
     } else {
       auto choice = cast<arith::SelectOp>(op);
       double fill = uniformFloatOf(other).value_or(0);
+      bool hidesIf = other == choice.getTrueValue();
+      // A finite fill counts in a row that has nothing better.
+      auto vanishes = [&] {
+        return fill <= highestFill(elementOf(other)) && addends.empty() &&
+               staysModerate(value) &&
+               isInEveryRow(editor, choice.getCondition(), !hidesIf);
+      };
       if (value == choice.getCondition() ||
-          !(fill == kHiddenScore ||
-            (fill <= kAbsorbing && staysModerate(value))))
+          (fill != kHiddenScore && !vanishes()))
         break;
-      addends.push_back(
-          {choice.getCondition(), fill, other == choice.getTrueValue()});
+      addends.push_back({choice.getCondition(), hidesIf});
     }
     taken = value;
   }
@@ -353,10 +359,10 @@ Value Match::buildMask(const Exprs &shape) {
   Value mask;
   for (const Addend &addend : llvm::reverse(addends)) {
     Value term = editor.reshape(addend.tensor, shape);
-    if (addend.fill) {
+    if (addend.hidesIf) {
       MixedSizes own = editor.build(shape);
       auto choice = [&](bool flag) {
-        double number = flag == addend.fillsIf ? *addend.fill : 0;
+        double number = flag == addend.hidesIf ? kHiddenScore : 0;
         return buildSplat(b, b.getFloatAttr(b.getF32Type(), number), own);
       };
       Value yes = choice(true);
@@ -426,6 +432,7 @@ void Match::rewrite() {
                              /*causal=*/false, b.getF64FloatAttr(scale),
                              first.getTf32() && elementOf(query.base).isF32());
   sdpa.setNanMaskedRows(!zeroesMaskedRows);
+  sdpa.setF32Weights(hasF32Weights);
   if (functionInput != functionOutput)
     buildScore(sdpa, perQuery(keys));
 

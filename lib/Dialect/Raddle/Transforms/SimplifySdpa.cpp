@@ -58,15 +58,23 @@ void raddle::shareHeads(GraphEditor &editor, SdpaOp op) {
 // Conditions on indices
 //===----------------------------------------------------------------------===//
 
+static Exprs shapeOfScores(SizeAnalysis &sizes, SdpaOp op) {
+  Exprs shape = sizes.sizesOf(op.getQuery());
+  shape.back() = sizes.sizesOf(op.getKey()).end()[-2];
+  return shape;
+}
+
 namespace {
 
 /// The variables of one score of an op.
 struct ScoreIndex {
   ScoreIndex(SizeAnalysis &sizes, SdpaOp op)
-      : sizes(sizes), lengths(op.getLengths()) {
-    Exprs shape = sizes.sizesOf(op.getQuery());
-    queries = shape.end()[-2];
-    keys = shape.back() = sizes.sizesOf(op.getKey()).end()[-2];
+      : ScoreIndex(sizes, shapeOfScores(sizes, op)) {
+    lengths = op.getLengths();
+  }
+
+  ScoreIndex(SizeAnalysis &sizes, const Exprs &shape)
+      : sizes(sizes), queries(shape.end()[-2]), keys(shape.back()) {
     for (Expr size : shape)
       all.push_back(sizes.context().variable("score", size));
     query = all.end()[-2];
@@ -75,7 +83,7 @@ struct ScoreIndex {
   }
 
   /// The lengths, if the element of `tensor` at `index` is this sequence's one
-  /// after the check that the way out to linalg gives it.
+  /// after the check that the decomposition gives it.
   Value lengthsIn(Value tensor, Exprs index) const;
   /// The element of an i64 tensor as a formula, or null.
   Expr read(Value tensor, const Exprs &index) const {
@@ -322,13 +330,40 @@ bool raddle::onlyHides(Value mask, double most) {
          });
 }
 
+/// Whether each query is known to have a key for which `flags`, at `index`, is
+/// `wanted`.
+static bool isInEveryRow(GraphEditor &editor, const ScoreIndex &score,
+                         Value flags, const Exprs &index, bool wanted) {
+  // Try the first key, and those on the two diagonals.
+  Exprs witnesses = {editor.sizes.context().constant(0)};
+  if (isAtMost(score.queries, score.keys))
+    witnesses.append({score.query, score.query + score.keys - score.queries});
+  return llvm::any_of(witnesses, [&](Expr witness) {
+    auto holds = [&](Expr margin) {
+      return margin && alwaysHolds(margin.substitute([&](const Atom &symbol) {
+               return symbol.self == score.key ? witness : Expr();
+             }));
+    };
+    if (wanted)
+      return !withoutTerms(editor, score, flags, index, holds);
+    Expr margin = marginOf(score, flags, index);
+    return margin && holds(margin * -1 - 1);
+  });
+}
+
+bool raddle::isInEveryRow(GraphEditor &editor, Value flags, bool wanted) {
+  if (tensorType(flags).getRank() < 2)
+    return false;
+  ScoreIndex score(editor.sizes, editor.sizes.sizesOf(flags));
+  return ::isInEveryRow(editor, score, flags, score.all, wanted);
+}
+
 /// Whether `mask` chooses between 0 and a number so low that it acts as -inf in
 /// a row that has a 0, and every row is known to have one.
 static bool actsAsFlags(GraphEditor &editor, SdpaOp op) {
   Value mask = op.getMask();
-  bool isHalf = tensorType(mask).getElementType().isF16();
   if (op.getCausal() || op.getLengths() || !op.getScoreInputs().empty() ||
-      !onlyHides(mask, isHalf ? -65504 : -1e9))
+      !onlyHides(mask, highestFill(tensorType(mask).getElementType())))
     return false;
   ScoreIndex score(editor.sizes, op);
   Exprs index = broadcastIndex(mask, score.all);
@@ -339,24 +374,9 @@ static bool actsAsFlags(GraphEditor &editor, SdpaOp op) {
   auto choice = dyn_cast<arith::SelectOp>(source);
   if (!choice || !isa<TensorType>(choice.getCondition().getType()))
     return false;
-
-  // Try the first key, and those on the two diagonals.
-  Expr zero = editor.sizes.context().constant(0);
-  Exprs witnesses = {zero};
-  if (isAtMost(score.queries, score.keys))
-    witnesses.append({score.query, score.query + score.keys - score.queries});
-  return llvm::any_of(witnesses, [&](Expr witness) {
-    auto holds = [&](Expr margin) {
-      return margin && alwaysHolds(margin.substitute([&](const Atom &symbol) {
-               return symbol.self == score.key ? witness : Expr();
-             }));
-    };
-    if (uniformFloatOf(choice.getTrueValue()) == 0)
-      return !withoutTerms(editor, score, choice.getCondition(), index, holds);
-    Expr margin = marginOf(score, choice.getCondition(), index);
-    return uniformFloatOf(choice.getFalseValue()) == 0 && margin &&
-           holds(margin * -1 - 1);
-  });
+  bool showsIf = uniformFloatOf(choice.getTrueValue()) == 0;
+  return (showsIf || uniformFloatOf(choice.getFalseValue()) == 0) &&
+         ::isInEveryRow(editor, score, choice.getCondition(), index, showsIf);
 }
 
 namespace {

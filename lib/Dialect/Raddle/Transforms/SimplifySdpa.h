@@ -20,6 +20,14 @@ void absorbBand(GraphEditor &editor, SdpaOp op);
 
 /// Whether each element of `mask` is 0 or at most `most`.
 bool onlyHides(mlir::Value mask, double most);
+/// A score of `type` up to this is taken to vanish beside one that is not
+/// masked.
+inline double highestFill(mlir::Type type) {
+  return type.isF16() ? -65504 : -1e9;
+}
+/// Whether each row of the i1 tensor `flags` is known to have the value
+/// `wanted`.
+bool isInEveryRow(GraphEditor &editor, mlir::Value flags, bool wanted);
 
 } // namespace raddle
 

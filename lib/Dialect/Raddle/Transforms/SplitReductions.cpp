@@ -160,12 +160,27 @@ private:
   MixedSizes flatSizes, paddedSizes;
 };
 
+/// What is known of a reduction before any is split.
+struct Job {
+  ReduceOp op;
+  SplitPlan plan;
+  bool needsExactMean = false;
+  Dims maybeEmpty;
+};
+
 /// Builds the levels of one reduction.
 class Splitter {
 public:
-  Splitter(RewriterBase &rewriter, ReduceOp op, const SplitPlan &plan)
-      : b(builderAt(rewriter, op)), op(op), f32(b.getF32Type()),
+  Splitter(RewriterBase &rewriter, const Job &job)
+      : b(builderAt(rewriter, job.op)), op(job.op),
+        needsExactMean(job.needsExactMean), f32(b.getF32Type()),
         sizes(buildSizes(b, op.getInput())) {
+    // The levels would name dimensions of their own.
+    for (int64_t dim : job.maybeEmpty)
+      AssumeOp::create(b, cast<Value>(sizes[dim]), b.getI64IntegerAttr(1),
+                       /*max=*/nullptr, /*multiple_of=*/nullptr,
+                       b.getStringAttr(op.describeEmpty(dim)));
+    const SplitPlan &plan = job.plan;
     levels.emplace_back(b, sizes, sortedDims(op), &plan.front());
     for (size_t next : llvm::seq_inclusive<size_t>(1, plan.size())) {
       Level level(b, levels.back().partialSizes, levels.back().partialDims,
@@ -208,6 +223,8 @@ private:
   }
 
   Value buildMean() {
+    if (needsExactMean)
+      return buildMoments().mean;
     Value sum = buildPlain(ReduceKind::Sum);
     return arith::DivFOp::create(b, sum, totalLength(levels.back(), f32));
   }
@@ -254,17 +271,62 @@ private:
                                    indices);
   }
 
-  /// Welford's state: `squares` sums the squared deviations from `mean`.
+  /// Welford's state: `squares` sums the squared deviations from `mean`, and is
+  /// null if only that is wanted.
   struct Moments {
     Value count, mean, squares;
   };
 
-  Value divideByCount(Level &level, Value sum, Value count) {
-    // A chunk of padding must add nothing, but a whole empty input gives NaN.
-    if (!level.isLast())
-      count = arith::MaximumFOp::create(b, count,
-                                        level.perChunk(b.getF32FloatAttr(1)));
-    return arith::DivFOp::create(b, sum, count);
+  bool wantsSquares() { return op.getKind() == ReduceKind::Var; }
+
+  /// A chunk of padding must add nothing, but a whole empty input gives NaN.
+  Value asDivisor(Level &level, Value count) {
+    if (level.isLast())
+      return count;
+    return arith::MaximumFOp::create(b, count,
+                                     level.perChunk(b.getF32FloatAttr(1)));
+  }
+
+  /// Of the `values` that `weights` do not mark as padding. Equal ones are
+  /// their own mean, however their sum is rounded.
+  Value meanOfElements(Level &level, Value weights, Value values, Value count) {
+    Value sum = level.reduce(ReduceKind::Sum, values);
+    Value mean = arith::DivFOp::create(b, sum, asDivisor(level, count));
+    Value zero = level.perElement(b.getF32FloatAttr(0));
+    Value counts =
+        arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, weights, zero);
+    auto extreme = [&](ReduceKind kind) {
+      Value nothing = level.perElement(identityOf(kind, f32));
+      // Fusion joins the reductions whose first operands have one source.
+      ReduceOp reduce = level.reduce(
+          kind,
+          arith::AddFOp::create(
+              b, values, arith::SelectOp::create(b, counts, zero, nothing)));
+      reduce.setAllowEmpty(true);
+      return reduce;
+    };
+    Value least = extreme(ReduceKind::Min);
+    Value areEqual = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, least,
+                                           extreme(ReduceKind::Max));
+    return arith::SelectOp::create(b, areEqual, least, mean);
+  }
+
+  /// A first guess that cannot overflow, corrected by the mean deviation from
+  /// it. That too is exact where all parts have one mean.
+  Value meanOfParts(Level &level, const Moments &parts, Value count) {
+    using namespace arith;
+    Value divisor = asDivisor(level, count);
+    Value shares = DivFOp::create(b, parts.count, level.spread(divisor));
+    Value guess =
+        level.reduce(ReduceKind::Sum, MulFOp::create(b, shares, parts.mean));
+    Value deviations = SubFOp::create(b, parts.mean, level.spread(guess));
+    Value excess = level.reduce(ReduceKind::Sum,
+                                MulFOp::create(b, parts.count, deviations));
+    // Deviations may overflow, and an infinite mean has none.
+    Value isSound = math::IsFiniteOp::create(b, excess);
+    Value correction = SelectOp::create(b, isSound, excess,
+                                        level.perChunk(b.getF32FloatAttr(0)));
+    return AddFOp::create(b, guess, DivFOp::create(b, correction, divisor));
   }
 
   /// `weights * (values - mean)^2`, in an order that cannot overflow where the
@@ -279,9 +341,11 @@ private:
     Value values = level.chunk(op.getInput(), ReduceKind::Sum);
     if (!level.isPadded()) {
       Value mean = level.reduce(ReduceKind::Mean, values, f32);
+      Value count = level.chunkLength(f32);
+      if (!wantsSquares())
+        return {count, mean, {}};
       ReduceOp variance = level.reduce(ReduceKind::Var, values, f32);
       variance.setCorrectionAttr(b.getI64IntegerAttr(0));
-      Value count = level.chunkLength(f32);
       return {count, mean, arith::MulFOp::create(b, variance, count)};
     }
     Type i64 = b.getI64Type();
@@ -293,31 +357,38 @@ private:
     count = arith::SIToFPOp::create(b, tensorType(count).clone(f32), count);
 
     values = buildFloatCast(b, values, f32);
-    Value mean =
-        divideByCount(level, level.reduce(ReduceKind::Sum, values), count);
-    Value squares = weighDeviations(level, level.chunkOfOnes(), values, mean);
+    Value weights = level.chunkOfOnes();
+    Value mean = meanOfElements(level, weights, values, count);
+    if (!wantsSquares())
+      return {count, mean, {}};
+    Value squares = weighDeviations(level, weights, values, mean);
     return {count, mean, level.reduce(ReduceKind::Sum, squares)};
   }
 
   /// Chan's formula, for any number of parts.
   Moments merge(Level &level, Moments parts) {
-    for (Value *part : {&parts.count, &parts.mean, &parts.squares})
+    for (Value *part : {&parts.count, &parts.mean})
       *part = level.chunk(*part, ReduceKind::Sum);
     Value count = level.isLast() ? totalLength(level, f32)
                                  : level.reduce(ReduceKind::Sum, parts.count);
-    Value sum = level.reduce(ReduceKind::Sum,
-                             arith::MulFOp::create(b, parts.count, parts.mean));
-    Value mean = divideByCount(level, sum, count);
+    Value mean = meanOfParts(level, parts, count);
+    if (!wantsSquares())
+      return {count, mean, {}};
+    Value within = level.chunk(parts.squares, ReduceKind::Sum);
     Value squares = arith::AddFOp::create(
-        b, parts.squares,
-        weighDeviations(level, parts.count, parts.mean, mean));
+        b, within, weighDeviations(level, parts.count, parts.mean, mean));
     return {count, mean, level.reduce(ReduceKind::Sum, squares)};
   }
 
-  Value buildVariance() {
+  Moments buildMoments() {
     Moments moments = measureChunks(levels.front());
     for (Level &level : llvm::drop_begin(levels))
       moments = merge(level, moments);
+    return moments;
+  }
+
+  Value buildVariance() {
+    Moments moments = buildMoments();
     auto constant = [&](double number) {
       return levels.back().perChunk(b.getFloatAttr(f32, number));
     };
@@ -329,6 +400,7 @@ private:
 
   ImplicitLocOpBuilder b;
   ReduceOp op;
+  bool needsExactMean;
   Type f32;
   MixedSizes sizes;
   SmallVector<Level, 2> levels;
@@ -336,15 +408,31 @@ private:
 
 } // namespace
 
-/// Whether the kernel of `op` has been decided already, or its sums are wider
-/// than those of the levels.
+/// Whether the kernel of `op` has been decided already, its sums are wider than
+/// those of the levels, or it leaves them no room for their dimensions.
 static bool staysWhole(ReduceOp op) {
   return op->hasAttr(RaddleDialect::kScheduleAttr) || isInKernel(op) ||
-         op.getType().getElementType().isF64();
+         op.getType().getElementType().isF64() ||
+         op.getInput().getType().getRank() >= kMaxRank;
 }
 
-static void split(RewriterBase &rewriter, ReduceOp op, const SplitPlan &plan) {
-  rewriter.replaceOp(op, Splitter(rewriter, op, plan).build());
+static Job prepare(ReduceOp op, SizeAnalysis &sizes, const Chip &chip,
+                   int64_t threshold) {
+  Job job = {op, planSplit(op, sizes, chip, threshold)};
+  Exprs reduced;
+  for (int64_t dim : op.getDims()) {
+    reduced.push_back(sizes.sizeOf(op.getInput(), dim));
+    if (op.needsElements() && op.getInput().getType().isDynamicDim(dim) &&
+        reduced.back().range().lower < 1)
+      job.maybeEmpty.push_back(dim);
+  }
+  job.needsExactMean =
+      op.needsExactMean(sizes.context().product(reduced).range().upper);
+  return job;
+}
+
+static void split(RewriterBase &rewriter, const Job &job) {
+  rewriter.replaceOp(job.op, Splitter(rewriter, job).build());
 }
 
 namespace {
@@ -358,10 +446,10 @@ struct SplitReduction : OpRewritePattern<ReduceOp> {
     if (op.getKeepdim() || staysWhole(op))
       return failure();
     SizeAnalysis sizes(op->getParentWithTrait<OpTrait::IsIsolatedFromAbove>());
-    SplitPlan plan = planSplit(op, sizes, chip, threshold);
-    if (plan.empty())
+    Job job = prepare(op, sizes, chip, threshold);
+    if (job.plan.empty())
       return failure();
-    split(rewriter, op, plan);
+    split(rewriter, job);
     return success();
   }
 
@@ -386,22 +474,22 @@ struct SplitReductionsPass
 
     // Plan first: the analysis does not follow changes.
     SizeAnalysis sizes(getOperation());
-    SmallVector<std::pair<ReduceOp, SplitPlan>, 0> plans;
+    SmallVector<Job, 0> jobs;
     getOperation()->walk([&](ReduceOp op) {
       if (staysWhole(op))
         return;
-      SplitPlan plan = planSplit(op, sizes, *chip, threshold);
-      if (plan.empty())
+      Job job = prepare(op, sizes, *chip, threshold);
+      if (job.plan.empty())
         return;
       if (op.getKeepdim())
         emitRemark(op.getLoc())
             << "reduction not split, because it has keepdim";
       else
-        plans.emplace_back(op, std::move(plan));
+        jobs.push_back(std::move(job));
     });
     IRRewriter rewriter(&getContext());
-    for (auto &[op, plan] : plans)
-      split(rewriter, op, plan);
+    for (const Job &job : jobs)
+      split(rewriter, job);
   }
 };
 

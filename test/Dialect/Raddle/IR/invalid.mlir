@@ -883,3 +883,20 @@ func.func private @other_type(tensor<8xf16>) -> (tensor<8xf32> {raddle.in_place 
 
 // expected-error @below {{which takes result 0}}
 func.func private @twice(tensor<8xf32>) -> (tensor<8xf32> {raddle.in_place = 0}, tensor<8xf32> {raddle.in_place = 0})
+
+// -----
+
+func.func @misspelt_attribute(%x: tensor<1x4x8xf32>) {
+  // expected-error @below {{has no attribute 'is_causal'; it takes causal, f32_weights, from_end,}}
+  %0 = raddle.sdpa %x, %x, %x {is_causal} : (tensor<1x4x8xf32>, tensor<1x4x8xf32>, tensor<1x4x8xf32>) -> tensor<1x4x8xf32>
+  return
+}
+
+// -----
+
+func.func @attribute_of_another_op(%x: tensor<4x8xf32>) {
+  %0 = raddle.softmax %x {dim = 1, host.keepdim, _mark} : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  // expected-error @below {{has no attribute 'keepdim'; it takes dim, zero_masked_rows, and a host's own need a prefix}}
+  %1 = raddle.softmax %x {dim = 1, keepdim} : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}

@@ -57,3 +57,16 @@ module {
     return
   }
 }
+
+// -----
+
+// A formula holds only the arguments' sizes.
+// CHECK: @size_from_data({{.*}} {raddle.flops = "128 + unknown(raddle.matmul)"}
+func.func @size_from_data(%x: tensor<4x4xf32>, %rows: i32) {
+  %0 = raddle.matmul %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  %n = arith.index_cast %rows : i32 to index
+  %part = raddle.slice %x[0, 0] sizes(%n) : (tensor<4x4xf32>) -> tensor<?x4xf32>
+  // expected-warning @below {{cannot count the FLOPs of 'raddle.matmul'}}
+  %1 = raddle.matmul %part, %x : (tensor<?x4xf32>, tensor<4x4xf32>) -> tensor<?x4xf32>
+  return
+}

@@ -152,7 +152,7 @@ def test_pytorchs_own_decomposition_of_half_attention():
     empty = g.times(g.reduce("any", g.times(hidden, "true", "arith.xori"), [3], keepdim=True), "true", "arith.xori")
     weights = g.select(g.broadcast(empty, SCORES), g.full(0.0, scores), g.softmax(scores, 3))
     sdpa, out = g.recognize(g.cast("truncf", g.product(weights, g.repeated(v)), "bf16"))
-    assert sdpa.startswith("raddle.sdpa %arg0, %arg1, %arg2 {causal, offset = -1 : i64, scale = 2.5")
+    assert sdpa.startswith("raddle.sdpa %arg0, %arg1, %arg2 {causal, f32_weights, offset = -1 : i64, scale = 2.5")
     assert not out[:, :, 0].any()
 
 
@@ -284,3 +284,48 @@ def test_an_empty_batch_stays_valid(batch):
     text = g.text(g.matmul(g.softmax(g.matmul(q, k), 2), v))
     [y] = check(text, *(np.zeros([0, *x.shape[1:]], np.float32) for x in (q, k, v)))
     assert y.shape == (0, L, D)
+
+
+@pytest.mark.parametrize("mask", ["data", "causal"])
+@pytest.mark.parametrize("element", ["f32", "f16", "bf16"])
+def test_a_finite_fill_hides_any_key(element, mask):
+    g = Attention(element)
+    g.inputs[1][:, :, -2:] = np.array([np.nan, np.inf])[:, None]
+    query, key = g.indices()
+    keep = g.given(np.arange(S) < S - 2) if mask == "data" else g.compare("sle", key, query)
+    scores = g.scores()
+    out = g.attend(g.select(g.broadcast(keep, SCORES), scores, g.full(LOWEST[element], scores)))
+    sdpa, _ = g.recognize(out)
+    assert ("{causal" in sdpa) == (mask == "causal")
+    assert np.isfinite(check(g.text(out), *g.inputs)[0]).all()
+
+
+def test_a_key_stays_hidden_where_heads_are_too_large_for_one_kernel():
+    g = Graph()
+    q, k, v = (random((1, 1, rows, 272), seed=seed) for seed, rows in enumerate([3, 9, 9]))
+    k[:, :, -1] = np.nan
+    out = g.sdpa(*(g.argument(x.shape) for x in (q, k, v)), g.argument([9], "i1"))
+    outputs = check(g.text(out), q, k, v, np.arange(9) < 8)
+    assert "attention" not in kernels(outputs) and np.isfinite(outputs[0]).all()
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("queries", [2, 70])
+@pytest.mark.parametrize("element", ["f16", "bf16"])
+def test_attention_between_casts_is_as_exact_as_f32(element, queries, target):
+    """The first head has a sink far above all other keys, and the second sums values that cancel."""
+    q, k, v = (random((2, rows, 32), element, seed) for seed, rows in enumerate([queries, 600, 600]))
+    q[0], k[0], v[0] = np.eye(32)[0], -25 * np.eye(32)[0], 30000
+    k[0, 300] = v[0, 300] = 0
+    g = Graph()
+    wide = [g.cast("extf", g.argument(x.shape, element), "f32") for x in (q, k, v)]
+    out = g.matmul(g.softmax(g.matmul(wide[0], g.transpose(wide[1])), 2), wide[2])
+    outputs = run(g.text(g.cast("truncf", out, element)), q, k, v, target=target)
+    assert kernels(outputs) == ["attention"] and outputs.launches[0]["tensor_flops"] > 0
+
+    scores = q.astype(float) @ k.astype(float).mT
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    exact = weights @ v.astype(float) / weights.sum(-1, keepdims=True)
+    half_step = {"f16": 2.0**-11, "bf16": 2.0**-8}[element]
+    np.testing.assert_allclose(outputs[0][0], exact[0], rtol=1.1 * half_step)
+    np.testing.assert_allclose(outputs[0][1], exact[1], rtol=half_step, atol=2e-5)

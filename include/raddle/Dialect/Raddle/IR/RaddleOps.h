@@ -14,10 +14,30 @@
 #define GET_ATTRDEF_CLASSES
 #include "raddle/Dialect/Raddle/IR/RaddleAttrs.h.inc"
 
+namespace raddle {
+
+mlir::LogicalResult verifyNoStrayAttributes(mlir::Operation *op);
+
+/// Optional attributes carry meaning, so a misspelt one must not pass for a
+/// host's own. Those start with the name of a dialect, or with an underscore.
+template <typename Op>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as all of MLIR's.
+struct RefusesStrayAttributes
+    : mlir::OpTrait::TraitBase<Op, RefusesStrayAttributes> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
+    return verifyNoStrayAttributes(op);
+  }
+};
+
+} // namespace raddle
+
 #define GET_OP_CLASSES
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h.inc"
 
 namespace raddle {
+
+/// As `RaddleMaxRank` of the C API.
+constexpr int64_t kMaxRank = 16;
 
 inline mlir::RankedTensorType tensorType(mlir::Value tensor) {
   return llvm::cast<mlir::RankedTensorType>(tensor.getType());

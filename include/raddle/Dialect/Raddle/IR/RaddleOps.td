@@ -5,8 +5,12 @@ include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "raddle/Dialect/Raddle/IR/RaddleBase.td"
 
+def Raddle_RefusesStrayAttributes : NativeOpTrait<"RefusesStrayAttributes"> {
+  let cppNamespace = "::raddle";
+}
+
 class Raddle_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Raddle_Dialect, mnemonic, traits> {
+    : Op<Raddle_Dialect, mnemonic, !listconcat(traits, [Raddle_RefusesStrayAttributes])> {
   let hasVerifier = 1;
 }
 
@@ -52,7 +56,9 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
   let description = [{
     `softmax(scale * query * key^T + mask) * value`, for `query`
     [..., Hq, L, D], `key` [..., Hk, S, D] and `value` [..., Hv, S, Dv]. The
-    result is [..., Hq, L, Dv]. Scores and sums are f32.
+    result is [..., Hq, L, Dv]. Scores and sums are f32. The softmax's weights
+    may be rounded to the type of `value` (to f16 for fp8), unless the op has
+    `f32_weights`.
 
     `scale` defaults to 1 / sqrt(D). An i1 mask keeps the keys where it is true;
     a float mask is added after scaling. A query that sees no key gives 0, or
@@ -103,9 +109,10 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
                        OptionalAttr<Raddle_DistanceAttr<-16777216>>:$offset,
                        UnitAttr:$from_end,
                        OptionalAttr<Raddle_DistanceAttr<1>>:$window,
-                       UnitAttr:$nan_masked_rows);
+                       UnitAttr:$nan_masked_rows, UnitAttr:$f32_weights);
   let results = (outs Raddle_FloatTensor:$result);
   let regions = (region MaxSizedRegion<1>:$score);
+  let useCustomPropertiesEncoding = 1;
   let assemblyFormat = [{
     $query `,` $key `,` $value (`,` $mask^)? (`lengths` `(` $lengths^ `)`)?
     (`score` `(` $scoreInputs `)` $score^)? attr-dict `:` functional-type(operands, results)
@@ -117,7 +124,8 @@ def Raddle_SdpaOp : Raddle_ComputeOp<"sdpa",
                    "::mlir::FloatAttr":$scale, CArg<"bool", "false">:$tf32), [{
       build($_builder, $_state, result, query, key, value, mask, /*lengths=*/{},
             /*scoreInputs=*/{}, causal, scale, tf32, /*offset=*/{},
-            /*from_end=*/false, /*window=*/{}, /*nan_masked_rows=*/false);
+            /*from_end=*/false, /*window=*/{}, /*nan_masked_rows=*/false,
+            /*f32_weights=*/false);
     }]>
   ];
   let extraClassDeclaration = [{
@@ -347,6 +355,14 @@ def Raddle_ReduceOp : Raddle_ComputeOp<"reduce"> {
       return givesIndex() || (givesExtreme() && !getAllowEmpty());
     }
     double getCorrectionValue();
+    /// What a call is told that leaves `dim` without the element that it needs.
+    std::string describeEmpty(int64_t dim);
+    /// Whether an f32 sum of up to `count` equal floats of the input may round.
+    bool sumsMayRound(int64_t count);
+    /// Whether this is the mean beside a variance, as in a layer norm, and its
+    /// sums may round. It must then take care to give equal elements back exactly,
+    /// since their deviations from it are divided by almost 0.
+    bool needsExactMean(int64_t count);
   }];
 }
 
@@ -616,7 +632,8 @@ def Raddle_AdditiveMaskOp : Raddle_ValueOp<"additive_mask",
 def Raddle_AssumeOp : Raddle_Op<"assume"> {
   let summary = "States bounds and divisibility of a size";
   let description = [{
-    The compiler relies on these facts, and each call checks them.
+    The compiler relies on these facts, and each call checks them. A call that
+    breaks one fails with `message`, if there is one.
 
     ```mlir
     raddle.assume %tokens {max = 1024, multiple_of = 8}
@@ -627,8 +644,16 @@ def Raddle_AssumeOp : Raddle_Op<"assume"> {
   let arguments = (ins Index:$size,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$min,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$max,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$multiple_of);
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$multiple_of,
+                       OptionalAttr<StrAttr>:$message);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$size, "::mlir::IntegerAttr":$min,
+                   "::mlir::IntegerAttr":$max, "::mlir::IntegerAttr":$multiple_of), [{
+      build($_builder, $_state, size, min, max, multiple_of, /*message=*/nullptr);
+    }]>
+  ];
   let assemblyFormat = "$size attr-dict";
+  let useCustomPropertiesEncoding = 1;
 }
 
 def Raddle_CheckOp : Raddle_ComputeOp<"check",

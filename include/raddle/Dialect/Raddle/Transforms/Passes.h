@@ -18,8 +18,13 @@ struct Chip;
 #define GEN_PASS_REGISTRATION
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
 
+/// How a decomposition hides keys. A sum with -inf keeps a hidden key's NaN, as
+/// PyTorch's does, and a select drops it, as the kernels do.
+enum class Hiding : uint8_t { BySum, BySelect };
+
 /// Replaces `op` by its decomposition.
-void decomposeSdpa(mlir::RewriterBase &rewriter, SdpaOp op);
+void decomposeSdpa(mlir::RewriterBase &rewriter, SdpaOp op,
+                   Hiding hiding = Hiding::BySum);
 
 /// Replaces a softmax or a quantisation by reductions and pointwise ops.
 void expandComposite(mlir::RewriterBase &rewriter, mlir::Operation *op);

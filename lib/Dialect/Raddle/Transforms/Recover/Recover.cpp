@@ -139,6 +139,8 @@ private:
   Value simplify(Operation *op) {
     if (auto dim = dyn_cast<tensor::DimOp>(op))
       return simplifySize(dim);
+    if (op->hasAttr(RaddleDialect::kScheduleAttr) && isPointwise(op))
+      return {};
     for (auto *rule :
          {simplifyView, simplifyPointwise, simplifyIndices, simplifyReduction,
           simplifyProduct, simplifyConvolution, layOutWeight, recoverNorm,
