@@ -54,7 +54,8 @@ class Launch:
         )
         self.kernel.device_caches.clear()
         with patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1", TRITON_PTXAS_PATH=raddle._native.find_ptxas() or ""):
-            return self.kernel.warmup(*self.arguments, grid=self.grid, **self.options)
+            # Triton would declare the newest version of PTX that ptxas knows, which the simulator may not.
+            return self.kernel.warmup(*self.arguments, grid=self.grid, ptx_version=90, **self.options)
 
     def run(self, compiled: Any, target: str) -> torch.Tensor:
         """The kernel works on the host's tensors in place."""
