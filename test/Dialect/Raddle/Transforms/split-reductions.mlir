@@ -64,11 +64,11 @@ func.func @first_index(%x: tensor<1x128256xf32>) -> tensor<1xi64> {
   return %0 : tensor<1xi64>
 }
 
-// Each chunk's mean and variance, then the sums of Chan's formula.
+// Each chunk's mean and variance, then a guess at the mean, its correction, and Chan's formula.
 // CHECK-LABEL: @welford
 // CHECK: raddle.reduce mean %[[CHUNKS:.+]] {dims{{.*}} -> tensor<32xf32>
-// CHECK-NEXT: raddle.reduce var %[[CHUNKS]] {correction = 0 : i64{{.*}} -> tensor<32xf32>
-// CHECK-COUNT-2: raddle.reduce sum {{.*}} -> tensor<f32>
+// CHECK: raddle.reduce var %[[CHUNKS]] {correction = 0 : i64{{.*}} -> tensor<32xf32>
+// CHECK-COUNT-3: raddle.reduce sum {{.*}} -> tensor<f32>
 func.func @welford(%x: tensor<65536xf16>) -> tensor<f16> {
   %0 = raddle.reduce var %x {dims = array<i64: 0>} : (tensor<65536xf16>) -> tensor<f16>
   return %0 : tensor<f16>
