@@ -208,6 +208,16 @@ def test_a_grid_reads_only_the_pixels_near_its_points(mode):
         check(lambda x, grid: F.grid_sample(x, grid, align_corners=True), volume, dynamic=True, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norm_of_equal_values_is_its_bias(dynamic):
+    def function(x, bias):
+        return F.layer_norm(x, x.shape[-1:], None, bias, 1e-12), F.group_norm(x[:, None], 1, eps=1e-12)
+
+    for width in (77, 3001):
+        x, bias = (randn(6, 1) * 50).repeat(1, width), randn(width)
+        assert_same(compiled(function, dynamic=dynamic)(x, bias), (bias.expand_as(x), x[:, None] * 0), **EXACT)
+
+
 def test_odd_shapes_that_eager_takes():
     def function(x, column):
         pooled = F.adaptive_avg_pool2d(x, (2, 0)), F.adaptive_avg_pool1d(x[0], 0), F.adaptive_max_pool2d(x, (0, 0))

@@ -116,10 +116,10 @@ def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
 
 def _standardize(b: Builder, x: Value, dims: Dims, eps: float) -> tuple[Value, Value, Value]:
     x = x.widened()
+    # Beside a variance, the mean of equal values is exactly their value.
     mean = reduce("mean", x, dims)
-    centred = x - mean
-    factor = b.map("math.rsqrt", reduce("mean", centred * centred, dims) + eps)
-    return centred * factor, mean, factor
+    factor = b.map("math.rsqrt", reduce("var", x, dims, correction=0.0) + eps)
+    return (x - mean) * factor, mean, factor
 
 
 @lowers("native_layer_norm")
