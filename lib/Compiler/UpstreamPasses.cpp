@@ -117,7 +117,9 @@ void raddle::registerUpstreamPasses() {
   registerBetween(create<VeilOperands>, createSCCPPass, create<UnveilOperands>);
   registerBetween(createCheckInlining, createInlinerPass);
   for (auto registerOther :
-       {registerCSEPass, registerCompositeFixedPointPassPass,
+       {registerBubbleDownMemorySpaceCastsPass, registerCSEPass,
+        registerGenerateRuntimeVerificationPass, registerMem2RegPass,
+        registerSROAPass, registerCompositeFixedPointPassPass,
         registerControlFlowSinkPass, registerLocationSnapshotPass,
         registerLoopInvariantCodeMotionPass,
         registerLoopInvariantSubsetHoistingPass, registerPrintIRPassPass,

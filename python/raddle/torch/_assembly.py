@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import sympy
@@ -30,6 +30,16 @@ Build = Callable[[str, torch.device, Shapes], _native.Artifact]
 
 def dense_in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
     return tensor.permute(*order).contiguous()
+
+
+@cache
+def _function_of(source: str) -> Any:
+    return eval(source, {"math": math, "torch": torch})
+
+
+def compute_size(source: str, *symbols: int) -> Any:
+    """A graph cannot call the lambda itself, since FX looks a function up by its name."""
+    return _function_of(source)(*symbols)
 
 
 class Assembly:
@@ -82,7 +92,7 @@ class Assembly:
         """The size of a tensor that exists only inside a part."""
         symbols = sorted(expression.free_symbols, key=str)
         source = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(expression)}"
-        return self.graph.call_function(eval(source, {"math": math, "torch": torch}), tuple(map(self.symbol, symbols)))
+        return self.graph.call_function(compute_size, (source, *map(self.symbol, symbols)))
 
     def _call(self, part: Part) -> None:
         function = _PartFunction(self, part)
