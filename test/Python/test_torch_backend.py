@@ -45,6 +45,13 @@ def test_dynamic_sizes_compile_once(texts):
     assert len(texts) == 1
 
 
+def test_a_result_may_view_a_tensor_whose_size_is_derived():
+    def function(x):
+        return (torch.cat([x, x[:1]]) + 1).flatten(), (x[2:] * 3).t()
+
+    check(function, *((randn(rows, 4),) for rows in (6, 9, 12)))
+
+
 def test_numbers_are_passed_by_value(texts):
     def function(x, shift, factor):
         return x * factor + shift // 3, torch.arange(4) + shift
