@@ -336,3 +336,10 @@ def test_a_cache_is_written_through_views_without_a_copy(launches, update):
     calls = [(cache, start, torch.tensor([6, start - 1]), randn(3, 2, 16)) for start in (3, 5)]
     check(scope["step"], *calls)
     assert sum(launch["unique_global_bytes"] for launch in launches()) < cache.nbytes / 10
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_only_a_result_in_f32_pays_for_the_exact_exponential(texts, dtype):
+    check(lambda x: (F.silu(x), x.log_softmax(0)), (randn(40, dtype=dtype),))
+    exponentials = [line for line in texts[0].splitlines() if "math.exp" in line]
+    assert ["afn" in line for line in exponentials] == [dtype != torch.float32] * 2

@@ -301,8 +301,9 @@ class Builder:
         dynamic = self._dynamic(shape)
         return dynamic and f" sizes({dynamic})"
 
-    def assume(self, index: str, least: int | None, most: int | None) -> None:
-        self.emit(f"raddle.assume {index}{_attributes({'min': least, 'max': most})}", results=0)
+    def assume(self, index: str, least: int | None, most: int | None, message: str | None = None) -> None:
+        attributes = _attributes({"min": least, "max": most, "message": message and quote(message)})
+        self.emit(f"raddle.assume {index}{attributes}", results=0)
 
     # Tensors from numbers
 
@@ -357,6 +358,11 @@ class Builder:
         values = self.align(*operands)
         names = ", ".join(value.name for value in values)
         return self.value(f"{op} {names} : {values[0].type}", dtype or values[0].dtype, values[0].shape)
+
+    def exp(self, x: Value, *, rounded_to: torch.dtype) -> Value:
+        """As exact as a result of that type needs it."""
+        flags = "" if rounded_to == torch.float32 else " fastmath<afn>"
+        return self.value(f"math.exp {x.name}{flags} : {x.type}", x.dtype, x.shape)
 
     def arithmetic(self, name: str, left: Operand, right: Operand) -> Value:
         x, y = self.align(left, right)

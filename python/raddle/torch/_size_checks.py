@@ -15,6 +15,8 @@ from raddle.torch._nodes import LIBRARIES, PYTORCH, Place
 from raddle.torch._signature import define
 from raddle.torch._sizes import formula
 
+OFF_THE_TRACE = "the model needs a size for which it runs as it did for the example; export this size apart"
+
 
 def _replaced(condition: Any, shape_env: Any) -> Any:
     """With the sizes that turned out to be others. SymPy must not decide it, since the symbols are positive."""
@@ -91,6 +93,6 @@ class SizeChecks:
             for part in condition.args:
                 self.require(part)
         elif isinstance(condition, sympy.Eq):
-            b.assume(b.numbers.index(condition.lhs - condition.rhs), 0, 0)
+            b.assume(b.numbers.index(condition.lhs - condition.rhs), 0, 0, OFF_THE_TRACE)
         elif condition is not sympy.true:
-            b.assume(b.numbers.margin(condition), 0, None)
+            b.assume(b.numbers.margin(condition), 0, None, OFF_THE_TRACE)

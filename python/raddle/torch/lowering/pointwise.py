@@ -275,20 +275,20 @@ def relu(b: Builder, out: Tensor, x: Value) -> Value:
     return b.arithmetic("max", x, 0)
 
 
-def _times_sigmoid(b: Builder, factor: Operand, x: Value) -> Value:
+def _times_sigmoid(b: Builder, out: Tensor, factor: Operand, x: Value) -> Value:
     """The division may be 2 ulp off, as the exponential is. An exact one would put a call into a product's epilogue."""
-    top, bottom = b.align(factor, b.map("math.exp", -x) + 1)
+    top, bottom = b.align(factor, b.exp(-x, rounded_to=out.dtype) + 1)
     return b.value(f"arith.divf {top.name}, {bottom.name} fastmath<afn> : {x.type}", x.dtype, x.shape)
 
 
 @lowers("sigmoid")
 def sigmoid(b: Builder, out: Tensor, x: Value) -> Value:
-    return _times_sigmoid(b, 1, x.to(torch.float32))
+    return _times_sigmoid(b, out, 1, x.to(torch.float32))
 
 
 @lowers("silu")
 def silu(b: Builder, out: Tensor, x: Value) -> Value:
-    return _times_sigmoid(b, x.widened(), x.widened())
+    return _times_sigmoid(b, out, x.widened(), x.widened())
 
 
 @lowers("gelu")

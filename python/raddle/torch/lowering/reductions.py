@@ -106,7 +106,7 @@ def safe_softmax(b: Builder, out: Tensor, x: Value, dim: int, dtype: Any = None)
 @lowers("_log_softmax")
 def log_softmax(b: Builder, out: Tensor, x: Value, dim: int, half_to_float: bool) -> Value:
     shifted = x.widened() - reduce("max", x.widened(), dim, allow_empty=True)
-    return shifted - b.map("math.log", reduce("sum", b.map("math.exp", shifted), dim))
+    return shifted - b.map("math.log", reduce("sum", b.exp(shifted, rounded_to=out.dtype), dim))
 
 
 def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
