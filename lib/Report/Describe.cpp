@@ -152,9 +152,10 @@ void Describer::addMembers(KernelOp op, Kernel &kernel) {
     if (origin == opNumbers.end() || member.hasTrait<OpTrait::ConstantLike>())
       continue;
     ops.insert(origin->second);
-    // A convolution has become a product or a reduction, and keeps its count.
+    // A convolution has become a product or a reduction, and an outer product
+    // a pointwise one. They keep their counts.
     Operation *product = unclaimed.lookup(origin->second);
-    if (!product || !familyOfRoot(&member))
+    if (!product || !(familyOfRoot(&member) || isa<arith::MulFOp>(member)))
       continue;
     unclaimed.erase(origin->second);
     const Work &whole = report.ops[origin->second].work;
@@ -162,7 +163,7 @@ void Describer::addMembers(KernelOp op, Kernel &kernel) {
                                 .maskedFlops = whole.maskedFlops,
                                 .computeSeconds = whole.computeSeconds});
     if (StringRef why = whyNoTensorCores(product, ofOps.sizes);
-        !why.empty() && !isa<ReduceOp>(member))
+        !why.empty() && !isa<ReduceOp, arith::MulFOp>(member))
       addSlowPath(kernel,
                   concat("'", nameOf(product),
                          "' does without tensor cores, because ", why.str()));

@@ -190,3 +190,16 @@ def test_siblings_in_warpgroups():
     graph = g.text(g.map("arith.mulf", gate, up))
     assert in_tiles(graph).count("tile.wgmma ") == 2
     check(graph, target="sm_90a")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("rows", [[], [37], [3, 37]])
+@pytest.mark.parametrize(("element", "result"), [("f32", "f32"), ("bf16", "bf16"), ("f8E4M3FN", "f16")])
+def test_a_product_of_depth_one_is_pointwise(element, result, rows, dynamic):
+    g = Graph(hidden=[3, 37, 48] * dynamic)
+    a, b = random((*rows, 1), element), random((*rows[:-1], 1, 48), element)
+    graph = g.text(g.matmul(g.argument(a.shape, element), g.argument(b.shape, element), result))
+    outputs = run(graph, *(np.zeros(size, np.int8) for size in g.hidden), a, b)
+    assert kernels(outputs) == ["pointwise"]
+    exact = (a.astype(np.float32) @ b.astype(np.float32)).astype(DTYPES[result])
+    np.testing.assert_array_equal(outputs[0], exact.astype(outputs[0].dtype))

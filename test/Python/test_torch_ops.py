@@ -208,6 +208,7 @@ def test_a_product_of_depth_one_is_counted_and_still_fuses(launches):
 
     for arguments in [(randn(5, 1), randn(1, 7)), (randn(3, 5, 1), randn(3, 1, 7))]:
         assert raddle.count_flops(raddle.torch.to_mlir(function, arguments)).total == 2 * arguments[0].numel() * 7
+        assert f" {2 * arguments[0].numel() * 7} FLOP in products" in str(raddle.torch.report(function, arguments))
         check(function, arguments)
         assert len(launches()) == 1
 

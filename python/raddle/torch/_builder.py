@@ -257,7 +257,6 @@ class Builder:
         self.traced_shapes: list[Sequence[int | None] | None] = []
         self._arguments: list[tuple[str, dict[str, Any]]] = []
         self._names: dict[str, str] = {}
-        self._kept: set[str] = set()
         self._lines: list[tuple[str, str, Place]] = []
 
     def emit(self, text: str, results: int = 1) -> str:
@@ -275,10 +274,6 @@ class Builder:
         head = f"{name.format(*names)} {', '.join(names[name.count('{}') :])}".rstrip()
         types = f"({', '.join(operand.type for operand in operands)}) -> {spell_type(dtype, shape)}"
         return self.value(f"raddle.{head}{_attributes(attributes)} : {types}", dtype, shape)
-
-    def keep(self, value: Value) -> None:
-        """Has its op written even if no result needs it."""
-        self._kept.add(value.name)
 
     def specialize(self, *sizes: Size) -> None:
         """Asks for a recompilation when one of these changes, because a kernel gains much from knowing it."""
@@ -407,7 +402,7 @@ class Builder:
         """Each result comes with its attributes. Without `promises`, no argument is said to be aligned."""
         dropped = {} if promises else {"align": None}
         arguments = ", ".join(text + _raddle_attributes(attributes | dropped) for text, attributes in self._arguments)
-        needed = {"", *self._kept, *(value.name.partition("#")[0] for value, _ in results)}
+        needed = {"", *(value.name.partition("#")[0] for value, _ in results)}
         body = []
         for result, text, place in reversed(self._lines):
             if result in needed:

@@ -3,6 +3,7 @@ raddle_library(RaddleTransforms
   DecomposeSdpa.cpp
   ExpandComposites.cpp
   ExpandConvolutions.cpp
+  ExpandOuterProducts.cpp
   ExpandScans.cpp
   ExpandScatters.cpp
   ExpandWideProducts.cpp

@@ -191,9 +191,10 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
   eraseDeadOps(body);
   // The kernels of these multiply zeros too, or are no products at all.
   if (llvm::any_of(body, [](Operation &op) {
-        return isa<ConvOp>(op) || isWideProduct(&op);
+        return isa<ConvOp>(op) || isWideProduct(&op) || isOuterProduct(&op);
       }))
     recordFlops(function);
+  expandOuterProducts(function);
   splitWideConcats(body);
   expandLongScans(function);
   expandScatters(function);

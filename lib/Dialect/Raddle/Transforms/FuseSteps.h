@@ -28,6 +28,12 @@ bool isWideProduct(mlir::Operation *op);
 /// It erases nothing.
 void expandWideProducts(mlir::FunctionOpInterface function);
 
+/// Whether `op` is a product of floats with a depth of 1, and no schedule.
+bool isOuterProduct(mlir::Operation *op);
+/// Rewrites those as pointwise products, which fuse with more. It erases
+/// nothing.
+void expandOuterProducts(mlir::FunctionOpInterface function);
+
 /// Cuts a few long rows into chunks that are scanned side by side.
 void expandLongScans(mlir::FunctionOpInterface function);
 

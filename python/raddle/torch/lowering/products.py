@@ -29,12 +29,7 @@ def _product(b: Builder, left: Value, right: Value, dtype: torch.dtype) -> Value
     left, right = float_operands(left, right)
     right = right.reshape([*left.shape[:-2], left.shape[-1], right.shape[-1]])
     shape = [*left.shape[:-1], right.shape[-1]]
-    result = b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))
-    if not is_one(left.shape[-1]):
-        return result
-    # A pointwise product fuses with more. The unused one gives the FLOP count, and becomes no kernel.
-    b.keep(result)
-    return (left.widened() * right.widened()).to(dtype)
+    return b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))
 
 
 @lowers("mm", "bmm")
