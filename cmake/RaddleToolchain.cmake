@@ -25,6 +25,9 @@ if(NOT RADDLE_ASSERTIONS)
 endif()
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
                     -Wno-missing-field-initializers)
+# Assertions name their files, but not the folders of the machine that built them.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
+                    -fmacro-prefix-map=${PROJECT_BINARY_DIR}/=)
 
 if(NOT MLIR_DIR AND DEFINED ENV{MLIR_DIR})
   set(MLIR_DIR $ENV{MLIR_DIR})

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,13 @@ def full(tmp_path_factory):
 
 def test_the_size():
     assert WHEEL.stat().st_size <= 100e6
+
+
+def test_it_names_no_folder_of_this_machine():
+    folders = [*(f"{path}/" for path in SOURCE_DIR.iterdir()), sysconfig.get_path("include")]
+    named = re.compile("|".join(map(re.escape, folders)).encode())
+    with zipfile.ZipFile(WHEEL) as wheel:
+        assert [name for name in wheel.namelist() if named.search(wheel.read(name))] == []
 
 
 def test_it_needs_only_common_libraries(bare):
