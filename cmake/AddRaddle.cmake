@@ -48,7 +48,7 @@ endfunction()
 # The static libraries that docs/guide/embedding.md offers. The package has the
 # others as Raddle::Internal::NAME, because these link them.
 set(RADDLE_DOCUMENTED_LIBRARIES Analysis Artifact Compiler Dialect FromLinalg
-  InitAll Outline Pipeline Reference Runtime ToLinalg Transforms)
+  InitAll Interfaces Outline Pipeline Reference Runtime ToLinalg Transforms)
 
 # raddle_library(RaddleNAME [SOURCE...] [NO_MLIR] [NO_EXPORT] [LINK LIBRARY...])
 # Without sources it takes all of its folder, so that a new file needs no line.

@@ -9,6 +9,7 @@ list(APPEND pending
   raddle/Analysis/Flops.h
   raddle/Analysis/Sizes.h
   raddle/Compiler/Compiler.h
+  raddle/Compiler/Embed.h
   raddle/Compiler/Pipeline.h
   raddle/Conversion/LinalgToRaddle/Passes.h
   raddle/Conversion/RaddleToLinalg/Passes.h
@@ -19,6 +20,7 @@ list(APPEND pending
   raddle/Dialect/Raddle/IR/RaddleOps.td
   raddle/Dialect/Raddle/Transforms/Passes.h
   raddle/InitAll.h
+  raddle/Interfaces/Interfaces.h
   raddle/Outline/Passes.h
   raddle/Reference/Reference.h
   raddle/Target/Chip.h)

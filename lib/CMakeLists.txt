@@ -1,6 +1,7 @@
 add_subdirectory(Analysis)
 add_subdirectory(Artifact)
 add_subdirectory(CAPI)
+add_subdirectory(CAPI/Compiler)
 add_subdirectory(Compiler)
 add_subdirectory(Conversion/LinalgToRaddle)
 add_subdirectory(Conversion/RaddleToLinalg)
@@ -10,6 +11,7 @@ add_subdirectory(Dialect/Plan)
 add_subdirectory(Dialect/Raddle/IR)
 add_subdirectory(Dialect/Raddle/Transforms)
 add_subdirectory(Dialect/Tile)
+add_subdirectory(Interfaces)
 add_subdirectory(Kernels)
 add_subdirectory(Outline)
 add_subdirectory(Reference)
@@ -22,6 +24,7 @@ add_subdirectory(Target)
 add_subdirectory(Tools)
 
 raddle_library(RaddleInitAll InitAll.cpp LINK
+  RaddleInterfaces
   RaddlePipeline
   RaddleToLinalg
 )

@@ -11,6 +11,7 @@
 #include "raddle/Dialect/Raddle/IR/RaddleOps.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Dialect/Tile/TileOps.h"
+#include "raddle/Interfaces/Interfaces.h"
 #include "raddle/Outline/Passes.h"
 #include "raddle/Scheduling/Passes.h"
 
@@ -37,7 +38,10 @@ void raddle::registerDialects(DialectRegistry &registry) {
                   NVVM::NVVMDialect, scf::SCFDialect, tensor::TensorDialect>();
   // torch-mlir may declare a seed that nothing uses.
   registry.insert<ml_program::MLProgramDialect>();
+  registerBufferizationModels(registry);
   registerFlopModels(registry);
+  registerShapeModels(registry);
+  registerTilingModels(registry);
   registerTosa(registry);
   func::registerInlinerExtension(registry);
 }

@@ -22,10 +22,12 @@ def lit_tests(folder):
 
 
 def test_each_pass_has_a_lit_test_that_is_named_after_it():
-    passes = re.findall(r"(?m)^ +--((?:convert|plan|raddle)-[\w-]+) +- {3}", optimize("", "--help"))
+    passes = re.findall(
+        r"(?m)^ +--((?:plan-|raddle-|convert-[\w-]*(?:raddle|tile))[\w-]*) +- {3}", optimize("", "--help")
+    )
     assert "raddle-fuse" in passes
     # These passes are tested in a file or a folder with another name.
-    homes = {"raddle-lower-to-nvvm": "every-op", "raddle-unveil-operands": "veil-operands"}
+    homes = {"raddle-lower-to-nvvm": "every-op"}
     tests = lit_tests(SOURCE_DIR / "test")
 
     def is_tested(name):
@@ -55,7 +57,7 @@ def test_each_algorithm_has_a_lit_test_for_each_form_and_family():
     tested = {
         (family.replace("_", ""), name)
         for text in lit_tests(SOURCE_DIR / "test/Kernels").values()
-        for family in re.findall(r"CHECK-LABEL: gpu.func @(\w+)_0", text)
+        for family in re.findall(r"CHECK-LABEL: gpu.func @(\w+)_\d", text)
         for name in re.findall(r'REPORT-SAME: "(.*)"', text)
     }
     for family, variable in algorithms:

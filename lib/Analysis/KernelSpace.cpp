@@ -166,6 +166,9 @@ KernelSpace::followPointwise(Operation *op) const {
 }
 
 bool KernelSpace::place(Operation *op) {
+  // No thread knows an element of a table until the launch is over.
+  if (family == Family::Bucket)
+    return false;
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return placeReduce(reduce);
   if (familyOfRoot(op))

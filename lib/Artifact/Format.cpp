@@ -366,7 +366,8 @@ Program withoutGraph(Program program) {
   return program;
 }
 
-void write(const Program &program, OutputFile &file) {
+template <typename Sink>
+static void encode(const Program &program, Sink put) {
   verify(program);
   Encoder encoder;
   encoder.put(program);
@@ -387,9 +388,20 @@ void write(const Program &program, OutputFile &file) {
   for (Bytes piece : checked)
     header.checksum = extendCrc(header.checksum, piece);
 
-  file.write(headerBytes.first(checksumEnd));
-  for (Bytes piece : checked)
-    file.write(piece);
+  put(headerBytes.first(checksumEnd));
+  std::ranges::for_each(checked, put);
+}
+
+void write(const Program &program, OutputFile &file) {
+  encode(program, [&](Bytes piece) { file.write(piece); });
+}
+
+std::string toBytes(const Program &program) {
+  std::string all;
+  encode(program, [&](Bytes piece) {
+    all.append(reinterpret_cast<const char *>(piece.data()), piece.size());
+  });
+  return all;
 }
 
 } // namespace raddle::artifact

@@ -1,4 +1,4 @@
-add_library(raddle_runtime SHARED Contexts.cpp Runtime.cpp)
+add_library(raddle_runtime SHARED Contexts.cpp Embedded.cpp Runtime.cpp)
 raddle_use_headers(raddle_runtime PUBLIC)
 target_link_libraries(raddle_runtime PRIVATE RaddleRuntime)
 target_link_options(raddle_runtime PRIVATE

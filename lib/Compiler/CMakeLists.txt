@@ -1,4 +1,4 @@
 raddle_library(RaddlePipeline Limits.cpp Pipeline.cpp UpstreamPasses.cpp
   LINK RaddleFromLinalg RaddleOutline RaddleScheduling RaddleTileToNVVM RaddleToPlan)
-raddle_library(RaddleCompiler Compiler.cpp ExportPlan.cpp SourcePaths.cpp
+raddle_library(RaddleCompiler Compiler.cpp Embed.cpp ExportPlan.cpp SourcePaths.cpp
   LINK RaddleArtifact RaddlePipeline RaddlePtx)

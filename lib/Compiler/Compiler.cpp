@@ -2,6 +2,7 @@
 
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/File.h"
+#include "raddle/Artifact/Format.h"
 #include "raddle/Compiler/Pipeline.h"
 #include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
@@ -14,6 +15,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Threading.h"
+#include "mlir/Support/Timing.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FileSystem.h"
 
@@ -45,10 +47,26 @@ static LogicalResult dump(Location loc, const CompileOptions &options,
   return success();
 }
 
+LogicalResult raddle::runPasses(PassManager &pm, ModuleOp module,
+                                const CompileOptions &options) {
+  if (options.configurePasses && failed(options.configurePasses(pm)))
+    return failure();
+  if (options.timing)
+    pm.enableTiming(*options.timing);
+  return pm.run(module);
+}
+
+TimingScope raddle::timeCodeGeneration(const CompileOptions &options) {
+  return options.timing ? options.timing->nest("PTX and cubins")
+                        : TimingScope();
+}
+
 static LogicalResult importGraphs(ModuleOp module,
                                   const CompileOptions &options) {
   if (!lookupChip(options.target, UnknownLoc::get(module.getContext())))
     return failure();
+  if (isLowered(graphModuleOf(module)))
+    return success();
   // With no host to hand them to, the symbols that no function uses just go.
   if (!options.mixed)
     for (auto symbol : llvm::to_vector(module.getOps<SymbolOpInterface>()))
@@ -57,11 +75,18 @@ static LogicalResult importGraphs(ModuleOp module,
         symbol.erase();
   PassManager pm(module.getContext());
   buildImportPipeline(pm, options);
-  return pm.run(module);
+  return runPasses(pm, module, options);
 }
 
-static LogicalResult lowerGraphs(ModuleOp module,
-                                 const CompileOptions &options) {
+static LogicalResult lowerGraphs(ModuleOp module, CompileOptions options) {
+  if (failed(resumeTarget(module, options)))
+    return failure();
+  const Chip *chip = lookupChip(options.target, module.getLoc());
+  if (!chip)
+    return failure();
+  // So that a dump of any stage resumes for the same target.
+  module->setAttr(plan::PlanDialect::kTargetAttr,
+                  StringAttr::get(module.getContext(), chip->name));
   // An op fails in each kernel that holds a copy of it.
   std::optional<std::pair<Location, std::string>> last;
   ScopedDiagnosticHandler dropRepeats(module.getContext(), [&](Diagnostic &d) {
@@ -69,13 +94,15 @@ static LogicalResult lowerGraphs(ModuleOp module,
     return success(d.getSeverity() == DiagnosticSeverity::Error &&
                    before == last);
   });
-  for (auto [number, stage] :
-       llvm::enumerate(loweringStages().drop_back(options.draftsKernels))) {
+  ArrayRef<Stage> stages = stagesLeftFor(module);
+  size_t number = loweringStages().size() - stages.size();
+  for (const Stage &stage : stages.drop_back(options.draftsKernels)) {
     PassManager pm(module.getContext());
     stage.build(pm, options);
-    if (failed(pm.run(module)) ||
+    ++number;
+    if (failed(runPasses(pm, module, options)) ||
         failed(dump(module.getLoc(), options,
-                    Twine(number + 1) + "-" + stage.name + ".mlir",
+                    Twine(number) + "-" + stage.name + ".mlir",
                     [&](raw_ostream &stream) { module.print(stream); })))
       return failure();
     if (options.onStage)
@@ -110,6 +137,8 @@ FailureOr<std::string> raddle::emitPtx(ModuleOp lowered) {
   const Chip *chip = chipOf(lowered);
   if (!chip)
     return failure();
+  for (auto binary : lowered.getOps<gpu::BinaryOp>())
+    return binary.emitOpError() << "is a binary already, and gives no PTX";
   OwningOpRef<ModuleOp> merged = ModuleOp::create(lowered.getLoc());
   llvm::StringSet<> names;
   for (auto module : lowered.getOps<gpu::GPUModuleOp>())
@@ -197,6 +226,7 @@ static LogicalResult generateCode(ModuleOp lowered, const Chip &chip,
       options.onKernel(modules.size());
     return cubin;
   };
+  TimingScope timing = timeCodeGeneration(options);
   preparePtxTranslation(lowered.getContext());
   return failableParallelForEachN(lowered.getContext(), 0, modules.size(),
                                   generate);
@@ -244,12 +274,21 @@ compileGraphs(ModuleOp module, const CompileOptions &options) {
                                program->kernels)))
     return failure();
 
+  if (isLowered(module))
+    return program;
   nameWeights(module, *program);
   shortenPaths(module);
   llvm::raw_string_ostream source(program->source);
   module.print(source,
                OpPrintingFlags().enableDebugInfo().elideLargeResourceString(0));
   return program;
+}
+
+FailureOr<std::string> raddle::serialize(const artifact::Program &program,
+                                         Location loc) try {
+  return artifact::toBytes(program);
+} catch (const Error &error) {
+  return emitError(loc) << std::string(error.what());
 }
 
 /// Takes `graphs` out of its parent, since only a root is printed with its

@@ -78,6 +78,8 @@ public:
   }
 
   LogicalResult add(Operation *op) {
+    if (failed(checkExportable(op)))
+      return failure();
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](plan::WeightOp weight) { return addWeight(weight); })
         .Case([&](plan::ArgumentOp argument) { return addArgument(argument); })
@@ -108,11 +110,73 @@ private:
     ids[buffer] = append(function.buffers, {kind, index});
   }
 
+  /// What the verifier allows, but only an edited plan has.
+  LogicalResult checkExportable(Operation *op) {
+    Type element = TypeSwitch<Operation *, Type>(op)
+                       .Case([](plan::ArgumentOp argument) {
+                         return getElementTypeOrSelf(argument.getTensorType());
+                       })
+                       .Case([](plan::WeightOp weight) {
+                         return weight.getValue().getElementType();
+                       })
+                       .Case<plan::ResultOp, plan::TensorMapOp>(
+                           [](auto typed) { return typed.getElement(); })
+                       .Default(Type());
+    // Only f64 weights are read by kernels alone.
+    if (element && !toElementType(element) &&
+        !(isa<plan::WeightOp>(op) && element.isF64()))
+      return op->emitOpError() << "cannot have elements of " << element;
+    if (!llvm::all_of(op->getOperands(),
+                      [&](Value operand) { return ids.contains(operand); }))
+      return op->emitOpError() << "uses a value before its definition";
+    auto launch = dyn_cast<plan::LaunchOp>(op);
+    if (!launch)
+      return success();
+    FunctionOpInterface code = state.kernels.lookup(launch.getKernel()).second;
+    if (!code)
+      return launch.emitOpError() << "needs a gpu.module, but "
+                                  << launch.getKernelAttr() << " is a binary";
+    auto fits = [](Type given, Type taken) {
+      return given.isIndex() ==
+             (taken.isIndex() || taken.isInteger(32) || taken.isInteger(64));
+    };
+    if (!llvm::equal(launch.getArguments().getTypes(), code.getArgumentTypes(),
+                     fits))
+      return launch.emitOpError()
+             << "passes " << launch.getArguments().getTypes() << ", but "
+             << launch.getKernelAttr() << " takes " << code.getArgumentTypes();
+    return success();
+  }
+
+  std::optional<ExprId> compare(arith::CmpIOp op) {
+    using enum arith::CmpIPredicate;
+    ExprId lhs = idOf(op.getLhs()), rhs = idOf(op.getRhs());
+    arith::CmpIPredicate predicate = op.getPredicate();
+    if (predicate == eq || predicate == ne) {
+      ExprId same = expr(ExprOp::Equal, lhs, rhs);
+      return predicate == eq ? same : expr(ExprOp::Not, same);
+    }
+    if (!op.getLhs().getType().isIndex() ||
+        !llvm::is_contained({sle, sgt, sge, slt}, predicate))
+      return std::nullopt;
+    if (predicate == sge || predicate == slt)
+      std::swap(lhs, rhs);
+    ExprId ordered = expr(ExprOp::LessEqual, lhs, rhs);
+    return predicate == sle || predicate == sge ? ordered
+                                                : expr(ExprOp::Not, ordered);
+  }
+
+  /// Takes what the lowering writes, and what MLIR's folds make of that.
   LogicalResult addArithmetic(Operation *op) {
     auto binary = [&](ExprOp kind) {
       return expr(kind, idOf(op->getOperand(0)), idOf(op->getOperand(1)));
     };
     using namespace arith;
+    Type type = op->getNumResults() == 1 ? op->getResult(0).getType() : Type();
+    bool isLogic = isa<AndIOp, OrIOp, XOrIOp, CmpIOp, plan::IsAlignedOp>(op);
+    if (!type || !(type.isInteger(1) ? isLogic || isa<ConstantOp>(op)
+                                     : type.isIndex() && !isLogic))
+      return op->emitOpError() << "has no place in an artifact";
     std::optional<ExprId> id =
         TypeSwitch<Operation *, std::optional<ExprId>>(op)
             .Case([&](ConstantOp number) {
@@ -130,11 +194,13 @@ private:
             .Case([&](XOrIOp) {
               return expr(ExprOp::Not, binary(ExprOp::Equal));
             })
-            .Case([&](CmpIOp compare) {
-              return binary(compare.getPredicate() == CmpIPredicate::eq
-                                ? ExprOp::Equal
-                                : ExprOp::LessEqual);
+            .Case([&](OrIOp) { return binary(ExprOp::Max); })
+            .Case([&](SubIOp difference) {
+              ExprId negated =
+                  expr(ExprOp::Mul, idOf(difference.getRhs()), constant(-1));
+              return expr(ExprOp::Add, idOf(difference.getLhs()), negated);
             })
+            .Case([&](CmpIOp comparison) { return compare(comparison); })
             .Case([&](plan::SizeOp size) {
               return expr(size.getStride() ? ExprOp::ArgumentStride
                                            : ExprOp::ArgumentSize,
@@ -292,7 +358,7 @@ FailureOr<Program> raddle::exportPlan(ModuleOp lowered) {
     else if (code)
       threads = code->getAttrOfType<DenseI32ArrayAttr>(
           NVVM::NVVMDialect::getReqntidAttrName());
-    if (!threads)
+    if (!threads || threads.empty())
       return module.emitOpError() << "is not one of Raddle's kernels";
     Kernel kernel = {.name = code.getName().str(),
                      .threads = static_cast<uint32_t>(threads[0])};

@@ -101,6 +101,9 @@ struct CheckLimits : PassWrapper<CheckLimits, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckLimits)
 
   StringRef getArgument() const override { return "raddle-check-limits"; }
+  StringRef getDescription() const override {
+    return "Refuse graphs that are too large or too deep";
+  }
   void runOnOperation() override {
     markAllAnalysesPreserved();
     LimitChecker checker(/*wantsGraphs=*/true);
@@ -110,29 +113,14 @@ struct CheckLimits : PassWrapper<CheckLimits, OperationPass<ModuleOp>> {
   }
 };
 
-struct CheckInlining : PassWrapper<CheckInlining, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckInlining)
-
-  StringRef getArgument() const override { return "raddle-check-inlining"; }
-  StringRef getDescription() const override {
-    return "Refuse calls that are too deep or too many to inline";
-  }
-  void runOnOperation() override {
-    markAllAnalysesPreserved();
-    LimitChecker checker(/*wantsGraphs=*/false);
-    if (getOperation()
-            ->walk([&](func::FuncOp function) {
-              return WalkResult(LogicalResult(checker.check(function)));
-            })
-            .wasInterrupted())
-      signalPassFailure();
-  }
-};
-
 } // namespace
 
-std::unique_ptr<Pass> raddle::createCheckInlining() {
-  return std::make_unique<CheckInlining>();
+LogicalResult raddle::checkInlining(Operation *root) {
+  LimitChecker checker(/*wantsGraphs=*/false);
+  WalkResult walk = root->walk([&](func::FuncOp function) {
+    return WalkResult(LogicalResult(checker.check(function)));
+  });
+  return failure(walk.wasInterrupted());
 }
 
 std::unique_ptr<Pass> raddle::createCheckLimits() {

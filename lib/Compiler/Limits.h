@@ -9,6 +9,6 @@ namespace raddle {
 std::unique_ptr<mlir::Pass> createCheckLimits();
 
 /// Checks only what inlining would make of any function, and allows recursion.
-std::unique_ptr<mlir::Pass> createCheckInlining();
+mlir::LogicalResult checkInlining(mlir::Operation *root);
 
 } // namespace raddle

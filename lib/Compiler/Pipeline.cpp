@@ -1,6 +1,7 @@
 #include "raddle/Compiler/Pipeline.h"
 
 #include "Limits.h"
+#include "PassOptions.h"
 #include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Conversion/RaddleToPlan/Passes.h"
 #include "raddle/Conversion/TileToNVVM/Passes.h"
@@ -9,6 +10,7 @@
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Outline/Passes.h"
 #include "raddle/Scheduling/Passes.h"
+#include "raddle/Target/Chip.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -29,6 +31,9 @@ struct InlineCalls : PassWrapper<InlineCalls, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(InlineCalls)
 
   StringRef getArgument() const override { return "raddle-inline-calls"; }
+  StringRef getDescription() const override {
+    return "Inline all calls, and change nothing else";
+  }
   void runOnOperation() override {
     getOperation().walk([](func::FuncOp op) { op.setNoInline(false); });
     SmallVector<func::CallOp> pending;
@@ -58,6 +63,12 @@ struct InlineCalls : PassWrapper<InlineCalls, OperationPass<ModuleOp>> {
       home->getOperations().splice(next, alone.getOperations());
       alone.erase();
     }
+    // Its text could not say that it simplifies nothing, so it runs from here.
+    OpPassManager upstream(ModuleOp::getOperationName());
+    upstream.addPass(createInlinerPass(
+        {}, /*defaultPipelineBuilder=*/[](OpPassManager &) {}));
+    if (failed(runPipeline(upstream, getOperation())))
+      signalPassFailure();
   }
 };
 
@@ -65,6 +76,9 @@ struct ReportRefusals : PassWrapper<ReportRefusals, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ReportRefusals)
 
   StringRef getArgument() const override { return "raddle-report-refusals"; }
+  StringRef getDescription() const override {
+    return "Say why the linalg ops that are left were not converted";
+  }
   void runOnOperation() override {
     markAllAnalysesPreserved();
     for (auto function : getOperation().getOps<func::FuncOp>())
@@ -77,8 +91,6 @@ struct ReportRefusals : PassWrapper<ReportRefusals, OperationPass<ModuleOp>> {
 
 static void buildInlining(OpPassManager &pm) {
   pm.addPass(std::make_unique<InlineCalls>());
-  pm.addPass(
-      createInlinerPass({}, /*defaultPipelineBuilder=*/[](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
 }
 
@@ -104,10 +116,14 @@ static void buildKernelStage(OpPassManager &pm, const CompileOptions &options) {
   pm.addPass(createChooseSchedules({options.target}));
 }
 
+static void buildPacking(OpPassManager &pm, const CompileOptions &) {
+  pm.addNestedPass<plan::FuncOp>(plan::createPackWorkspace());
+}
+
 static void buildTileStage(OpPassManager &pm, const CompileOptions &options) {
   pm.addPass(
       createConvertRaddleToPlan({options.target, options.joinsLaunches}));
-  pm.addNestedPass<plan::FuncOp>(plan::createPackWorkspace());
+  buildPacking(pm, options);
   pm.addPass(createCSEPass());
 }
 
@@ -121,6 +137,30 @@ ArrayRef<Stage> raddle::loweringStages() {
                                       {"tiles", buildTileStage},
                                       {"nvvm", buildNVVMStage}};
   return kStages;
+}
+
+ArrayRef<Stage> raddle::stagesLeftFor(ModuleOp graphs) {
+  // The first two stages leave alone what they have made.
+  static constexpr Stage kAfterPlans[] = {{"tiles", buildPacking},
+                                          {"nvvm", buildNVVMStage}};
+  return isLowered(graphs) ? kAfterPlans : loweringStages();
+}
+
+LogicalResult raddle::resumeTarget(ModuleOp graphs, CompileOptions &options) {
+  auto noted =
+      graphs->getAttrOfType<StringAttr>(plan::PlanDialect::kTargetAttr);
+  if (noted && options.target.empty())
+    options.target = noted.str();
+  if (!isLowered(graphs))
+    return success();
+  if (!noted)
+    return graphs.emitOpError() << "has plans, so it needs the attribute "
+                                << plan::PlanDialect::kTargetAttr;
+  if (noted != options.target)
+    return emitError(graphs.getLoc())
+           << "the kernels are written for " << noted.strref() << ", not for "
+           << options.target;
+  return success(lookupChip(noted, graphs.getLoc()) != nullptr);
 }
 
 void raddle::buildFusionPipeline(OpPassManager &pm,
@@ -148,42 +188,44 @@ void raddle::buildImportPipeline(OpPassManager &pm,
 namespace {
 
 /// Runs the stages on the graphs alone, whether or not they are nested.
-struct LowerGraphs : PassWrapper<LowerGraphs, OperationPass<ModuleOp>> {
+struct LowerGraphs : LoweringPass<LowerGraphs> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LowerGraphs)
 
-  explicit LowerGraphs(const CompileOptions &options) {
-    for (const Stage &stage : loweringStages())
-      stage.build(stages, options);
-  }
+  explicit LowerGraphs(const CompileOptions &given = {})
+      : LoweringPass(given) {}
 
   StringRef getArgument() const override { return "raddle-lower-graphs"; }
+  StringRef getDescription() const override {
+    return "Run the stages that are left on the module of graphs";
+  }
   void getDependentDialects(DialectRegistry &registry) const override {
-    stages.getDependentDialects(registry);
+    build(loweringStages(), options).getDependentDialects(registry);
   }
   void runOnOperation() override {
-    if (failed(runPipeline(stages, graphModuleOf(getOperation()))))
+    ModuleOp graphs = graphModuleOf(getOperation());
+    CompileOptions resumed = options;
+    if (failed(resumeTarget(graphs, resumed)))
+      return signalPassFailure();
+    OpPassManager stages = build(stagesLeftFor(graphs), resumed);
+    if (failed(runPipeline(stages, graphs)))
       signalPassFailure();
   }
 
-  OpPassManager stages{ModuleOp::getOperationName()};
+  static OpPassManager build(ArrayRef<Stage> stages,
+                             const CompileOptions &options) {
+    OpPassManager pm(ModuleOp::getOperationName());
+    for (const Stage &stage : stages)
+      stage.build(pm, options);
+    return pm;
+  }
 };
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
-  Option<std::string> target{*this, "target",
-                             llvm::cl::desc("The chip, such as sm_80")};
-  Option<AttentionMode> attention{
-      *this, "attention", llvm::cl::desc("How to compute attention"),
-      llvm::cl::init(AttentionMode::Fused),
-      llvm::cl::values(
-          clEnumValN(AttentionMode::Fused, "fused", "As one kernel"),
-          clEnumValN(AttentionMode::Decomposed, "decomposed",
-                     "As two GEMMs and a softmax"))};
+  LoweringFlags<PipelineOptions> flags{*this};
   Option<bool> mixed{*this, "mixed", llvm::cl::init(true),
                      llvm::cl::desc("Leave unknown ops to a host compiler")};
   Option<bool> linalg{*this, "linalg", llvm::cl::init(true),
                       llvm::cl::desc("Take the linalg ops that Raddle knows")};
-  Option<std::string> tuning{*this, "tuning",
-                             llvm::cl::desc("A file from raddle-run --tune")};
 };
 
 } // namespace
@@ -194,25 +236,37 @@ void raddle::buildLowerToNVVMPipeline(OpPassManager &pm,
   pm.addPass(std::make_unique<LowerGraphs>(options));
 }
 
+llvm::Expected<CompileOptions> raddle::parseCompileOptions(StringRef text) {
+  PipelineOptions given;
+  std::string why;
+  llvm::raw_string_ostream errors(why);
+  if (failed(given.parseFromString(text, errors)))
+    return llvm::createStringError("cannot parse the options '" + text + "' " +
+                                   StringRef(why).trim());
+  CompileOptions options = {.mixed = given.mixed, .linalg = given.linalg};
+  if (llvm::Error error = given.flags.applyTo(options))
+    return error;
+  return options;
+}
+
 static LogicalResult
 buildFromText(OpPassManager &pm, StringRef text,
               function_ref<LogicalResult(const Twine &)> refuse) {
-  PipelineOptions given;
-  if (failed(given.parseFromString(text)))
-    return failure();
-  llvm::Expected<Tuning> tuning =
-      given.tuning.empty() ? Tuning() : Tuning::read(given.tuning);
-  if (!tuning)
-    return refuse(toString(tuning.takeError()));
-  buildLowerToNVVMPipeline(pm, {.target = given.target,
-                                .attention = given.attention,
-                                .mixed = given.mixed,
-                                .linalg = given.linalg,
-                                .tuning = std::move(*tuning)});
+  llvm::Expected<CompileOptions> options = parseCompileOptions(text);
+  if (!options)
+    return refuse(toString(options.takeError()));
+  buildLowerToNVVMPipeline(pm, *options);
   return success();
 }
 
 void raddle::registerPipelines() {
+  registerPass(createCheckLimits);
+  PassRegistration<InlineCalls>();
+  PassRegistration<ReportRefusals>();
+  PassRegistration<LowerGraphs>();
+  // The pipeline's text names these too.
+  registerCSEPass();
+  registerSymbolDCEPass();
   registerPassPipeline(
       "raddle-lower-to-nvvm", "Lower graphs to launch plans and NVVM kernels",
       buildFromText, [](auto describe) { describe(PipelineOptions()); });

@@ -8,7 +8,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/Passes.h"
+#include "mlir/Pass/PassInstrumentation.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -34,98 +34,58 @@ static bool roundsInteger(Operation *op) {
          !matchPattern(op->getOperand(0), m_Constant());
 }
 
-namespace {
-
-constexpr StringLiteral kVeilAttr = "veil";
+static constexpr StringLiteral kVeilAttr = "veil";
 
 /// Passes the operands that folds must not see through a cast that none undoes.
-struct VeilOperands : PassWrapper<VeilOperands, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(VeilOperands)
+static void veilOperands(Operation *root) {
+  root->walk([](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands()) {
+      Value value = operand.get();
+      if (!foldsWrongly(op) && !roundsInteger(value.getDefiningOp()))
+        continue;
+      OpBuilder b(op);
+      auto veil = UnrealizedConversionCastOp::create(
+          b, op->getLoc(), {value.getType(), b.getNoneType()}, value);
+      veil->setAttr(kVeilAttr, b.getUnitAttr());
+      operand.set(veil.getResult(0));
+    }
+  });
+}
 
-  StringRef getArgument() const override { return "raddle-veil-operands"; }
-  StringRef getDescription() const override {
-    return "Hide operands from the folds that would change a graph";
+static void unveilOperands(Operation *root) {
+  root->walk([](UnrealizedConversionCastOp veil) {
+    if (!veil->hasAttr(kVeilAttr) || veil.getNumOperands() != 1 ||
+        veil.getNumResults() != 2 || !veil.getResult(1).use_empty())
+      return;
+    veil.getResult(0).replaceAllUsesWith(veil.getOperand(0));
+    veil.erase();
+  });
+}
+
+namespace {
+
+struct Guard : PassInstrumentation {
+  static bool folds(Pass *pass) {
+    return llvm::is_contained({"canonicalize", "sccp"}, pass->getArgument());
   }
-  void runOnOperation() override {
-    getOperation()->walk([](Operation *op) {
-      for (OpOperand &operand : op->getOpOperands()) {
-        Value value = operand.get();
-        if (!foldsWrongly(op) && !roundsInteger(value.getDefiningOp()))
-          continue;
-        OpBuilder b(op);
-        auto veil = UnrealizedConversionCastOp::create(
-            b, op->getLoc(), {value.getType(), b.getNoneType()}, value);
-        veil->setAttr(kVeilAttr, b.getUnitAttr());
-        operand.set(veil.getResult(0));
-      }
-    });
+
+  void runBeforePass(Pass *pass, Operation *op) override {
+    if (folds(pass))
+      veilOperands(op);
+    else if (pass->getArgument() == "inline" && failed(checkInlining(op)))
+      signalPassFailure(pass);
+  }
+  void runAfterPass(Pass *pass, Operation *op) override {
+    if (folds(pass))
+      unveilOperands(op);
+  }
+  void runAfterPassFailed(Pass *pass, Operation *op) override {
+    runAfterPass(pass, op);
   }
 };
-
-struct UnveilOperands : PassWrapper<UnveilOperands, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UnveilOperands)
-
-  StringRef getArgument() const override { return "raddle-unveil-operands"; }
-  StringRef getDescription() const override {
-    return "Undo raddle-veil-operands";
-  }
-  void runOnOperation() override {
-    getOperation()->walk([](UnrealizedConversionCastOp veil) {
-      if (!veil->hasAttr(kVeilAttr) || veil.getNumOperands() != 1 ||
-          veil.getNumResults() != 2 || !veil.getResult(1).use_empty())
-        return;
-      veil.getResult(0).replaceAllUsesWith(veil.getOperand(0));
-      veil.erase();
-    });
-  }
-};
-
-using PassFactory = std::unique_ptr<Pass> (*)();
 
 } // namespace
 
-/// Gives the name of a pass to a pipeline of it between two others.
-static void registerBetween(PassFactory before, PassFactory create,
-                            PassFactory after = nullptr) {
-  std::unique_ptr<Pass> sample = create();
-  auto build = [=](OpPassManager &pm, StringRef options,
-                   function_ref<LogicalResult(const Twine &)> refuse) {
-    std::unique_ptr<Pass> pass = create();
-    if (failed(pass->initializeOptions(options, refuse)))
-      return failure();
-    pm.addPass(before());
-    pm.addPass(std::move(pass));
-    if (after)
-      pm.addPass(after());
-    return success();
-  };
-  registerPassPipeline(sample->getArgument(), sample->getDescription(), build,
-                       [](auto) {});
-}
-
-template <typename PassType>
-static std::unique_ptr<Pass> create() {
-  return std::make_unique<PassType>();
-}
-
-void raddle::registerUpstreamPasses() {
-  for (PassFactory own :
-       {create<VeilOperands>, create<UnveilOperands>, createCheckInlining})
-    registerPass(own);
-  registerBetween(create<VeilOperands>, createCanonicalizerPass,
-                  create<UnveilOperands>);
-  registerBetween(create<VeilOperands>, createSCCPPass, create<UnveilOperands>);
-  registerBetween(createCheckInlining, createInlinerPass);
-  for (auto registerOther :
-       {registerBubbleDownMemorySpaceCastsPass, registerCSEPass,
-        registerGenerateRuntimeVerificationPass, registerMem2RegPass,
-        registerSROAPass, registerCompositeFixedPointPassPass,
-        registerControlFlowSinkPass, registerLocationSnapshotPass,
-        registerLoopInvariantCodeMotionPass,
-        registerLoopInvariantSubsetHoistingPass, registerPrintIRPassPass,
-        registerPrintOpStatsPass, registerRemoveDeadValuesPass,
-        registerStripDebugInfoPass, registerSymbolDCEPass,
-        registerSymbolPrivatizePass, registerTopologicalSortPass,
-        registerViewOpGraphPass})
-    registerOther();
+void raddle::guardUpstreamPasses(PassManager &pm) {
+  pm.addInstrumentation(std::make_unique<Guard>());
 }

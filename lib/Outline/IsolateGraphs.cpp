@@ -10,6 +10,13 @@ namespace raddle {
 using namespace mlir;
 using namespace raddle;
 
+bool raddle::isLowered(ModuleOp module) {
+  // By name, so that outlining links no part of the GPU lowering.
+  return llvm::any_of(module.getOps(), [](Operation &op) {
+    return op.getName().getStringRef() == "plan.func";
+  });
+}
+
 ModuleOp raddle::graphModuleOf(ModuleOp module) {
   for (auto nested : module.getOps<ModuleOp>())
     if (nested->hasAttr(kGraphModuleAttr))
@@ -31,6 +38,8 @@ static LogicalResult checkOutlined(Operation *host) {
 FailureOr<ModuleOp> raddle::isolateGraphs(ModuleOp module) {
   if (ModuleOp graphs = graphModuleOf(module); graphs != module)
     return graphs;
+  if (isLowered(module))
+    return module.emitOpError() << "holds plans, and no host's code";
   Ownership ownership(module);
   for (Operation &op : module.getOps())
     if (ownership.isHosts(&op) && failed(checkOutlined(&op)))
@@ -48,6 +57,8 @@ FailureOr<ModuleOp> raddle::isolateGraphs(ModuleOp module) {
     copy.setPrivate();
     if (ownership.isEntry(function)) {
       copy.setPublic();
+      if (function.isPublic())
+        function->setAttr(kPublicAttr, mark);
       function.eraseBody();
       function.setPrivate();
       function->setAttr(kCompiledAttr, mark);
@@ -63,7 +74,7 @@ namespace {
 
 struct IsolateGraphsPass : raddle::impl::IsolateGraphsBase<IsolateGraphsPass> {
   void runOnOperation() override {
-    if (!Ownership(getOperation()).isPure() &&
+    if (!isLowered(getOperation()) && !Ownership(getOperation()).isPure() &&
         failed(isolateGraphs(getOperation())))
       signalPassFailure();
   }

@@ -292,7 +292,8 @@ struct OutlinePass : raddle::impl::OutlineBase<OutlinePass> {
   void runOnOperation() override {
     SmallVector<Operation *> tables;
     getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (op->hasAttr(kGraphModuleAttr))
+      if (auto module = dyn_cast<ModuleOp>(op);
+          module && (module->hasAttr(kGraphModuleAttr) || isLowered(module)))
         return WalkResult::skip();
       if (op->hasTrait<OpTrait::SymbolTable>())
         tables.push_back(op);

@@ -12,7 +12,8 @@ namespace raddle::reference {
 class HostFunction {
 public:
   static mlir::FailureOr<HostFunction>
-  compile(mlir::func::FuncOp function, Workload workload, Exactness exactness);
+  compile(mlir::func::FuncOp function, Workload workload, Exactness exactness,
+          llvm::ArrayRef<HostSymbol> symbols = {});
 
   /// For arguments that suit the function. Several threads may call at once. A
   /// noisy function fails without a diagnostic, and its noise follows `seed`.

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -19,6 +20,14 @@
 using namespace mlir;
 using namespace raddle;
 using namespace raddle::reference;
+
+/// Whether `op` is a global, or calls C. Such a function stays one, since only
+/// a call keeps alive the buffers whose addresses it takes.
+static bool isLinked(Operation *op) {
+  auto function = dyn_cast<func::FuncOp>(op);
+  return function ? !function.getOps<LLVM::CallOp>().empty()
+                  : isa<LLVM::GlobalOp, LLVM::LLVMFuncOp, memref::GlobalOp>(op);
+}
 
 /// Copies the body of `callee` and, in place of its calls, those of the
 /// functions that it calls. `active` holds the functions being copied.
@@ -45,6 +54,8 @@ copyInlined(OpBuilder b, func::FuncOp callee, ValueRange arguments,
   for (auto [call, copy] : calls) {
     auto target = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
         call, call.getCalleeAttr());
+    if (isLinked(target))
+      continue;
     auto results =
         copyInlined(OpBuilder(copy), target, copy->getOperands(), active);
     if (failed(results))
@@ -119,6 +130,9 @@ private:
   LogicalResult copyFunction(func::FuncOp function) {
     program.module = ModuleOp::create(function.getLoc());
     ImplicitLocOpBuilder b(function.getLoc(), program.module->getBodyRegion());
+    for (Operation &symbol : *function->getBlock())
+      if (isLinked(&symbol))
+        b.clone(symbol);
     SmallVector<Type> parts(2 + HostProgram::kCheckValues, b.getIndexType());
     checker = func::FuncOp::create(b, HostProgram::kCheck,
                                    b.getFunctionType(parts, {}));
@@ -173,7 +187,7 @@ private:
   /// The conversion leaves scalar ops alone, but they must neither trap nor
   /// compute on narrow floats.
   void protectScalarOps() {
-    entry.walk([&](Operation *op) {
+    program.module->walk([&](Operation *op) {
       if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
         ImplicitLocOpBuilder b(op->getLoc(), op);
         buildCheck(b, assertion.getArg(),

@@ -117,6 +117,9 @@ static std::optional<Freedom> freedomOf(Operation *op) {
                    ? std::optional(Freedom{{{0, kFewRoundings}}, kFewRoundings})
                    : std::nullopt;
       })
+      .Case([](SegmentSumOp) {
+        return Freedom{{{0, kFewRoundings}}, kFewRoundings};
+      })
       .Case<SoftmaxOp, math::ExpOp>([](auto) { return Freedom{{}, kRoughExp}; })
       .Case([](arith::DivFOp division) {
         bool isExact = division.getFastmath() == arith::FastMathFlags::none;

@@ -89,15 +89,11 @@ public:
       std::free(buffer);
   }
 
-  static llvm::orc::SymbolMap symbols(llvm::orc::MangleAndInterner mangle) {
-    auto define = [](auto *function) {
-      return llvm::orc::ExecutorSymbolDef::fromPtr(
-          function, llvm::JITSymbolFlags::Exported);
-    };
-    return {{mangle(HostProgram::kCheck), define(&check)},
-            {mangle(HostProgram::kRandom), define(&random)},
-            {mangle("_mlir_memref_to_llvm_alloc"), define(&allocate)},
-            {mangle("_mlir_memref_to_llvm_free"), define(&release)}};
+  static SmallVector<HostSymbol> symbols() {
+    return {{HostProgram::kCheck, reinterpret_cast<void *>(&check)},
+            {HostProgram::kRandom, reinterpret_cast<void *>(&random)},
+            {"_mlir_memref_to_llvm_alloc", reinterpret_cast<void *>(&allocate)},
+            {"_mlir_memref_to_llvm_free", reinterpret_cast<void *>(&release)}};
   }
 
   LogicalResult run(void (*entry)(void **), void **arguments) {
@@ -244,7 +240,8 @@ createEngine(ModuleOp module, Workload workload) {
 
 FailureOr<HostFunction> HostFunction::compile(func::FuncOp function,
                                               Workload workload,
-                                              Exactness exactness) {
+                                              Exactness exactness,
+                                              ArrayRef<HostSymbol> symbols) {
   FailureOr<HostProgram> program = buildHostProgram(function, exactness);
   if (failed(program))
     return failure();
@@ -256,7 +253,15 @@ FailureOr<HostFunction> HostFunction::compile(func::FuncOp function,
   auto engine = createEngine(*program->module, workload);
   if (!engine)
     return report(engine.takeError());
-  (*engine)->registerSymbols(Call::symbols);
+  (*engine)->registerSymbols([&](llvm::orc::MangleAndInterner mangle) {
+    SmallVector<HostSymbol> all = Call::symbols();
+    llvm::append_range(all, symbols);
+    llvm::orc::SymbolMap map;
+    for (auto [name, address] : all)
+      map[mangle(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(
+          address, llvm::JITSymbolFlags::Exported);
+    return map;
+  });
   auto entry =
       (*engine)->lookupPacked(("_mlir_ciface_" + HostProgram::kEntry).str());
   if (!entry)
@@ -300,14 +305,27 @@ HostFunction::call(ArrayRef<HostTensor> arguments, uint64_t seed) const {
   return results;
 }
 
-FailureOr<std::vector<HostTensor>>
-raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
-                     Workload workload) {
+static FailureOr<std::vector<HostTensor>> run(func::FuncOp function,
+                                              ArrayRef<HostTensor> arguments,
+                                              Workload workload,
+                                              ArrayRef<HostSymbol> symbols) {
   if (failed(verifyCall(function, arguments)))
     return failure();
   FailureOr<HostFunction> compiled =
-      HostFunction::compile(function, workload, Exactness::Exact);
+      HostFunction::compile(function, workload, Exactness::Exact, symbols);
   if (failed(compiled))
     return failure();
   return compiled->call(arguments);
+}
+
+FailureOr<std::vector<HostTensor>>
+raddle::runReference(func::FuncOp function, ArrayRef<HostTensor> arguments,
+                     Workload workload) {
+  return run(function, arguments, workload, {});
+}
+
+FailureOr<std::vector<HostTensor>>
+raddle::runOnHost(func::FuncOp function, ArrayRef<HostTensor> arguments,
+                  ArrayRef<HostSymbol> symbols) {
+  return run(function, arguments, Workload::Large, symbols);
 }

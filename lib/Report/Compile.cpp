@@ -1,5 +1,7 @@
 #include "Trace.h"
 
+#include "raddle/Outline/Passes.h"
+
 #include <mutex>
 
 using namespace mlir;
@@ -14,6 +16,10 @@ static void tellOpsApart(ModuleOp graph) {
 
 FailureOr<Compiled> report::compile(ModuleOp module, CompileOptions options,
                                     const Call &call) {
+  if (isLowered(graphModuleOf(module)))
+    return emitError(
+        module.getLoc(),
+        "a report needs the graph, and this module has only plans");
   Trace trace;
   options.onStage = [&](StringRef stage, ModuleOp lowered) {
     if (stage == "graph") {

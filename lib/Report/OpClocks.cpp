@@ -82,7 +82,7 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
       })
       .Case([&](ReadOp read) { sharedBytes = bytesOfTile(read); })
       .Case([&](WriteOp write) { sharedBytes = bytesOfTile(write.getValue()); })
-      .Case<LoadOp, StoreOp, CopyAsyncOp>([&](auto access) {
+      .Case<LoadOp, StoreOp, FetchAddOp, CopyAsyncOp>([&](auto access) {
         instructions = registersOf(access.getOffsets()) / access.getWidth();
       })
       .Case<ReduceOp, ScanOp>([&](auto) {

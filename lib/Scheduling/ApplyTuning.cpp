@@ -1,5 +1,6 @@
 #include "raddle/Scheduling/Candidates.h"
 #include "raddle/Scheduling/Passes.h"
+#include "raddle/Support/PassReports.h"
 #include "raddle/Target/Tuning.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -45,6 +46,7 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
   }
 
   void runOnOperation() override {
+    RemarkRecorder remarks(*this, getContext());
     const Chip *chip = lookupChip(target, getOperation()->getLoc());
     if (!chip || failed(readFile()))
       return signalPassFailure();
@@ -82,7 +84,7 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
   }
 
   LogicalResult readFile() {
-    if (file.empty())
+    if (file.empty() || file == tuning.path)
       return success();
     llvm::Expected<Tuning> read = Tuning::read(file);
     if (!read)
@@ -99,7 +101,8 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
 
 std::unique_ptr<Pass> raddle::createApplyTuning(StringRef target,
                                                 const Tuning &tuning) {
-  auto pass = std::make_unique<ApplyTuning>(ApplyTuningOptions{target.str()});
+  auto pass = std::make_unique<ApplyTuning>(
+      ApplyTuningOptions{target.str(), tuning.path});
   pass->tuning = tuning;
   return pass;
 }

@@ -1,5 +1,6 @@
 #include "raddle/Kernels/Registry.h"
 #include "raddle/Scheduling/Passes.h"
+#include "raddle/Support/PassReports.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -17,6 +18,7 @@ struct ChooseSchedules : raddle::impl::ChooseSchedulesBase<ChooseSchedules> {
   using Base::Base;
 
   void runOnOperation() override {
+    RemarkRecorder remarks(*this, getContext());
     const Chip *chip = lookupChip(target, getOperation()->getLoc());
     if (!chip)
       return signalPassFailure();

@@ -1,6 +1,7 @@
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 #include "raddle/Kernels/Registry.h"
 #include "raddle/Scheduling/Passes.h"
+#include "raddle/Support/PassReports.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -56,6 +57,7 @@ struct FitToChip : raddle::impl::FitToChipBase<FitToChip> {
   using Base::Base;
 
   void runOnOperation() override {
+    RemarkRecorder remarks(*this, getContext());
     const Chip *chip = lookupChip(target, getOperation()->getLoc());
     if (!chip || getOperation()
                      ->walk([&](Operation *op) -> WalkResult {

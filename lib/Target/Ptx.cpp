@@ -18,6 +18,13 @@
 using namespace mlir;
 using namespace raddle;
 
+void raddle::registerPtxTranslation(DialectRegistry &registry) {
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
 void raddle::preparePtxTranslation(MLIRContext *context) {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -26,10 +33,9 @@ void raddle::preparePtxTranslation(MLIRContext *context) {
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
   });
-  registerBuiltinDialectTranslation(*context);
-  registerGPUDialectTranslation(*context);
-  registerLLVMDialectTranslation(*context);
-  registerNVVMDialectTranslation(*context);
+  DialectRegistry registry;
+  registerPtxTranslation(registry);
+  context->appendDialectRegistry(registry);
 }
 
 static std::unique_ptr<llvm::TargetMachine> makeMachine(const Chip &chip,

@@ -127,7 +127,10 @@ llvm::Expected<Tuning> Tuning::read(StringRef path) {
   if (!file)
     return llvm::createStringError(
         path + ": cannot read: " + file.getError().message());
-  return parse((*file)->getBuffer(), path);
+  llvm::Expected<Tuning> tuning = parse((*file)->getBuffer(), path);
+  if (tuning)
+    tuning->path = path;
+  return tuning;
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,14 +1,25 @@
 #include "raddle/Tools/CommandLine.h"
 
 #include "raddle/Artifact/Error.h"
+#include "raddle/Artifact/Format.h"
+#include "raddle/Dialect/Plan/PlanOps.h"
+#include "raddle/InitAll.h"
+#include "raddle/Outline/Passes.h"
 #include "raddle/Runtime/Device.h"
+#include "raddle/Support/PassReports.h"
 #include "raddle/Target/Chip.h"
 #include "raddle/Target/Ptx.h"
 #include "raddle/Tools/Source.h"
 
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Support/Timing.h"
+#include "mlir/Support/ToolUtilities.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/WithColor.h"
 
 #include <csignal>
@@ -47,21 +58,86 @@ CommonFlags::CommonFlags()
               cl::value_desc("folder"), cl::cat(category)),
       tuning("tuning",
              cl::desc("Use the schedules that raddle-run --tune wrote"),
-             cl::value_desc("file"), cl::cat(category)) {}
+             cl::value_desc("file"), cl::cat(category)),
+      splitsInput(
+          "split-input-file",
+          cl::desc("Take each part between lines of // ----- by itself"),
+          cl::cat(category)),
+      allowsUnregistered(
+          "allow-unregistered-dialect",
+          cl::desc("Parse ops and attributes of unknown dialects"),
+          cl::cat(category)) {}
 
-InputFile CommonFlags::readInput() const {
-  if (!path.getNumOccurrences() && llvm::sys::Process::StandardInIsUserInput())
-    throw Error("no input file; --help shows the usage");
-  return readFile(path);
+static std::string toolName;
+
+void raddle::reportCurrentError() {
+  auto report = [](const char *message) {
+    llvm::outs().flush();
+    llvm::WithColor::error(llvm::errs(), toolName) << message << "\n";
+  };
+  try {
+    throw;
+  } catch (const Diagnosed &) {
+    llvm::outs().flush();
+  } catch (const std::bad_alloc &) {
+    report("out of host memory");
+  } catch (const std::exception &error) {
+    report(error.what());
+  }
 }
 
-CompileOptions CommonFlags::getCompileOptions(bool readsTuning) const {
-  return {.target = target.empty() ? findPresentTarget() : target.getValue(),
+bool raddle::wantsStatistics() {
+  cl::Option *flag = cl::getRegisteredOptions().lookup("mlir-pass-statistics");
+  return flag && static_cast<cl::opt<bool> *>(flag)->getValue();
+}
+
+void CommonFlags::forEachPart(llvm::function_ref<void(InputFile)> body) const {
+  if (!path.getNumOccurrences() && llvm::sys::Process::StandardInIsUserInput())
+    throw Error("no input file; --help shows the usage");
+  if (splitsInput && !dumpDir.empty())
+    throw Error("--split-input-file cannot go with --dump-dir");
+  InputFile file = readFile(path);
+  if (!splitsInput || artifact::isArtifact(file) ||
+      mlir::isBytecode({file.text(), file.name}))
+    return body(std::move(file));
+  bool hasFailed = false;
+  size_t line = 0;
+  for (llvm::StringRef part :
+       llvm::split(file.text(), mlir::kDefaultSplitMarker)) {
+    // Each part keeps its line numbers, and drops the rest of the marker's
+    // line.
+    std::string text = std::string(line, '\n') +
+                       (part.data() == file.text().data() ? "" : "//") +
+                       part.str();
+    line += part.count('\n');
+    try {
+      body({file.name, std::as_bytes(std::span(text))});
+    } catch (...) {
+      reportCurrentError();
+      hasFailed = true;
+    }
+  }
+  orThrow(mlir::failure(hasFailed));
+}
+
+static mlir::LogicalResult applyMlirFlags(mlir::PassManager &pm) {
+  if (wantsStatistics())
+    printStatisticsOf(pm);
+  return mlir::applyPassManagerCLOptions(pm);
+}
+
+CompileOptions CommonFlags::getCompileOptions(mlir::ModuleOp module,
+                                              bool readsTuning) const {
+  bool isSettled = !target.empty() || graphModuleOf(module)->hasAttr(
+                                          plan::PlanDialect::kTargetAttr);
+  return {.target = isSettled ? target.getValue() : findPresentTarget(),
           .attention = attention,
           .dumpDir = dumpDir,
           .tuning = readsTuning && tuning.getNumOccurrences()
                         ? orThrow(Tuning::read(tuning))
-                        : Tuning()};
+                        : Tuning(),
+          .configurePasses = applyMlirFlags,
+          .timing = timing};
 }
 
 int raddle::runTool(int argc, char **argv, CommonFlags &flags,
@@ -71,6 +147,12 @@ int raddle::runTool(int argc, char **argv, CommonFlags &flags,
   // LLVM takes these two for crashes, but they only mean too large a request.
   std::set_new_handler(nullptr);
   std::signal(SIGXFSZ, SIG_IGN);
+  // Some of MLIR's flags name passes.
+  registerPasses();
+  mlir::registerAsmPrinterCLOptions();
+  mlir::registerDefaultTimingManagerCLOptions();
+  mlir::registerMLIRContextCLOptions();
+  mlir::registerPassManagerCLOptions();
   cl::HideUnrelatedOptions(flags.category);
   cl::SetVersionPrinter([](llvm::raw_ostream &out) {
     out << "Raddle " RADDLE_VERSION "\n";
@@ -79,20 +161,17 @@ int raddle::runTool(int argc, char **argv, CommonFlags &flags,
   });
   cl::ParseCommandLineOptions(argc, argv, overview);
 
-  auto report = [&](const char *message) {
-    llvm::outs().flush();
-    llvm::WithColor::error(llvm::errs(), llvm::sys::path::filename(argv[0]))
-        << message << "\n";
-    return 1;
-  };
+  toolName = llvm::sys::path::filename(argv[0]);
+  mlir::DefaultTimingManager timer;
+  mlir::applyDefaultTimingManagerCLOptions(timer);
+  mlir::TimingScope timing = timer.getRootScope();
+  llvm::SaveAndRestore timed(flags.timing,
+                             timer.isEnabled() ? &timing : nullptr);
   try {
     body();
     return 0;
-  } catch (const Diagnosed &) {
+  } catch (...) {
+    reportCurrentError();
     return 1;
-  } catch (const std::bad_alloc &) {
-    return report("out of host memory");
-  } catch (const std::exception &error) {
-    return report(error.what());
   }
 }

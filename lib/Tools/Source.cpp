@@ -5,6 +5,8 @@
 #include "raddle/InitAll.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Parser/Parser.h"
@@ -90,12 +92,15 @@ static void keepArgumentNames(ModuleOp module, llvm::SourceMgr &sources,
   }
 }
 
-Source::Source(InputFile input, raw_ostream &log)
+Source::Source(InputFile input, raw_ostream &log, bool allowsUnregistered)
     : file(std::move(input)), sources(std::make_shared<llvm::SourceMgr>()),
       handler(*sources, &context, log) {
   DialectRegistry registry;
   registerDialects(registry);
+  // A host's code may have these.
+  registry.insert<bufferization::BufferizationDialect, memref::MemRefDialect>();
   context.appendDialectRegistry(registry);
+  context.allowUnregisteredDialects(allowsUnregistered);
   context.printOpOnDiagnostic(false);
   // A bad flag or a missing tool has no place in the source.
   context.getDiagEngine().registerHandler([&log](Diagnostic &diagnostic) {
@@ -117,7 +122,8 @@ Source::Source(InputFile input, raw_ostream &log)
 
 Source::Source(const artifact::Program &program)
     : Source(InputFile{"<graph in the artifact>",
-                       std::as_bytes(std::span(program.source))}) {
+                       std::as_bytes(std::span(program.source))},
+             llvm::errs(), /*allowsUnregistered=*/true) {
   borrow(program.weights);
 }
 

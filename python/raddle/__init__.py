@@ -10,6 +10,7 @@ from raddle._arrays import DeviceArray
 from raddle._compiler import FlopCount, compile, count_flops, load
 from raddle._devices import synchronize
 from raddle._native import CompileError, Error
+from raddle._passes import run_passes
 from raddle._program import Function, Kernel, Launch, Program, TensorType
 from raddle._report import Report, report
 
@@ -28,6 +29,7 @@ __all__ = [
     "count_flops",
     "load",
     "report",
+    "run_passes",
     "synchronize",
 ]
 

@@ -1,4 +1,4 @@
-/* A tool of the wheel, whose code is in libraddle_compiler. */
+/* A tool of the wheel, whose code is in a shared library. */
 
 int TOOL_MAIN(int argc, char **argv);
 

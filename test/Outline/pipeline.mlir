@@ -8,7 +8,7 @@
 // CHECK-NEXT: func.func private @unused() {
 // CHECK: func.func private @twice(%arg0: i32) -> i32 {
 // CHECK-COUNT-2: arith.addi
-// CHECK: func.func private @graph(tensor<8x8xf32>) -> tensor<8x8xf32> attributes {plan.compiled}
+// CHECK: func.func private @graph(tensor<8x8xf32>) -> tensor<8x8xf32> attributes {plan.compiled, plan.public}
 // CHECK-NEXT: func.func @main(%arg0: tensor<8x8xf32>, %arg1: i32) {
 // CHECK-NEXT: call @twice
 // CHECK-NEXT: call @main_part0

@@ -16,6 +16,7 @@
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -79,6 +80,7 @@ private:
   json::Value transform(const json::Object &request) {
     OwningOpRef<ModuleOp> graph = parse(textAt(request, "graph"));
     PassManager passes(&context);
+    guardUpstreamPasses(passes);
     require(parsePassPipeline(textAt(request, "passes"), passes));
     require(passes.run(*graph));
     return print(*graph);
@@ -152,7 +154,7 @@ private:
 int main() {
   std::ios::sync_with_stdio(false);
   registerPasses();
-  registerUpstreamPasses();
+  registerTransformsPasses();
   registerLinalgGeneralizeNamedOpsPass();
   registerLinalgElementwiseOpFusionPass();
   DialectRegistry registry;

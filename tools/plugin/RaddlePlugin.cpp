@@ -1,5 +1,6 @@
 // The entry points through which a stock mlir-opt loads Raddle.
 
+#include "raddle/Compiler/Embed.h"
 #include "raddle/InitAll.h"
 
 #include "mlir/Tools/Plugins/DialectPlugin.h"
@@ -10,7 +11,10 @@
 /// The library may be loaded as both kinds of plugin.
 static void registerPassesOnce() {
   static std::once_flag once;
-  std::call_once(once, raddle::registerPasses);
+  std::call_once(once, [] {
+    raddle::registerPasses();
+    raddle::registerEmbedProgram();
+  });
 }
 
 extern "C" mlir::DialectPluginLibraryInfo mlirGetDialectPluginInfo() {

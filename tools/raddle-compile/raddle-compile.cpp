@@ -7,7 +7,8 @@
 #include "raddle/Tools/Shapes.h"
 #include "raddle/Tools/Source.h"
 
-#include "mlir/IR/AsmState.h"
+#include "mlir/Support/Timing.h"
+#include "mlir/Support/ToolUtilities.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
 
@@ -21,7 +22,8 @@ namespace {
 constexpr const char *overview =
     R"(Compiles a graph to kernels for an NVIDIA GPU
 
-FILE is MLIR text or bytecode; '-' or none is standard input.
+FILE is MLIR text or bytecode of any stage; '-' or none is standard input.
+MLIR's usual flags, such as --mlir-timing, work too.
 
   raddle-compile model.mlir --target=sm_89 -o model.rdl
   raddle-compile model.mlir --emit=ptx
@@ -89,17 +91,13 @@ std::string printLowered(mlir::ModuleOp module) {
   return text;
 }
 
-void emitKernels(mlir::ModuleOp module, const CompileOptions &options,
-                 const Flags &flags) {
+std::string emitKernels(mlir::ModuleOp module, const CompileOptions &options,
+                        const Flags &flags) {
   orThrow(lowerToNVVM(module, options));
-  std::string contents =
-      flags.emit == Emit::Nvvm
-          ? printLowered(module)
-          : orThrow(flags.emit == Emit::Ptx ? emitPtx(module)
-                                            : emitCubin(module));
-  OutputFile file(flags.output);
-  file.write(contents);
-  file.commit();
+  if (flags.emit == Emit::Nvvm)
+    return printLowered(module);
+  mlir::TimingScope timing = timeCodeGeneration(options);
+  return orThrow(flags.emit == Emit::Ptx ? emitPtx(module) : emitCubin(module));
 }
 
 struct ReportOutput {
@@ -122,8 +120,8 @@ ReportOutput parseReportFlag(llvm::StringRef flag) {
               "file that ends in .txt, .json or .html");
 }
 
-CompileOptions optionsOf(const Flags &flags) {
-  CompileOptions options = flags.getCompileOptions();
+CompileOptions optionsOf(const Flags &flags, mlir::ModuleOp module) {
+  CompileOptions options = flags.getCompileOptions(module);
   options.mixed = flags.mixed;
   options.inputPaths = {flags.path, flags.tuning};
   if (flags.reports.empty() || flags.output.getNumOccurrences())
@@ -160,26 +158,43 @@ void run(const Flags &flags) {
     throw Error("--report goes only with --emit=artifact");
   if (flags.omitGraph && flags.emit != Emit::Artifact)
     throw Error("--omit-graph goes only with --emit=artifact");
-  InputFile input = flags.readInput();
-  if (artifact::isArtifact(input))
-    throw Error(input.name, " is compiled already; raddle-run runs it");
-  Source source(std::move(input));
-  CompileOptions options = optionsOf(flags);
-  if (!flags.reports.empty())
-    return emitReports(source.getModule(), options, flags);
   bool isBinary = flags.emit == Emit::Artifact || flags.emit == Emit::Cubin;
-  if (isBinary && !flags.output.getNumOccurrences())
-    throw Error("the output is binary, so it needs -o FILE (or -o -)");
-  if (flags.emit == Emit::Artifact)
-    writeArtifact(orThrow(compile(source.getModule(), options)), flags);
-  else
-    emitKernels(source.getModule(), options, flags);
+  if (flags.splitsInput && isBinary &&
+      (flags.output.getNumOccurrences() ||
+       !llvm::all_of(flags.reports, [](llvm::StringRef flag) {
+         return parseReportFlag(flag).path == "-";
+       })))
+    throw Error("--split-input-file gives several outputs, so it needs "
+                "--emit=nvvm, --emit=ptx or a --report without a file");
+  // Like raddle-opt, it prints the good parts but writes a file only if all
+  // are.
+  std::optional<OutputFile> file;
+  flags.forEachPart([&](InputFile input) {
+    if (artifact::isArtifact(input))
+      throw Error(input.name, " is compiled already; raddle-run runs it");
+    Source source(std::move(input), llvm::errs(), flags.allowsUnregistered);
+    CompileOptions options = optionsOf(flags, source.getModule());
+    if (!flags.reports.empty())
+      return emitReports(source.getModule(), options, flags);
+    if (isBinary && !flags.output.getNumOccurrences())
+      throw Error("the output is binary, so it needs -o FILE (or -o -)");
+    if (flags.emit == Emit::Artifact)
+      return writeArtifact(orThrow(compile(source.getModule(), options)),
+                           flags);
+    std::string contents = emitKernels(source.getModule(), options, flags);
+    if (file)
+      file->write(concat(mlir::kDefaultSplitMarker, "\n"));
+    else
+      file.emplace(flags.output);
+    file->write(contents);
+  });
+  if (file)
+    file->commit();
 }
 
 } // namespace
 
 int main(int argc, char **argv) {
   Flags flags;
-  mlir::registerAsmPrinterCLOptions();
   return runTool(argc, argv, flags, overview, [&] { run(flags); });
 }

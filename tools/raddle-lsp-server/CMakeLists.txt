@@ -1,1 +1,1 @@
-raddle_tool(raddle-lsp-server raddle-lsp-server.cpp LINK RaddleInitAll)
+raddle_tool(raddle-lsp-server raddle-lsp-server.cpp LINK RaddleEverything)

@@ -1,8 +1,11 @@
 // mlir-opt with Raddle's passes, which reads and writes files as the other
 // tools do.
 
+#include "Everything.h"
+
 #include "raddle/Compiler/Pipeline.h"
-#include "raddle/InitAll.h"
+#include "raddle/Support/PassReports.h"
+#include "raddle/Tools/CommandLine.h"
 #include "raddle/Tools/Source.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -17,12 +20,18 @@ int main(int argc, char **argv) try {
   llvm::InitLLVM init(argc, argv);
   std::signal(SIGXFSZ, SIG_IGN);
   mlir::DialectRegistry registry;
-  registerDialects(registry);
-  registerPasses();
-  registerUpstreamPasses();
+  registerEveryDialect(registry);
+  registerEveryPass();
   auto [from, to] = mlir::registerAndParseCLIOptions(
-      argc, argv, "Runs Raddle's passes on an .mlir file\n", registry);
+      argc, argv, "Runs Raddle's and MLIR's passes on an .mlir file\n",
+      registry);
   auto config = mlir::MlirOptMainConfig::createFromCLOptions();
+  config.setPassPipelineSetupFn([given = config](mlir::PassManager &pm) {
+    guardUpstreamPasses(pm);
+    if (wantsStatistics())
+      printStatisticsOf(pm);
+    return given.setupPassPipeline(pm);
+  });
   if (config.shouldShowDialects() || config.shouldListPasses())
     from = "/dev/null";
 

@@ -1,3 +1,4 @@
+#include "Mixed.h"
 #include "Subject.h"
 #include "TensorFiles.h"
 #include "Tuner.h"
@@ -18,8 +19,9 @@ namespace {
 
 constexpr const char *overview = R"(Runs a graph or an artifact
 
-FILE is MLIR text, MLIR bytecode or an .rdl artifact; '-' or none is standard
-input. Without --input the arguments are random, and valid for their use.
+FILE is MLIR text or bytecode of any stage, or an .rdl artifact; '-' or none is
+standard input. Without --input the arguments are random, and valid for their
+use. MLIR's usual flags, such as --mlir-timing, work too.
 
   raddle-run model.mlir --check
   raddle-run model.mlir --shape=100x768 --profile
@@ -33,6 +35,15 @@ struct Flags : CommonFlags {
   cl::opt<std::string> function{
       "function", cl::desc("The function to run, if there are several"),
       cl::value_desc("name"), cl::cat(category)};
+  cl::opt<bool> mixed{
+      "mixed",
+      cl::desc("Run loops, branches and ops that Raddle lacks on the CPU"),
+      cl::cat(category)};
+  cl::opt<std::string> graph{
+      "graph",
+      cl::desc("The graph that plans and kernels came from, for --check and\n"
+               "for valid random arguments"),
+      cl::value_desc("file"), cl::cat(category)};
   cl::list<std::string> inputs{
       "input",
       cl::desc("The next arguments: an .npy, .npz or .safetensors file,\n"
@@ -105,6 +116,12 @@ void checkFlags(const Flags &flags) {
     throw Error("--profile shows the simulator's counters; use --device=sim");
   if (flags.check && flags.device == Where::Reference)
     throw Error("--check would compare the reference with itself");
+  if (flags.mixed && (flags.tune || flags.listSchedules))
+    throw Error("--tune and --list-schedules take a graph, and not --mixed");
+  if (flags.splitsInput && (!flags.outputs.empty() || flags.tune ||
+                            flags.profile || !flags.saveInputs.empty()))
+    throw Error("--split-input-file cannot go with --output, --save-inputs, "
+                "--profile or --tune");
   if (flags.tune && flags.listSchedules)
     throw Error("--list-schedules runs nothing, so it cannot go with --tune");
   if (flags.tune && (flags.profile || flags.device == Where::Simulator ||
@@ -143,7 +160,7 @@ void saveInputs(llvm::ArrayRef<HostTensor> inputs, const std::string &folder) {
 }
 
 void checkFilesAreDistinct(const Flags &flags, Subject &subject) {
-  std::vector<std::string> inputs = {flags.path}, outputs;
+  std::vector<std::string> inputs = {flags.path, flags.graph}, outputs;
   (flags.tune ? outputs : inputs).push_back(flags.tuning);
   // Each is a file, or FILE:NAME.
   for (llvm::StringRef path : flags.inputs)
@@ -187,24 +204,45 @@ std::vector<HostTensor> runKernels(const Flags &flags, Subject &subject,
                     : flags.device == Where::Simulator || flags.profile
                         ? DeviceKind::Simulator
                         : DeviceKind::Auto;
-  auto program = subject.getProgram(kind != DeviceKind::Simulator);
+  Placement placement =
+      flags.misalign ? Placement::Misaligned : Placement::Aligned;
   std::optional<Profile> profile;
   if (flags.profile)
     profile.emplace();
-  auto device = Device::open(kind, *program);
-  report << "device: " << device->getDescription() << "\n";
+  std::vector<std::string> launches;
+  bool hasDevice = false;
+  auto announce = [&](const Device &device) {
+    if (!std::exchange(hasDevice, true))
+      report << "device: " << device.getDescription() << "\n";
+  };
+  auto record = [&](const Context &context) {
+    const Executable &executable = context.getExecutable();
+    announce(*executable.getDevice());
+    for (const auto &[launch, grid] : context.getLaunches()) {
+      const auto &kernel = executable.getProgram().kernels[launch->kernel];
+      launches.push_back(concat("  ", kernel.name, ": grid ", grid[0], "x",
+                                grid[1], "x", grid[2], ", ", kernel.threads,
+                                " threads\n"));
+    }
+  };
 
-  Context context(std::make_shared<Executable>(program, device));
-  std::vector<HostTensor> results = callFromHost(
-      context, artifact::findFunction(*program, subject.getName()), inputs,
-      flags.misalign ? Placement::Misaligned : Placement::Aligned);
-
-  report << "launches: " << context.getLaunches().size() << "\n";
-  for (const auto &[launch, grid] : context.getLaunches()) {
-    const artifact::Kernel &kernel = program->kernels[launch->kernel];
-    report << concat("  ", kernel.name, ": grid ", grid[0], "x", grid[1], "x",
-                     grid[2], ", ", kernel.threads, " threads\n");
+  std::vector<HostTensor> results;
+  if (flags.mixed && subject.getHost()) {
+    CompileOptions options = subject.getOptions();
+    options.assemble = kind != DeviceKind::Simulator;
+    results =
+        runMixed(subject.getHost(), options, inputs, {kind, placement, record});
+  } else {
+    auto program = subject.getProgram(kind != DeviceKind::Simulator);
+    auto device = Device::open(kind, *program);
+    announce(*device);
+    Context context(std::make_shared<Executable>(program, device));
+    results = callFromHost(context,
+                           artifact::findFunction(*program, subject.getName()),
+                           inputs, placement);
+    record(context);
   }
+  report << "launches: " << launches.size() << "\n" << llvm::join(launches, "");
   if (profile)
     profile->print(report);
   return results;
@@ -240,18 +278,19 @@ void tuneKernels(const Flags &flags, Subject &subject,
   report << "tuning: written to " << path << "\n";
 }
 
-void run(const Flags &flags) {
-  checkFlags(flags);
+void run(const Flags &flags, InputFile file) {
+  Subject subject(std::move(file), flags,
+                  {flags.function, flags.tune, flags.mixed, flags.graph});
+  // Without a graph, the run would be in vain.
   if (flags.check)
-    setenv("RADDLE_SIM_CHECKS", "strict", /*overwrite=*/0);
-  Subject subject(flags, flags.function, flags.tune);
+    subject.getGraph();
   if (flags.listSchedules)
     return Survey(subject.getGraph(), subject.getOptions()).print(llvm::outs());
   checkResultPaths(flags.outputs, subject);
   checkFilesAreDistinct(flags, subject);
   std::vector<HostTensor> inputs =
       flags.inputs.empty()
-          ? makeRandomInputs(subject.getGraph(),
+          ? makeRandomInputs(subject.getGraphOrSignature(),
                              shapedArguments(flags, subject), flags.seed)
           : readArguments(flags.inputs, subject);
   if (!flags.saveInputs.empty())
@@ -281,5 +320,10 @@ void run(const Flags &flags) {
 
 int main(int argc, char **argv) {
   Flags flags;
-  return runTool(argc, argv, flags, overview, [&] { run(flags); });
+  return runTool(argc, argv, flags, overview, [&] {
+    checkFlags(flags);
+    if (flags.check)
+      setenv("RADDLE_SIM_CHECKS", "strict", /*overwrite=*/0);
+    flags.forEachPart([&](InputFile file) { run(flags, std::move(file)); });
+  });
 }

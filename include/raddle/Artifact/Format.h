@@ -22,5 +22,7 @@ Program withoutGraph(Program program);
 
 /// Verifies `program` and writes it.
 void write(const Program &program, OutputFile &file);
+/// The same, into memory.
+std::string toBytes(const Program &program);
 
 } // namespace raddle::artifact

@@ -8,12 +8,18 @@
 #include <functional>
 #include <string>
 
+namespace mlir {
+class PassManager;
+class TimingScope;
+} // namespace mlir
+
 namespace raddle {
 
 enum class AttentionMode : uint8_t { Fused, Decomposed };
 
 struct CompileOptions {
-  /// Empty for sm_90a, whatever GPU is present.
+  /// Empty for that of IR from an earlier stage, else for sm_90a, whatever GPU
+  /// is present.
   std::string target;
   AttentionMode attention = AttentionMode::Fused;
   /// A folder that receives the IR after each stage; empty for none.
@@ -41,10 +47,15 @@ struct CompileOptions {
   bool draftsKernels = false;
   /// Whether several kernels may share a launch.
   bool joinsLaunches = true;
+  /// Called with each pass manager before it runs.
+  std::function<mlir::LogicalResult(mlir::PassManager &)> configurePasses;
+  /// Receives the times of the passes and of code generation.
+  mlir::TimingScope *timing = nullptr;
 };
 
-/// Lowers `module`, in place, to a plan and NVVM kernels. If it has a host's
-/// code too, they are in the nested module that `graphModuleOf` finds.
+/// Lowers `module`, in place and from any stage, to a plan and NVVM kernels. If
+/// it has a host's code too, they are in the nested module that `graphModuleOf`
+/// finds.
 mlir::LogicalResult lowerToNVVM(mlir::ModuleOp module,
                                 const CompileOptions &options);
 
@@ -61,6 +72,16 @@ mlir::FailureOr<std::string> emitCubin(mlir::ModuleOp lowered);
 /// does.
 mlir::FailureOr<artifact::Program> compile(mlir::ModuleOp module,
                                            const CompileOptions &options);
+
+/// The bytes of an .rdl file. An invalid program gives an error at `loc`.
+mlir::FailureOr<std::string> serialize(const artifact::Program &program,
+                                       mlir::Location loc);
+
+/// Runs `pm` with the instruments of `options`.
+mlir::LogicalResult runPasses(mlir::PassManager &pm, mlir::ModuleOp module,
+                              const CompileOptions &options);
+
+mlir::TimingScope timeCodeGeneration(const CompileOptions &options);
 
 /// The code of the drafts that `module` holds, in their order. Of each kernel
 /// it gives only the name, the PTX and the cubin.

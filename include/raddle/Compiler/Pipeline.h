@@ -15,6 +15,14 @@ struct Stage {
 /// The stages, for a module of nothing but graphs.
 llvm::ArrayRef<Stage> loweringStages();
 
+/// The stages that are left for a module of graphs, or of plans and kernels.
+llvm::ArrayRef<Stage> stagesLeftFor(mlir::ModuleOp graphs);
+
+/// Gives `options` the target that an earlier run has noted on `graphs`, if
+/// they name none. Fails if the kernels are written for another than they name.
+mlir::LogicalResult resumeTarget(mlir::ModuleOp graphs,
+                                 CompileOptions &options);
+
 /// On a module: converts linalg, and parts the graphs from the host's code.
 void buildImportPipeline(mlir::OpPassManager &pm,
                          const CompileOptions &options);
@@ -28,11 +36,15 @@ void buildFusionPipeline(mlir::OpPassManager &pm,
 void buildLowerToNVVMPipeline(mlir::OpPassManager &pm,
                               const CompileOptions &options);
 
-/// Registers that as `--raddle-lower-to-nvvm`.
+/// Registers that as `--raddle-lower-to-nvvm`, and the passes that only it
+/// uses.
 void registerPipelines();
 
-/// In place of `mlir::registerTransformsPasses`: its `canonicalize`, `sccp` and
-/// `inline` keep a graph's meaning, and the limits on calls.
-void registerUpstreamPasses();
+/// Reads the options of that pipeline, such as "target=sm_80".
+llvm::Expected<CompileOptions> parseCompileOptions(llvm::StringRef text);
+
+/// Makes MLIR's `canonicalize`, `sccp` and `inline` keep a graph's meaning, and
+/// the limits on calls, wherever `pm` runs them.
+void guardUpstreamPasses(mlir::PassManager &pm);
 
 } // namespace raddle

@@ -15,6 +15,11 @@ namespace raddle {
 constexpr llvm::StringLiteral kGraphModuleAttr = "plan.module";
 /// Marks a declaration that stands for the function of the same name there.
 constexpr llvm::StringLiteral kCompiledAttr = "plan.compiled";
+/// Marks such a declaration, which must be private, if the function was public.
+constexpr llvm::StringLiteral kPublicAttr = "plan.public";
+
+/// Whether `module` itself holds plans in place of graphs.
+bool isLowered(mlir::ModuleOp module);
 
 /// The nested module of graphs, or `module` itself if it has none.
 mlir::ModuleOp graphModuleOf(mlir::ModuleOp module);

@@ -27,8 +27,9 @@ def IsolateGraphs : Pass<"raddle-isolate-graphs", "::mlir::ModuleOp"> {
     Runs after `--raddle-outline`. The functions that are wholly graphs move
     into a nested module marked `plan.module`, where passes can run without
     touching the host's code. A function that was public, or that the host refers
-    to, leaves behind a declaration of the same name, marked `plan.compiled`. A
-    module that holds only graphs stays as it is.
+    to, leaves behind a declaration of the same name, marked `plan.compiled`,
+    and `plan.public` too if the function was public. A module that holds only
+    graphs stays as it is.
   }];
 }
 

@@ -15,6 +15,15 @@ mlir::FailureOr<std::vector<HostTensor>>
 runReference(mlir::func::FuncOp function, llvm::ArrayRef<HostTensor> arguments,
              Workload workload = Workload::Large);
 
+/// A C function that generated code may call.
+using HostSymbol = std::pair<llvm::StringRef, void *>;
+
+/// Likewise, for a function that `embedProgram` has left, which calls
+/// `symbols`.
+mlir::FailureOr<std::vector<HostTensor>>
+runOnHost(mlir::func::FuncOp function, llvm::ArrayRef<HostTensor> arguments,
+          llvm::ArrayRef<HostSymbol> symbols);
+
 /// Judges each of the `results` that kernels gave for `arguments`. Each element
 /// may be as far from the reference's as the roundings before it can move it,
 /// unless a `tolerance` asks for the rule of `compare`.

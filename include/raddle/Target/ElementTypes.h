@@ -2,7 +2,8 @@
 
 #include "raddle/Artifact/ElementType.h"
 
-#include "mlir/IR/Types.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/IR/BuiltinTypes.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -18,6 +19,14 @@ inline std::optional<ElementType> toElementType(mlir::Type type) {
     if (name == spell(element))
       return element;
   return std::nullopt;
+}
+
+/// MLIR's type for a tensor whose `shape` has -1 for each dynamic size.
+inline mlir::Type toTensorType(ElementType element, std::vector<int64_t> shape,
+                               mlir::MLIRContext *context) {
+  llvm::replace(shape, int64_t{-1}, mlir::ShapedType::kDynamic);
+  return mlir::RankedTensorType::get(shape,
+                                     mlir::parseType(spell(element), context));
 }
 
 } // namespace raddle

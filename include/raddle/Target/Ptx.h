@@ -8,6 +8,9 @@
 
 namespace raddle {
 
+/// Adds what `preparePtxTranslation` would add to a context.
+void registerPtxTranslation(mlir::DialectRegistry &registry);
+
 /// Call this before `translateToPtx`, and before starting threads.
 void preparePtxTranslation(mlir::MLIRContext *context);
 

@@ -45,6 +45,8 @@ struct Tuning {
 
   /// By the chip's name, then by the kernel's fingerprint.
   std::map<std::string, std::map<std::string, Entry>> chips;
+  /// The file that `read` took it from.
+  std::string path;
 };
 
 } // namespace raddle

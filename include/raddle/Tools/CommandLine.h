@@ -12,9 +12,12 @@ namespace raddle {
 struct CommonFlags {
   CommonFlags();
 
-  InputFile readInput() const;
+  /// Calls `body` with the input, or with each of its parts. A part that fails
+  /// does not keep the rest from their turn.
+  void forEachPart(llvm::function_ref<void(InputFile)> body) const;
   /// Without the tuning file's entries, unless `readsTuning`.
-  CompileOptions getCompileOptions(bool readsTuning = true) const;
+  CompileOptions getCompileOptions(mlir::ModuleOp module,
+                                   bool readsTuning = true) const;
 
   /// `--help` lists the options of this category alone.
   llvm::cl::OptionCategory category;
@@ -23,7 +26,17 @@ struct CommonFlags {
   llvm::cl::opt<AttentionMode> attention;
   llvm::cl::opt<std::string> dumpDir;
   llvm::cl::opt<std::string> tuning;
+  llvm::cl::opt<bool> splitsInput;
+  llvm::cl::opt<bool> allowsUnregistered;
+  /// Set while the tool's body runs.
+  mlir::TimingScope *timing = nullptr;
 };
+
+/// Whether the command line has `--mlir-pass-statistics`.
+bool wantsStatistics();
+
+/// Prints the error that is being handled, unless diagnostics have.
+void reportCurrentError();
 
 /// Parses the command line and calls `body`. Returns the exit status, which is
 /// 1 if `body` throws.

@@ -40,7 +40,8 @@ std::unique_ptr<llvm::MemoryBuffer> makeSourceBuffer(const InputFile &file);
 class Source {
 public:
   /// Parses MLIR text or bytecode.
-  explicit Source(InputFile file, llvm::raw_ostream &log = llvm::errs());
+  explicit Source(InputFile file, llvm::raw_ostream &log = llvm::errs(),
+                  bool allowsUnregistered = false);
   /// Parses the graph that `program` was compiled from. It borrows the weights.
   explicit Source(const artifact::Program &program);
 

@@ -5,6 +5,7 @@
 #include "raddle/Conversion/LinalgToRaddle/Passes.h"
 #include "raddle/Conversion/RaddleToLinalg/FloatCodec.h"
 #include "raddle/Dialect/Raddle/IR/GraphTypes.h"
+#include "raddle/Dialect/Raddle/IR/HostAttributes.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -136,6 +137,7 @@ static LogicalResult import(Operation *op, RewriterBase &rewriter,
       (!isWhole && (hasDoubles(op) || isInitialFill(op) || takesScalar)))
     return failure();
   scalars::contractCasts(op);
+  Inheritance inheritance(op);
   Operation *before = op->getPrevNode();
   Values results = build(b, op);
   movePin(op, before);

@@ -1,8 +1,10 @@
 #include "Lowerings.h"
 
 #include "raddle/Analysis/Indexing.h"
+#include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -80,6 +82,89 @@ Value to_linalg::lower(LinalgBuilder &b, ScatterOp op, Sizes sizes) {
     start = b.copy(sizes, b.leading(start));
   return b.converted(b.inOrder(buildSizes(b, op.getUpdates()), start, update),
                      op.getType().getElementType());
+}
+
+static Value readIndex(LinalgBuilder &b, Value tensor, Value at) {
+  return IndexCastOp::create(b, b.getIndexType(),
+                             tensor::ExtractOp::create(b, tensor, at));
+}
+
+/// Where a table holds the begin or the end of `bucket`.
+static Value cellOf(LinalgBuilder &b, Value bucket, bool isEnd) {
+  Value begin = AddIOp::create(b, bucket, bucket);
+  return b.createOrFold<AddIOp>(begin, ConstantIndexOp::create(b, isEnd));
+}
+
+/// A counting sort, which uses the ends as its counts and then as its cursors.
+template <>
+Value to_linalg::lower(LinalgBuilder &b, BucketOp op, Sizes sizes) {
+  Value buckets = op.getBuckets();
+  Value slots = cellOf(b, buckets, /*isEnd=*/false);
+  Value zero = ConstantIndexOp::create(b, 0);
+  Value one = ConstantIndexOp::create(b, 1);
+  auto write = [&](Value table, Value at, Value number) -> Value {
+    return tensor::InsertOp::create(
+        b, IndexCastOp::create(b, b.getI64Type(), number), table, at);
+  };
+  auto advanceEnds = [&](Value start, bool fillsSlots) {
+    auto visit = [&](const Values &entry, Value table) {
+      Value bucket = readIndex(b, op.getIndices(), entry[0]);
+      auto advance = [&] {
+        Value cell = cellOf(b, bucket, /*isEnd=*/true);
+        Value end = readIndex(b, table, cell);
+        Value next = write(table, cell, AddIOp::create(b, end, one));
+        return fillsSlots ? write(next, AddIOp::create(b, slots, end), entry[0])
+                          : next;
+      };
+      return b.when(CmpIOp::create(b, CmpIPredicate::ult, bucket, buckets),
+                    advance, table);
+    };
+    return b.inOrder(buildSizes(b, op.getIndices()), start, visit);
+  };
+  Value counts = advanceEnds(b.zeros(sizes, b.getI64Type()), false);
+  auto place = scf::ForOp::create(b, zero, buckets, one, Values{counts, zero});
+  {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(place.getBody());
+    Value table = place.getRegionIterArg(0), begin = place.getRegionIterArg(1);
+    Value cell = cellOf(b, place.getInductionVar(), /*isEnd=*/true);
+    Value next = AddIOp::create(b, begin, readIndex(b, table, cell));
+    table = write(table, cell, begin);
+    table = write(table, SubIOp::create(b, cell, one), begin);
+    scf::YieldOp::create(b, Values{table, next});
+  }
+  return advanceEnds(place.getResult(0), true);
+}
+
+template <>
+Value to_linalg::lower(LinalgBuilder &b, SegmentSumOp op, Sizes sizes) {
+  Value entries = b.indexValue(buildSizes(b, op.getInput())[op.getDim()]);
+  Value slots = cellOf(b, b.indexValue(sizes[op.getDim()]), /*isEnd=*/false);
+  Value one = ConstantIndexOp::create(b, 1);
+  Type f32 = b.getF32Type();
+  return b.map(sizes, f32, {}, [&](ValueRange) {
+    auto index = llvm::map_to_vector(
+        llvm::seq(sizes.size()), [&](size_t dim) { return b.loopIndex(dim); });
+    auto bound = [&](bool isEnd) -> Value {
+      Value cell = cellOf(b, index[op.getDim()], isEnd);
+      return MinUIOp::create(b, readIndex(b, op.getTable(), cell), entries);
+    };
+    Values range = {bound(false), bound(true)};
+    Value nothing = b.widen(ConstantOp::create(b, b.getF32FloatAttr(-0.0F)));
+    auto loop = scf::ForOp::create(b, range[0], range[1], one, nothing);
+    {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointToStart(loop.getBody());
+      Value entry = readIndex(b, op.getTable(),
+                              AddIOp::create(b, slots, loop.getInductionVar()));
+      index[op.getDim()] =
+          MinUIOp::create(b, entry, SubIOp::create(b, entries, one));
+      Value term = b.widen(tensor::ExtractOp::create(b, op.getInput(), index));
+      scf::YieldOp::create(
+          b, buildCombined(b, ReduceKind::Sum, loop.getRegionIterArg(0), term));
+    }
+    return scalars::convert(b, loop.getResult(0), f32);
+  });
 }
 
 template <>

@@ -3,6 +3,7 @@
 
 #include "raddle/Artifact/Placeholders.h"
 #include "raddle/Conversion/RaddleToLinalg/FloatCodec.h"
+#include "raddle/Dialect/Raddle/IR/HostAttributes.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -65,6 +66,7 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
 
 /// For an op whose sizes have been checked.
 static void replaceOp(Operation *op, Style style, CheckBuilder check) {
+  Inheritance inheritance(op);
   LinalgBuilder b(op, style, check);
   if (!b.isReference() && isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op))
     return replaceComposite(op, style, check);

@@ -195,6 +195,22 @@ void raddle::tile::lower(Lowering &l, StoreOp op) {
     storeInPieces(runs.width);
 }
 
+void raddle::tile::lower(Lowering &l, FetchAddOp op) {
+  Runs runs(l, op);
+  Registers data = pick(l.registersOf(op.getValue()), runs.order);
+  Registers before(data.size());
+  for (int64_t start : runs.starts()) {
+    Value mask = runs.maskAt(start);
+    Values operands = {mask ? mask : l.integer(l.getI1Type(), 1),
+                       runs.addressOf(start), l.read(data[start]),
+                       l.integer(runs.element, 0)};
+    before[runs.order[start]] = {l.assembly(
+        "@$1 atom.relaxed.gpu.global.add.u64 $0, [$2], $3;", "=l,b,l,l,0",
+        runs.element, operands, /*hasSideEffects=*/true)[0]};
+  }
+  l.define(op, before);
+}
+
 void raddle::tile::lower(Lowering &l, ArriveOp op) {
   Value answer = l.sharedAddress({}, op.getScratchAttr().getInt());
   Type i32 = l.getI32Type();

@@ -132,6 +132,7 @@ void lower(Lowering &l, ReciprocalOp op);
 mlir::Value globalAddress(Lowering &l, mlir::Value buffer, Register offset);
 void lower(Lowering &l, LoadOp op);
 void lower(Lowering &l, StoreOp op);
+void lower(Lowering &l, FetchAddOp op);
 void lower(Lowering &l, ArriveOp op);
 void lower(Lowering &l, ReportOp op);
 

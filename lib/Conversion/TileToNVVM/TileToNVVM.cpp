@@ -348,6 +348,9 @@ struct ConvertTileToNVVM
     if (!chip)
       return signalPassFailure();
     auto b = OpBuilder::atBlockBegin(module.getBody());
+    module.setTargetsAttr(b.getArrayAttr(NVVM::NVVMTargetAttr::get(
+        &getContext(), /*optLevel=*/2, "nvptx64-nvidia-cuda", chip->name,
+        "+ptx" + std::to_string(chip->ptxVersion))));
     auto sharedMemory = LLVM::GlobalOp::create(
         b, module.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
         /*isConstant=*/false, LLVM::Linkage::External, "shared_memory",

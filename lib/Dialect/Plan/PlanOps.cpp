@@ -46,8 +46,9 @@ LogicalResult TensorMapOp::verify() {
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  if (!symbols.lookupNearestSymbolFrom<gpu::GPUModuleOp>(*this,
-                                                         getKernelAttr()))
-    return emitOpError() << getKernelAttr() << " is not a gpu.module";
+  if (!isa_and_present<gpu::GPUModuleOp, gpu::BinaryOp>(
+          symbols.lookupNearestSymbolFrom(*this, getKernelAttr())))
+    return emitOpError() << getKernelAttr()
+                         << " is not a gpu.module or a gpu.binary";
   return success();
 }

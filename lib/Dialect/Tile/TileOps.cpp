@@ -189,6 +189,18 @@ LogicalResult StoreOp::verify() {
   return verifyAccess(*this, getValue().getType());
 }
 
+LogicalResult FetchAddOp::verify() {
+  if (failed(verifyAccess(*this, getValue().getType())) ||
+      failed(verifyAccess(*this, getType())))
+    return failure();
+  if (getWidth() != 1 || !getType().getElementType().isInteger(64) ||
+      llvm::any_of(Distribution(getType()).threads(),
+                   [](Digit digit) { return digit.stride == 0; }))
+    return emitOpError() << "adds only single elements of i64, of which no "
+                            "thread holds a copy";
+  return success();
+}
+
 static LogicalResult verifyFits(Operation *op, Type tile, SharedType shared,
                                 bool whole) {
   auto type = dyn_cast<RankedTensorType>(tile);

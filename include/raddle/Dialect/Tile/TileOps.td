@@ -297,6 +297,20 @@ def Tile_StoreOp : Tile_AccessOp<"store"> {
   }];
 }
 
+def Tile_FetchAddOp : Tile_AccessOp<"fetch_add"> {
+  let summary = "Adds to global memory atomically, and gives what was there before";
+  let description = [{
+    The elements are i64, and each lies in one thread only. The result is 0
+    where the mask is false.
+  }];
+  let arguments = !con((ins Tile_Registers:$value,
+                            Arg<Tile_Buffer, "", [MemRead, MemWrite]>:$buffer), access);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $offsets `]` (`if` $mask^)? attr-dict `:` functional-type(operands, results)
+  }];
+}
+
 def Tile_CopyAsyncOp : Tile_AccessOp<"copy_async"> {
   let summary = "Starts a `cp.async` into shared memory, with 0 where the mask is false";
   let description = [{

@@ -111,6 +111,48 @@ void ScatterOp::inferShapes(ShapeRules &rules) {
   rules.define(dest);
 }
 
+LogicalResult BucketOp::verify() {
+  return success(succeeded(expectRank(*this, "indices", getIndices(), 1)) &&
+                 succeeded(expectRank(*this, "result", getResult(), 1)));
+}
+
+void BucketOp::inferShapes(ShapeRules &rules) {
+  Expr buckets = rules.sizes.valueOf(getBuckets());
+  rules.atMost(rules.constant(0), buckets, "has {1} buckets");
+  rules.define({buckets * 2 + rules.sizesOf(getIndices())[0]});
+}
+
+RootSpace BucketOp::getSpace(SizeQuery &sizes) {
+  return rowwiseSpace(sizes.sizesOf(getResult()), 0);
+}
+
+LogicalResult SegmentSumOp::verify() {
+  if (failed(expectDim(*this, getDimAttr().getInt(), getInput())) ||
+      failed(expectRank(*this, "table", getTable(), 1)) ||
+      failed(expectSizes(*this, getSizes())))
+    return failure();
+  SmallVector<int64_t> expected(shapeOf(getInput()));
+  expected[getDim()] = ShapedType::kDynamic;
+  return expectShape(*this, "result", getResult(), expected);
+}
+
+void SegmentSumOp::inferShapes(ShapeRules &rules) {
+  Exprs shape = rules.defineFrom(getSizes());
+  Exprs input = rules.sizesOf(getInput());
+  Expr entries = std::exchange(input[getDim()], shape[getDim()]);
+  rules.equal(input, shape, "sizes of input and result");
+  rules.equal(rules.sizesOf(getTable())[0], shape[getDim()] * 2 + entries,
+              "sizes of the table and of its buckets and entries");
+}
+
+/// Each element of the result is a row.
+RootSpace SegmentSumOp::getSpace(SizeQuery &sizes) {
+  Exprs shape = sizes.sizesOf(getResult());
+  RootSpace space(sizes.context(), {}, shape, {});
+  space.results = {{delinearize(space.row.variable, shape), /*perRow=*/true}};
+  return space;
+}
+
 LogicalResult IotaOp::verify() {
   return success(
       succeeded(expectSizes(*this, getSizes())) &&

@@ -18,8 +18,9 @@ namespace {
 /// the last: [..., Hq, L] for the query.
 class Decomposition {
 public:
-  Decomposition(RewriterBase &rewriter, SdpaOp op, Hiding hiding)
-      : b(builderAt(rewriter, op)), op(op), hiding(hiding),
+  /// With `isBrief`, the scale and the mask may share an FMA.
+  Decomposition(RewriterBase &rewriter, SdpaOp op, Hiding hiding, bool isBrief)
+      : b(builderAt(rewriter, op)), op(op), hiding(hiding), isBrief(isBrief),
         queryRows(buildSizes(b, op.getQuery())),
         headSize(queryRows.pop_back_val()), headDim(queryRows.size() - 2),
         keys(sizeOf(op.getKey(), headDim + 1)) {}
@@ -153,8 +154,26 @@ private:
                      tensor, otherwise);
   }
 
+  /// The least sizes that broadcast to those of the scores, and hold a causal
+  /// rule and `mask`.
+  MixedSizes sharedSizes(Value mask) {
+    MixedSizes sizes(headDim + 3, b.getIndexAttr(1));
+    if (mask)
+      llvm::copy(buildSizes(b, mask), sizes.end() - tensorType(mask).getRank());
+    sizes[headDim + 1] = queryRows.back();
+    sizes[headDim + 2] = keys;
+    return sizes;
+  }
+
+  Value spread(Value tensor, const MixedSizes &from, const MixedSizes &to) {
+    return from == to ? tensor : buildBroadcast(b, tensor, to);
+  }
+
   /// Whether the causal rule lets each query see each key.
-  Value buildBand(const MixedSizes &sizes) {
+  Value buildBand(const MixedSizes &all) {
+    MixedSizes sizes = sharedSizes({});
+    if (lengths && op.getFromEnd())
+      std::copy_n(all.begin(), headDim, sizes.begin());
     using namespace arith;
     Value position = buildIota(sizes, headDim + 1);
     position = AddIOp::create(
@@ -168,8 +187,9 @@ private:
     // As an unsigned number, the distance to a later key exceeds every window.
     IntegerAttr window =
         op.getWindow() ? op.getWindowAttr() : b.getI64IntegerAttr(INT64_MAX);
-    return CmpIOp::create(b, CmpIPredicate::ult, age,
-                          buildSplat(b, window, sizes));
+    return spread(CmpIOp::create(b, CmpIPredicate::ult, age,
+                                 buildSplat(b, window, sizes)),
+                  sizes, all);
   }
 
   Value applyScore(Value scores, const MixedSizes &sizes) {
@@ -187,15 +207,22 @@ private:
     });
   }
 
-  /// Applies the score function and the masks to `scores` with `rows`.
-  Value maskScores(Value scores, const MixedSizes &rows) {
+  /// Applies the scale, the score function and the masks to `products` with
+  /// `rows`.
+  Value maskScores(Value products, const MixedSizes &rows) {
     constexpr double kHidden = -std::numeric_limits<double>::infinity();
     MixedSizes sizes = join(queryRows, keys);
     auto grouped = [&](Value tensor) {
       return regroup(tensor, queryRows, rows, keys);
     };
+    Value scale = buildBroadcast(b, buildScale(), join(rows, keys));
     Value mask = op.getMask();
     bool hasBand = op.getOffset() || op.getFromEnd() || op.getWindow();
+    // Grouped heads have no op to spare for the broadcast of a triangle.
+    bool takesFma = isBrief && op.getCausal() && !hasBand &&
+                    op.getScore().empty() && rows != queryRows;
+    Value scores =
+        takesFma ? products : arith::MulFOp::create(b, products, scale);
     if (!op.getScore().empty())
       scores =
           grouped(applyScore(regroup(scores, rows, queryRows, keys), sizes));
@@ -210,9 +237,12 @@ private:
     bool isTriangle = op.getCausal() && !hasBand;
     if (mask || isTriangle) {
       SmallVector<Value> dynamicSizes;
-      Type type = typeOfSizes(sizes, b.getF32Type(), dynamicSizes);
+      MixedSizes own = isTriangle ? sharedSizes(mask) : sizes;
+      Type type = typeOfSizes(own, b.getF32Type(), dynamicSizes);
       mask = AdditiveMaskOp::create(b, type, mask, dynamicSizes, isTriangle);
-      scores = arith::AddFOp::create(b, scores, grouped(mask));
+      mask = grouped(spread(mask, own, sizes));
+      scores = takesFma ? Value(math::FmaOp::create(b, products, scale, mask))
+                        : arith::AddFOp::create(b, scores, mask);
     }
     if (hasBand)
       scores = keepWhere(grouped(buildBand(sizes)), scores, kHidden);
@@ -227,9 +257,7 @@ private:
     std::swap(swapLast[lastDim - 1], swapLast[lastDim]);
     Value query = regroup(op.getQuery(), queryRows, rows, headSize);
     Value key = TransposeOp::create(b, broadcastBatch(op.getKey()), swapLast);
-    Value scores = buildBmm(query, key, b.getF32Type());
-    Value scale = buildBroadcast(b, buildScale(), join(rows, keys));
-    scores = maskScores(arith::MulFOp::create(b, scores, scale), rows);
+    Value scores = maskScores(buildBmm(query, key, b.getF32Type()), rows);
     Type element = tensorType(op.getValue()).getElementType();
     Type type = tensorType(scores).clone(op.getF32Weights() ? b.getF32Type()
                                          : isFp8(element)   ? b.getF16Type()
@@ -247,6 +275,7 @@ private:
   ImplicitLocOpBuilder b;
   SdpaOp op;
   Hiding hiding;
+  bool isBrief;
   MixedSizes queryRows;
   OpFoldResult headSize;
   size_t headDim;
@@ -256,22 +285,34 @@ private:
 };
 
 struct DecomposeSdpaPass : raddle::impl::DecomposeSdpaBase<DecomposeSdpaPass> {
+  DecomposeSdpaPass() = default;
+  DecomposeSdpaPass(const DecomposeSdpaPass &other) : Base(other) {}
+
   void runOnOperation() override {
-    rewriteOnce(getOperation(), populateDecomposeSdpaPatterns);
+    decomposed += rewriteOnce(getOperation(), populateDecomposeSdpaPatterns);
   }
+
+  PassStatistic decomposed{this, "num-decomposed",
+                           "Attention ops that were decomposed"};
 };
 
 } // namespace
 
+static void decompose(RewriterBase &rewriter, SdpaOp op, Hiding hiding,
+                      bool isBrief) {
+  Inheritance inheritance(op);
+  rewriter.replaceOp(op, Decomposition(rewriter, op, hiding, isBrief).build());
+}
+
 void raddle::decomposeSdpa(RewriterBase &rewriter, SdpaOp op, Hiding hiding) {
-  rewriter.replaceOp(op, Decomposition(rewriter, op, hiding).build());
+  decompose(rewriter, op, hiding, /*isBrief=*/false);
 }
 
 void raddle::populateDecomposeSdpaPatterns(RewritePatternSet &patterns) {
   patterns.add(+[](SdpaOp op, PatternRewriter &rewriter) {
     if (isInKernel(op))
       return failure();
-    decomposeSdpa(rewriter, op);
+    decompose(rewriter, op, Hiding::BySum, /*isBrief=*/true);
     return success();
   });
 }

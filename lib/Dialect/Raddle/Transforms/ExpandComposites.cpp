@@ -1,5 +1,7 @@
 #include "PassDetail.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 namespace raddle {
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
@@ -48,9 +50,15 @@ struct RowBuilder {
 
 struct ExpandCompositesPass
     : raddle::impl::ExpandCompositesBase<ExpandCompositesPass> {
+  ExpandCompositesPass() = default;
+  ExpandCompositesPass(const ExpandCompositesPass &other) : Base(other) {}
+
   void runOnOperation() override {
-    rewriteOnce(getOperation(), populateExpandCompositesPatterns);
+    expanded += rewriteOnce(getOperation(), populateExpandCompositesPatterns);
   }
+
+  PassStatistic expanded{this, "num-expanded",
+                         "Composite ops that were expanded"};
 };
 
 } // namespace
@@ -101,9 +109,43 @@ static void expandQuantize(RewriterBase &rewriter, QuantizeFp8RowwiseOp op) {
                           buildResultCast(b, scale, op.getScale())});
 }
 
+/// The mask and the triangle are each computed at their own sizes.
+static void expandMask(RewriterBase &rewriter, AdditiveMaskOp op) {
+  ImplicitLocOpBuilder b = builderAt(rewriter, op);
+  MixedSizes sizes = getMixedValues(op.getType().getShape(), op.getSizes(), b);
+  auto hideUnless = [&](Value flags, Value bias) -> Value {
+    return arith::SelectOp::create(b, flags, bias,
+                                   buildLike(b, bias, -INFINITY));
+  };
+  auto zeros = [&](ArrayRef<OpFoldResult> shape) {
+    return buildSplat(b, b.getF32FloatAttr(0), shape);
+  };
+  Value bias = op.getMask();
+  if (bias && tensorType(bias).getElementType().isInteger(1))
+    bias = hideUnless(bias, zeros(buildSizes(b, bias)));
+  else if (bias)
+    bias = buildFloatCast(b, bias, b.getF32Type());
+  if (op.getCausal()) {
+    ArrayRef<OpFoldResult> square = ArrayRef(sizes).take_back(2);
+    Value query = buildIota(b, 0, square);
+    Value isVisible = arith::CmpIOp::create(b, arith::CmpIPredicate::sle,
+                                            buildIota(b, 1, square), query);
+    if (bias) {
+      bias = buildBroadcast(b, bias, sizes);
+      isVisible = buildBroadcast(b, isVisible, sizes);
+    }
+    bias = hideUnless(isVisible, bias ? bias : zeros(square));
+  }
+  bias = buildBroadcast(b, bias ? bias : zeros({}), sizes);
+  rewriter.replaceOp(op, buildResultCast(b, bias, op));
+}
+
 void raddle::expandComposite(RewriterBase &rewriter, Operation *op) {
+  Inheritance inheritance(op);
   if (auto softmax = dyn_cast<SoftmaxOp>(op))
     return expandSoftmax(rewriter, softmax);
+  if (auto mask = dyn_cast<AdditiveMaskOp>(op))
+    return expandMask(rewriter, mask);
   expandQuantize(rewriter, cast<QuantizeFp8RowwiseOp>(op));
 }
 
@@ -118,6 +160,7 @@ static LogicalResult expandOutsideKernels(Op op, PatternRewriter &rewriter) {
 /// A pointwise op has one result.
 static LogicalResult expandSincos(math::SincosOp op,
                                   PatternRewriter &rewriter) {
+  Inheritance inheritance(op);
   ImplicitLocOpBuilder b = builderAt(rewriter, op);
   rewriter.replaceOp(op, {math::SinOp::create(b, op.getOperand()),
                           math::CosOp::create(b, op.getOperand())});
@@ -127,5 +170,6 @@ static LogicalResult expandSincos(math::SincosOp op,
 void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
   patterns.add(expandOutsideKernels<SoftmaxOp>);
   patterns.add(expandOutsideKernels<QuantizeFp8RowwiseOp>);
+  patterns.add(expandOutsideKernels<AdditiveMaskOp>);
   patterns.add(expandSincos);
 }

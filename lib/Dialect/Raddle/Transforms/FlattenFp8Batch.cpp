@@ -1,5 +1,7 @@
 #include "PassDetail.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 namespace raddle {
 #define GEN_PASS_DEF_FLATTENFP8BATCH
 #include "raddle/Dialect/Raddle/Transforms/Passes.h.inc"
@@ -8,14 +10,21 @@ namespace raddle {
 using namespace mlir;
 using namespace raddle;
 
-/// `scale`, through a broadcast that repeats nothing but checks each dynamic
-/// size against `rows`. A reshape alone would take [3, 2] for [2, 3].
+/// `scale`, with each size checked against `rows`. A reshape checks only their
+/// product, and would take [3, 2] for [2, 3], so several dynamic sizes go
+/// through a broadcast that repeats nothing.
 static Value checkSizes(ImplicitLocOpBuilder &b, Value scale,
                         ArrayRef<OpFoldResult> rows) {
   SmallVector<int64_t> shape(tensorType(scale).getShape());
-  for (auto [size, wanted] : llvm::zip_equal(shape, rows))
+  int64_t unknown = 0;
+  for (auto [size, wanted] : llvm::zip_equal(shape, rows)) {
+    unknown += ShapedType::isDynamic(size) || isa<Value>(wanted);
     if (size == 1 && isa<Value>(wanted))
       size = ShapedType::kDynamic;
+  }
+  if (unknown <= 1 && !llvm::is_contained(shape, 0) &&
+      llvm::none_of(rows, isZeroInteger))
+    return scale;
   scale = buildShapeCast(b, scale, tensorType(scale).clone(shape));
   return buildBroadcast(b, scale, rows);
 }
@@ -23,6 +32,7 @@ static Value checkSizes(ImplicitLocOpBuilder &b, Value scale,
 static LogicalResult flatten(Fp8RowwiseMmOp op, PatternRewriter &rewriter) {
   if (op.getLhs().getType().getRank() == 2 || isInKernel(op))
     return failure();
+  Inheritance inheritance(op);
   ImplicitLocOpBuilder b = builderAt(rewriter, op);
   MixedSizes sizes = buildSizes(b, op.getLhs());
   OpFoldResult k = sizes.pop_back_val();
@@ -50,9 +60,14 @@ namespace {
 
 struct FlattenFp8BatchPass
     : raddle::impl::FlattenFp8BatchBase<FlattenFp8BatchPass> {
+  FlattenFp8BatchPass() = default;
+  FlattenFp8BatchPass(const FlattenFp8BatchPass &other) : Base(other) {}
+
   void runOnOperation() override {
-    rewriteOnce(getOperation(), populateFlattenFp8BatchPatterns);
+    flattened += rewriteOnce(getOperation(), populateFlattenFp8BatchPatterns);
   }
+
+  PassStatistic flattened{this, "num-flattened", "GEMMs that became 2-D"};
 };
 
 } // namespace

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "raddle/Dialect/Raddle/IR/Builders.h"
+#include "raddle/Dialect/Raddle/IR/HostAttributes.h"
 #include "raddle/Dialect/Raddle/Transforms/Passes.h"
+#include "raddle/Support/PassReports.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -21,12 +23,20 @@ inline bool isInKernel(mlir::Operation *op) {
 void recordFlops(mlir::FunctionOpInterface function);
 
 /// Applies patterns in one walk. The greedy driver would also fold, move and
-/// erase ops that the pass has no business with.
-inline void rewriteOnce(mlir::Operation *root,
-                        void (&populate)(mlir::RewritePatternSet &)) {
+/// erase ops that the pass has no business with. Counts the replaced ops.
+inline uint64_t rewriteOnce(mlir::Operation *root,
+                            void (&populate)(mlir::RewritePatternSet &)) {
+  struct Counter : mlir::RewriterBase::Listener {
+    using Listener::notifyOperationReplaced;
+    void notifyOperationReplaced(mlir::Operation *, mlir::ValueRange) override {
+      ++replaced;
+    }
+    uint64_t replaced = 0;
+  } counter;
   mlir::RewritePatternSet patterns(root->getContext());
   populate(patterns);
-  mlir::walkAndApplyPatterns(root, std::move(patterns));
+  mlir::walkAndApplyPatterns(root, std::move(patterns), &counter);
+  return counter.replaced;
 }
 
 /// A builder that inserts before `op`, with its location.

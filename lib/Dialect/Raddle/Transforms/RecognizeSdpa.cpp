@@ -430,6 +430,9 @@ void Match::rewrite() {
                              operands[0], operands[1], operands[2], operands[3],
                              /*causal=*/false, b.getF64FloatAttr(scale),
                              first.getTf32() && elementOf(query.base).isF32());
+  handOnAttributes(second, sdpa);
+  for (Operation *op : matched)
+    handOnAttributes(op, sdpa);
   sdpa.setNanMaskedRows(!zeroesMaskedRows);
   sdpa.setZeroNanRows(zeroesNanRows);
   sdpa.setF32Weights(hasF32Weights);
@@ -461,16 +464,32 @@ void Match::rewrite() {
   }
 }
 
-static void recognize(GraphEditor &editor, BmmOp second) {
-  if (Match match(editor, second);
-      elementOf(second).isFloat() && !elementOf(second).isF64() && match.find())
-    match.rewrite();
+static bool recognize(GraphEditor &editor, BmmOp second) {
+  Match match(editor, second);
+  if (!elementOf(second).isFloat() || elementOf(second).isF64() ||
+      !match.find())
+    return false;
+  match.rewrite();
+  return true;
+}
+
+/// Parts the scale from the mask, where a decomposition applies both by an FMA.
+static void separateScale(math::FmaOp op) {
+  if (isInKernel(op) || !op.getA().getDefiningOp<BmmOp>() ||
+      !uniformFloatOf(op.getB()) ||
+      !stripViews(op.getC()).getDefiningOp<AdditiveMaskOp>())
+    return;
+  Inheritance inheritance(op);
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value scaled = arith::MulFOp::create(b, op.getA(), op.getB());
+  IRRewriter(op).replaceOp(op, arith::AddFOp::create(b, scaled, op.getC()));
 }
 
 /// Later ops go first, so that each still has the operands whose sizes are
 /// known.
 template <typename OpType>
-static void editEach(Operation *root, void (*edit)(GraphEditor &, OpType)) {
+static void editEach(Operation *root,
+                     function_ref<void(GraphEditor &, OpType)> edit) {
   SmallVector<OpType> ops;
   root->walk([&](OpType op) {
     if (!isInKernel(op))
@@ -489,11 +508,20 @@ static void editEach(Operation *root, void (*edit)(GraphEditor &, OpType)) {
 namespace {
 
 struct RecognizeSdpaPass : raddle::impl::RecognizeSdpaBase<RecognizeSdpaPass> {
+  RecognizeSdpaPass() = default;
+  RecognizeSdpaPass(const RecognizeSdpaPass &other) : Base(other) {}
+
   void runOnOperation() override {
-    editEach(getOperation(), recognize);
+    getOperation()->walk(separateScale);
+    editEach<BmmOp>(getOperation(), [&](GraphEditor &editor, BmmOp second) {
+      recognized += recognize(editor, second);
+    });
     for (auto *simplify : {shareHeads, splitMask, absorbBand})
-      editEach(getOperation(), simplify);
+      editEach<SdpaOp>(getOperation(), simplify);
   }
+
+  PassStatistic recognized{this, "num-recognized",
+                           "Attention ops that were recognised"};
 };
 
 } // namespace

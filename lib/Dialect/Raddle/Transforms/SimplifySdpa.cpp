@@ -143,28 +143,27 @@ static Expr marginOf(const ScoreIndex &score, Value flag, const Exprs &index) {
   Expr rhs = lhs ? score.read(compare.getRhs(), index) : Expr();
   if (!rhs)
     return {};
-  switch (compare.getPredicate()) {
-  case arith::CmpIPredicate::slt:
-    return rhs - lhs - 1;
-  case arith::CmpIPredicate::sle:
-    return rhs - lhs;
-  case arith::CmpIPredicate::sgt:
-    return lhs - rhs - 1;
-  case arith::CmpIPredicate::sge:
-    return lhs - rhs;
-  default:
+  using enum arith::CmpIPredicate;
+  arith::CmpIPredicate predicate = compare.getPredicate();
+  if (predicate == eq || predicate == ne ||
+      (llvm::is_contained({ult, ule, ugt, uge}, predicate) &&
+       std::min(lhs.range().lower, rhs.range().lower) < 0))
     return {};
-  }
+  bool isBelow = llvm::is_contained({slt, sle, ult, ule}, predicate);
+  bool isStrict = llvm::is_contained({slt, sgt, ult, ugt}, predicate);
+  return (isBelow ? rhs - lhs : lhs - rhs) - isStrict;
 }
 
 /// Likewise for all of several. Without a sign, one comparison has two sides.
 static Exprs marginsOf(const ScoreIndex &score, Value flag,
                        const Exprs &index) {
-  if (Expr margin = marginOf(score, flag, index))
-    return {margin};
+  auto alone = [&] {
+    Expr margin = marginOf(score, flag, index);
+    return margin ? Exprs{margin} : Exprs();
+  };
   auto compare = flag.getDefiningOp<arith::CmpIOp>();
   if (!compare || compare.getPredicate() != arith::CmpIPredicate::ult)
-    return {};
+    return alone();
   auto bound =
       dyn_cast_if_present<IntegerAttr>(uniformValueOf(compare.getRhs()));
   Expr value = score.read(compare.getLhs(), index);
@@ -172,7 +171,7 @@ static Exprs marginsOf(const ScoreIndex &score, Value flag,
     return {value};
   if (value && bound && llvm::isUInt<30>(bound.getInt()))
     return {value, value * -1 + (bound.getInt() - 1)};
-  return {};
+  return alone();
 }
 
 static bool alwaysHolds(Expr margin) {

@@ -432,6 +432,11 @@ static Job prepare(ReduceOp op, SizeAnalysis &sizes, const Chip &chip,
   return job;
 }
 
+static void split(RewriterBase &rewriter, const Job &job) {
+  Inheritance inheritance(job.op);
+  rewriter.replaceOp(job.op, Splitter(rewriter, job).build());
+}
+
 namespace {
 
 struct SplitReduction : OpRewritePattern<ReduceOp> {
@@ -446,7 +451,7 @@ struct SplitReduction : OpRewritePattern<ReduceOp> {
     Job job = prepare(op, sizes, chip, threshold);
     if (job.plan.empty())
       return failure();
-    rewriter.replaceOp(job.op, Splitter(rewriter, job).build());
+    split(rewriter, job);
     return success();
   }
 
@@ -457,12 +462,25 @@ struct SplitReduction : OpRewritePattern<ReduceOp> {
 struct SplitReductionsPass
     : raddle::impl::SplitReductionsBase<SplitReductionsPass> {
   using Base::Base;
+  SplitReductionsPass(const SplitReductionsPass &other) : Base(other) {}
 
   void runOnOperation() override {
+    constexpr int64_t kMostCores = 1 << 20;
+    RemarkRecorder remarks(*this, getContext());
     Location loc = getOperation()->getLoc();
-    const Chip *chip = lookupChip(target, loc);
-    if (!chip)
+    const Chip *known = lookupChip(target, loc);
+    if (!known)
       return signalPassFailure();
+    if (cores < 0 || cores > kMostCores || (cores > 0 && !target.empty())) {
+      emitError(loc) << "cores must be from 1 to " << kMostCores
+                     << ", and stands in place of a target";
+      return signalPassFailure();
+    }
+    Chip chip = *known;
+    if (cores > 0) {
+      chip.multiprocessors = cores;
+      chip.clusterBlocks = 1;
+    }
     if (threshold < 1) {
       emitError(loc) << "the threshold must be at least 1, but is "
                      << threshold.getValue();
@@ -475,9 +493,10 @@ struct SplitReductionsPass
     getOperation()->walk([&](ReduceOp op) {
       if (staysWhole(op))
         return;
-      Job job = prepare(op, sizes, *chip, threshold);
+      Job job = prepare(op, sizes, chip, threshold);
       if (job.plan.empty())
         return;
+      numKept += op.getKeepdim();
       if (op.getKeepdim())
         emitRemark(op.getLoc())
             << "reduction not split, because it has keepdim";
@@ -486,8 +505,13 @@ struct SplitReductionsPass
     });
     IRRewriter rewriter(&getContext());
     for (const Job &job : jobs)
-      rewriter.replaceOp(job.op, Splitter(rewriter, job).build());
+      split(rewriter, job);
+    numSplit += jobs.size();
   }
+
+  PassStatistic numSplit{this, "num-split", "Reductions that were split"};
+  PassStatistic numKept{this, "num-keepdim",
+                        "Reductions that keepdim kept from being split"};
 };
 
 } // namespace

@@ -40,9 +40,30 @@ func.func @decode(%q: tensor<4x8x1x64xbf16>, %k: tensor<4x2x?x64xbf16>, %v: tens
   return %0 : tensor<4x8x1x32xbf16>
 }
 
+// 12 ops again, with one triangle for all sequences and heads.
+// CHECK-LABEL: @shared_triangle
+// CHECK-NEXT: raddle.reshape
+// CHECK-NEXT: raddle.transpose
+// CHECK-NEXT: raddle.bmm
+// CHECK-NEXT: arith.constant
+// CHECK-NEXT: raddle.broadcast
+// CHECK-NEXT: raddle.additive_mask {causal} : () -> tensor<1x1x4096x4096xf32>
+// CHECK-NEXT: raddle.broadcast
+// CHECK-NEXT: raddle.reshape
+// CHECK-NEXT: math.fma
+// CHECK-NEXT: raddle.softmax
+// CHECK-NEXT: raddle.bmm
+// CHECK-NEXT: raddle.reshape
+// CHECK-NEXT: return
+func.func @shared_triangle(%q: tensor<8x32x4096x128xf16>, %k: tensor<8x8x4096x128xf16>) -> tensor<8x32x4096x128xf16> {
+  %0 = raddle.sdpa %q, %k, %k {causal} : (tensor<8x32x4096x128xf16>, tensor<8x8x4096x128xf16>, tensor<8x8x4096x128xf16>) -> tensor<8x32x4096x128xf16>
+  return %0 : tensor<8x32x4096x128xf16>
+}
+
 // CHECK-LABEL: @bool_mask_and_causal
 // CHECK: raddle.bmm {{.*}} {tf32}
-// CHECK: raddle.additive_mask %arg2 {causal} : (tensor<5x7xi1>) -> tensor<2x5x7xf32>
+// CHECK: raddle.additive_mask %arg2 {causal} : (tensor<5x7xi1>) -> tensor<1x5x7xf32>
+// CHECK-NEXT: raddle.broadcast
 // CHECK-NEXT: arith.addf
 // CHECK-NEXT: raddle.softmax
 // CHECK-NEXT: raddle.bmm {{.*}} {tf32}

@@ -18,6 +18,11 @@ def Raddle_Dialect : Dialect {
     agree are checked by the verifier where both are static, and on each call
     otherwise. Only a static size of 1 broadcasts.
 
+    Where the operands determine an op's shape, the op infers its result type.
+    The element type is then that of the operands, except that GEMMs and
+    attention of fp8 give f32, `argmax`, `argmin` and sums and products of i1
+    give i64, and quantisation gives e4m3.
+
     Intermediate tensors may be f64, but a function neither takes nor returns
     f64. A function's arguments and results are dense and row-major, unless they
     have these attributes:
@@ -91,6 +96,8 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
     | `pointwise` | rows, columns | count | 1 | 1 |
     | `reduction` | rows, elements of a row per step | count | 1 to 64 | blocks that share a row |
     | `scan` | rows, elements of a row per step | count | 1 | 1 |
+    | `bucket` | 1, indices per step | count | 1 | 1 |
+    | `segment_sum` | results, entries side by side | count | 1 | 1 |
     | `matmul`, `block_sparse` | M, N, K | along M, along N | 2 to 16 | 1, or 2 with `tma` for a dense GEMM or merged rows |
     | `attention` | queries, keys | along the queries, and optionally along the keys | 2 to 8 | blocks that share the keys, without `tma` |
 

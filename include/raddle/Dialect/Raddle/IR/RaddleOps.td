@@ -2,6 +2,7 @@
 #define RADDLE_DIALECT_RADDLE_IR_RADDLEOPS_TD
 
 include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "raddle/Dialect/Raddle/IR/RaddleBase.td"
 include "raddle/Dialect/Raddle/IR/RaddleInterfaces.td"
@@ -13,6 +14,9 @@ let cppNamespace = "::raddle" in {
 
 defvar Raddle_RepeatsSizes =
     DeclareOpInterfaceMethods<ShapeRuleOpInterface, ["getSizeSource"]>;
+/// The operands determine the result's shape. InferTypes.cpp lists these ops.
+defvar Raddle_InfersTypes =
+    DeclareOpInterfaceMethods<InferTypeOpInterface, ["refineReturnTypes"]>;
 defvar Raddle_Contracts = DeclareOpInterfaceMethods<ProductOpInterface>;
 
 class Raddle_Op<string mnemonic, list<Trait> traits = []>
@@ -56,6 +60,7 @@ class Raddle_RootOp<string mnemonic, Raddle_KernelFamily family, list<Trait> tra
 /// A root that streams its factors through shared memory.
 class Raddle_ProductOp<string mnemonic, Raddle_KernelFamily family, list<Trait> traits = []>
     : Raddle_RootOp<mnemonic, family, !listconcat([Raddle_Contracts, Raddle_RepeatsSizes,
+          Raddle_InfersTypes,
           DeclareOpInterfaceMethods<KernelRootOpInterface, ["describeOperands"]>], traits)>;
 
 class Raddle_ViewOp<string mnemonic, list<Trait> traits = []>
@@ -248,7 +253,7 @@ def Raddle_AddmmBsrOp : Raddle_ProductOp<"addmm_bsr", Raddle_BlockSparseFamily,
 }
 
 def Raddle_QuantizeFp8RowwiseOp : Raddle_ComputeOp<"quantize_fp8_rowwise",
-    [Raddle_RepeatsSizes]> {
+    [Raddle_InfersTypes, Raddle_RepeatsSizes]> {
   let summary = "Quantises each row to fp8 with a scale of its own";
   let description = [{
     Let `a` be the largest magnitude along the last axis, or 0 for an empty row.
@@ -286,7 +291,7 @@ def Raddle_Fp8RowwiseMmOp : Raddle_ProductOp<"fp8_rowwise_mm", Raddle_MatmulFami
 }
 
 def Raddle_ConvOp : Raddle_ComputeOp<"conv",
-    [Raddle_Contracts, AllElementTypesMatch<["input", "weight"]>]> {
+    [Raddle_Contracts, Raddle_InfersTypes, AllElementTypesMatch<["input", "weight"]>]> {
   let summary = "Convolution";
   let description = [{
     For `input` [N, C, H...] and `weight` [O, C / groups, K...],
@@ -342,7 +347,8 @@ def Raddle_ConvOp : Raddle_ComputeOp<"conv",
 
 def Raddle_ReductionFamily : Raddle_KernelFamily<"Reduction", 1, "reduction">;
 
-def Raddle_ReduceOp : Raddle_RootOp<"reduce", Raddle_ReductionFamily, [Raddle_RepeatsSizes]> {
+def Raddle_ReduceOp : Raddle_RootOp<"reduce", Raddle_ReductionFamily,
+    [Raddle_InfersTypes, Raddle_RepeatsSizes]> {
   let summary = "Reduces over some dimensions";
   let description = [{
     The op reduces `input` over `dims`. With `keepdim`, those dimensions stay in
@@ -415,7 +421,7 @@ def Raddle_ReduceOp : Raddle_RootOp<"reduce", Raddle_ReductionFamily, [Raddle_Re
 def Raddle_ScanFamily : Raddle_KernelFamily<"Scan", 5, "scan">;
 
 def Raddle_ScanOp : Raddle_RootOp<"scan", Raddle_ScanFamily,
-    [Raddle_RepeatsSizes, AllElementTypesMatch<["input", "result"]>]> {
+    [Raddle_InfersTypes, Raddle_RepeatsSizes, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Running sums, products, minima or maxima along one dimension";
   let description = [{
     `result[..., i, ...]` is the `raddle.reduce` of the elements 0 to `i` along
@@ -430,7 +436,7 @@ def Raddle_ScanOp : Raddle_RootOp<"scan", Raddle_ScanFamily,
   let assemblyFormat = "$kind $input attr-dict `:` functional-type(operands, results)";
 }
 
-def Raddle_SoftmaxOp : Raddle_ComputeOp<"softmax", [Raddle_RepeatsSizes]> {
+def Raddle_SoftmaxOp : Raddle_ComputeOp<"softmax", [Raddle_InfersTypes, Raddle_RepeatsSizes]> {
   let summary = "Softmax along one dimension";
   let description = [{
     The result is `exp(x - max x) / sum exp(x - max x)` along `dim`, computed in
@@ -462,7 +468,7 @@ def Raddle_ReshapeOp : Raddle_ViewOp<"reshape"> {
   let arguments = (ins Raddle_Tensor:$input, Variadic<Index>:$sizes);
 }
 
-def Raddle_TransposeOp : Raddle_ViewOp<"transpose", [Raddle_RepeatsSizes]> {
+def Raddle_TransposeOp : Raddle_ViewOp<"transpose", [Raddle_InfersTypes, Raddle_RepeatsSizes]> {
   let summary = "Permutes the dimensions";
   let description = [{
     Dimension `i` of the result is dimension `permutation[i]` of `input`.
@@ -516,7 +522,8 @@ def Raddle_SliceOp : Raddle_ViewOp<"slice", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Raddle_WindowOp : Raddle_ComputeOp<"window", [AllElementTypesMatch<["input", "result"]>]> {
+def Raddle_WindowOp : Raddle_ComputeOp<"window",
+    [Raddle_InfersTypes, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Sliding windows over the last dimensions";
   let description = [{
     The result is defined by
@@ -575,7 +582,8 @@ def Raddle_PadOp : Raddle_ViewOp<"pad"> {
 // Joining and indexing
 //===----------------------------------------------------------------------===//
 
-def Raddle_ConcatOp : Raddle_ComputeOp<"concat", [SameOperandsAndResultElementType]> {
+def Raddle_ConcatOp : Raddle_ComputeOp<"concat",
+    [Raddle_InfersTypes, SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along one dimension";
   let description = [{
     - (C1) `dim` is a dimension of the result.
@@ -587,7 +595,7 @@ def Raddle_ConcatOp : Raddle_ComputeOp<"concat", [SameOperandsAndResultElementTy
 }
 
 def Raddle_GatherOp : Raddle_ComputeOp<"gather",
-    [Raddle_ChecksData, AllElementTypesMatch<["source", "result"]>]> {
+    [Raddle_ChecksData, Raddle_InfersTypes, AllElementTypesMatch<["source", "result"]>]> {
   let summary = "Reads elements at given indices";
   let description = [{
     `result[p]` is `source[p]` with each `p[dims[k]]` replaced by
@@ -612,7 +620,7 @@ def Raddle_GatherOp : Raddle_ComputeOp<"gather",
 }
 
 def Raddle_ScatterOp : Raddle_ComputeOp<"scatter",
-    [Raddle_ChecksData, AttrSizedOperandSegments,
+    [Raddle_ChecksData, Raddle_InfersTypes, AttrSizedOperandSegments,
      AllElementTypesMatch<["updates", "dest", "result"]>]> {
   let summary = "Replaces elements at given indices";
   let description = [{
@@ -647,6 +655,51 @@ def Raddle_ScatterOp : Raddle_ComputeOp<"scatter",
   let assemblyFormat = [{
     $updates `into` $dest `[` $indices `]` (`if` $mask^)? attr-dict
     `:` functional-type(operands, results)
+  }];
+}
+
+def Raddle_BucketFamily : Raddle_KernelFamily<"Bucket", 6, "bucket">;
+
+def Raddle_BucketOp : Raddle_RootOp<"bucket", Raddle_BucketFamily> {
+  let summary = "Lists the entries that have each index";
+  let description = [{
+    `--raddle-expand-scatters` makes this op, and its syntax may change.
+
+    The result is a table for `raddle.segment_sum`. For N `indices` and P
+    `buckets`, it holds P pairs of a begin and an end, and then N slots. The
+    slots from the begin to the end of bucket `p` hold, in any order, each `e`
+    with `indices[e] = p`. An index out of range is in no bucket, and slots of
+    no bucket hold anything.
+
+    - (C1) `indices` has rank 1.
+    - (C2) The result is [2 * P + N].
+  }];
+  let arguments = (ins RankedTensorOf<[I64]>:$indices, Index:$buckets);
+  let results = (outs RankedTensorOf<[I64]>:$result);
+  let assemblyFormat = "$indices `into` $buckets attr-dict `:` functional-type($indices, $result)";
+}
+
+def Raddle_SegmentSumFamily : Raddle_KernelFamily<"SegmentSum", 7, "segment_sum">;
+
+def Raddle_SegmentSumOp : Raddle_RootOp<"segment_sum", Raddle_SegmentSumFamily> {
+  let summary = "Adds up the entries of each bucket";
+  let description = [{
+    `--raddle-expand-scatters` makes this op, and its syntax may change.
+
+    `result[..., p, ...]` is the sum of `input[..., e, ...]` along `dim`, over
+    the entries `e` that the result `table` of a `raddle.bucket` has in bucket
+    `p`. The sum does not depend on their order, and it is -0 for none.
+
+    - (C1) `dim` is a dimension of `input`, and `table` has rank 1.
+    - (C2) `sizes` has one value for each `?` of the result.
+    - (C3) The result has the sizes of `input`, but P along `dim`.
+  }];
+  let arguments = (ins Raddle_F32Tensor:$input, RankedTensorOf<[I64]>:$table,
+                       Variadic<Index>:$sizes, I64Attr:$dim);
+  let results = (outs Raddle_F32Tensor:$result);
+  let assemblyFormat = [{
+    $input `by` $table (`sizes` `(` $sizes^ `)`)? attr-dict
+    `:` `(` type($input) `,` type($table) `)` `->` type($result)
   }];
 }
 

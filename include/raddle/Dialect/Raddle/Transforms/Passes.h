@@ -25,7 +25,8 @@ enum class Hiding : uint8_t { BySum, BySelect };
 void decomposeSdpa(mlir::RewriterBase &rewriter, SdpaOp op,
                    Hiding hiding = Hiding::BySum);
 
-/// Replaces a softmax or a quantisation by reductions and pointwise ops.
+/// Replaces a softmax, a quantisation or an additive mask by reductions, views
+/// and pointwise ops.
 void expandComposite(mlir::RewriterBase &rewriter, mlir::Operation *op);
 
 /// Undoes what front ends do to a graph: drops the views and the masks that

@@ -17,6 +17,8 @@ def DecomposeSdpa : GraphRewrite<"raddle-decompose-sdpa"> {
     `bmm` with an f32 result, a scale, at most one addition of a mask, a
     `softmax` and a second `bmm`. With GQA, the query heads that share a key or
     value head become rows of one GEMM, so keys and values are never repeated.
+    A causal mask is built once, and broadcast over the batch and the heads. With
+    GQA, one `math.fma` then scales the scores and adds that mask.
 
     The probabilities are rounded to the values' type. For fp8 they are f16, and
     the values are extended to f16.
@@ -40,12 +42,13 @@ def RecognizeSdpa : GraphRewrite<"raddle-recognize-sdpa"> {
 }
 
 def ExpandComposites : GraphRewrite<"raddle-expand-composites"> {
-  let summary = "Rewrite softmax and quantisation as reductions and pointwise ops";
+  let summary = "Rewrite softmax, quantisation and masks as reductions and pointwise ops";
   let description = [{
     Expands every `raddle.softmax` and `raddle.quantize_fp8_rowwise`, so that
     fusion and the kernels need to know only `raddle.reduce`. The arithmetic is
-    f32, and the reductions inherit the op's `raddle.schedule`. A `math.sincos`
-    becomes a `math.sin` and a `math.cos`.
+    f32, and the reductions inherit the op's `raddle.schedule`. A
+    `raddle.additive_mask` becomes selects, of which a causal one compares
+    indices. A `math.sincos` becomes a `math.sin` and a `math.cos`.
   }];
 }
 
@@ -110,7 +113,8 @@ def ExpandScatters : GraphRewrite<"raddle-expand-scatters"> {
   let description = [{
     This step of `--raddle-fuse` resolves repeated indices before the scatter, so
     that its kernel needs no floating-point atomics and gives the same bits on
-    every run.
+    every run. Sums of wide rows become a `raddle.bucket` and a
+    `raddle.segment_sum`.
   }];
 }
 
@@ -175,12 +179,17 @@ def SplitReductions : GraphRewrite<"raddle-split-reductions"> {
 
     A reduction with `keepdim` stays as it is, with a remark if it would have
     been split. So does one with a `raddle.schedule`, without the remark.
+
+    With `cores`, the pass plans for a machine with that many cores, each of
+    which counts as one SM of a GPU without clusters.
   }];
   let options = [
     Option<"target", "target", "std::string", /*default=*/"\"\"",
            "The target to fill, such as sm_80">,
     Option<"threshold", "threshold", "int64_t", /*default=*/"16384",
-           "Split only if one block would reduce more elements than this">
+           "Split only if one block would reduce more elements than this">,
+    Option<"cores", "cores", "int64_t", /*default=*/"0",
+           "In place of a target, the number of cores of any other machine">
   ];
 }
 

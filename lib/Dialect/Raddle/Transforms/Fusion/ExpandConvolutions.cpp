@@ -396,10 +396,12 @@ void raddle::expandConvolutions(FunctionOpInterface function) {
   // Nothing is erased here, since `layouts` refers to values.
   ChannelsLast layouts;
   for (Operation &op : function.front()) {
-    if (auto conv = dyn_cast<ConvOp>(op))
+    if (auto conv = dyn_cast<ConvOp>(op)) {
+      Inheritance inheritance(conv);
       conv.replaceAllUsesWith(Convolution(conv, layouts).build());
-    else if (op.getNumResults() == 1)
+    } else if (op.getNumResults() == 1) {
       layouts.follow(&op);
+    }
   }
   for (Value tensor : layouts.wanted)
     if (Operation *op = tensor.getDefiningOp())

@@ -18,6 +18,7 @@ void raddle::expandOuterProducts(FunctionOpInterface function) {
   for (Operation &op : function.front()) {
     if (!isOuterProduct(&op) || op.use_empty())
       continue;
+    Inheritance inheritance(&op);
     ImplicitLocOpBuilder b(op.getLoc(), &op);
     Value lhs = op.getOperand(0), rhs = op.getOperand(1);
     MixedSizes sizes = buildSizes(b, lhs);

@@ -60,6 +60,7 @@ cut(ImplicitLocOpBuilder &b, MixedSizes sizes, int64_t dim) {
 
 /// Scans the chunks' totals, and then each chunk onwards from the one before.
 static void expand(ScanOp op) {
+  Inheritance inheritance(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   int64_t dim = op.getDimAttr().getInt();
   Type element = op.getType().getElementType();

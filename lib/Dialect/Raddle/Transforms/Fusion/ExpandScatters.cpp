@@ -5,7 +5,9 @@
 #include "Collisions.h"
 #include "Steps.h"
 
+#include "raddle/Analysis/IndexMaps.h"
 #include "raddle/Analysis/Indexing.h"
+#include "raddle/Analysis/KernelSpace.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -108,12 +110,88 @@ static bool hasFewPairs(SizeAnalysis &sizes, ScatterOp op) {
                                  : std::max(kLaunchesInPairs, positions));
 }
 
+/// Whether `op` adds enough floats, in rows that share an index, for each
+/// position to collect its own.
+static bool addsWideRows(SizeAnalysis &sizes, FunctionOpInterface function,
+                         ScatterOp op) {
+  constexpr int64_t kLeastEntries = 32, kLeastWidth = 16, kLeastResults = 2048;
+  if (op.getUnique() || !op.getAccumulate() || op.getDims().size() != 1 ||
+      !op.getType().getElementType().isFloat())
+    return false;
+  int64_t dim = op.getDims().front();
+  Exprs shape = sizes.sizesOf(op.getUpdates());
+  Expr entries = shape[dim];
+  Exprs entry = anyIndexOf(sizes, op.getUpdates());
+  Value source = op.getIndices().front();
+  Exprs index = broadcastIndex(source, entry);
+  skipViews(sizes, source, index);
+  entry.erase(entry.begin() + dim);
+  if (llvm::any_of(index, [&](Expr coordinate) {
+        return llvm::any_of(entry, [&](Expr other) {
+          return other.varies() && coordinate.dependsOn(other);
+        });
+      }))
+    return false;
+  // All of the result is written, which would undo an update in place.
+  Value origin = op.getDest();
+  while (auto earlier = origin.getDefiningOp<ScatterOp>())
+    origin = earlier.getDest();
+  for (unsigned result : llvm::seq(function.getNumResults()))
+    if (inPlaceArgument(function, result) == origin &&
+        estimate(sizes.sizeOf(origin, dim)) > 4 * estimate(entries))
+      return false;
+  Expr width = sizes.context().product(ArrayRef(shape).drop_front(dim + 1));
+  return entries.range().upper > kLeastEntries &&
+         estimate(width) >= kLeastWidth &&
+         estimate(sizes.elementsOf(op)) >= kLeastResults;
+}
+
+static void sumSegments(ScatterOp op) {
+  Inheritance inheritance(op);
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  int64_t dim = op.getDims().front();
+  MixedSizes sizes = buildSizes(b, op.getDest());
+  MixedSizes whole = buildSizes(b, op.getUpdates());
+  auto lineOf = [&](OpFoldResult length) {
+    MixedSizes line(sizes.size(), b.getIndexAttr(1));
+    line[dim] = length;
+    return line;
+  };
+  // Without elements, a broadcast index may have no first line.
+  Value given = buildBroadcast(b, op.getIndices().front(), whole);
+  SmallVector<int64_t> origin(sizes.size());
+  for (auto [other, size] : llvm::enumerate(whole))
+    if (std::cmp_not_equal(other, dim) && isa<Value>(size))
+      size = b.createOrFold<MaxSIOp>(cast<Value>(size),
+                                     ConstantIndexOp::create(b, 1));
+  given = buildPad(b, given, origin, whole,
+                   b.getZeroAttr(tensorType(given).getElementType()));
+  given = buildSlice(b, given, origin, lineOf(whole[dim]));
+  // The gather wraps and checks each index.
+  Value positions = GatherOp::create(b, tensorType(given).clone(b.getI64Type()),
+                                     buildIota(b, dim, lineOf(sizes[dim])),
+                                     given, dim, op.getWrap());
+  Value table = BucketOp::create(
+      b, RankedTensorType::get({ShapedType::kDynamic}, b.getI64Type()),
+      buildReshape(b, positions, whole[dim]),
+      getValueOrCreateConstantIndexOp(b, b.getLoc(), sizes[dim]));
+  Type f32 = b.getF32Type();
+  SmallVector<Value> dynamicSizes;
+  Type type = typeOfSizes(sizes, f32, dynamicSizes);
+  Value sums =
+      SegmentSumOp::create(b, type, buildFloatCast(b, op.getUpdates(), f32),
+                           table, dynamicSizes, dim);
+  Value dest = buildShapeCast(b, buildFloatCast(b, op.getDest(), f32), type);
+  op.replaceAllUsesWith(buildResultCast(b, AddFOp::create(b, dest, sums), op));
+}
+
 void raddle::expandScatters(FunctionOpInterface function) {
   auto scatters = llvm::to_vector(function.front().getOps<ScatterOp>());
   if (scatters.empty())
     return;
   SizeAnalysis sizes(function);
   SmallVector<std::pair<ScatterOp, bool>> expanded;
+  SmallVector<ScatterOp> wide;
   for (ScatterOp op : scatters) {
     if (isAtomic(op))
       continue;
@@ -121,8 +199,12 @@ void raddle::expandScatters(FunctionOpInterface function) {
     if (!op.getUnique() && !op.getAccumulate() && !op.getMask() &&
         hasConsecutiveIndices(sizes, op))
       maskWrappedAround(op);
-    expanded.emplace_back(op, hasFewPairs(sizes, op));
+    if (addsWideRows(sizes, function, op))
+      wide.push_back(op);
+    else
+      expanded.emplace_back(op, hasFewPairs(sizes, op));
   }
+  llvm::for_each(wide, sumSegments);
   for (auto [op, isFew] : expanded)
     expand(op, isFew);
   // The KV caches of all layers have the same indices.

@@ -149,7 +149,10 @@ private:
 } // namespace
 
 void raddle::expandWideProducts(FunctionOpInterface function) {
-  for (Operation &op : function.front())
-    if (isWideProduct(&op) && !op.use_empty())
-      op.getResult(0).replaceAllUsesWith(Expansion(&op).build());
+  for (Operation &op : function.front()) {
+    if (!isWideProduct(&op) || op.use_empty())
+      continue;
+    Inheritance inheritance(&op);
+    op.getResult(0).replaceAllUsesWith(Expansion(&op).build());
+  }
 }

@@ -118,6 +118,7 @@ void raddle::splitWideConcats(FunctionOpInterface function) {
         shape[concat.getDim()] = length.asInteger();
         parts.push_back(ConcatOp::create(b, concat.getType().clone(shape),
                                          inputs, concat.getDim()));
+        handOnAttributes(concat, parts.back().getDefiningOp());
       }
       concat->setOperands(parts);
     }

@@ -68,6 +68,7 @@ template <template <typename> class Base, void (&step)(FunctionOpInterface),
           bool withKernels = false>
 struct Step : Base<Step<Base, step, withKernels>> {
   void runOnOperation() override {
+    RemarkRecorder remarks(*this, this->getContext());
     if (failed(forEachGraph(this->getOperation(), withKernels,
                             [](FunctionOpInterface function) {
                               step(function);
@@ -83,6 +84,7 @@ template <template <typename> class Base,
 struct StepForChip : Base<StepForChip<Base, step>> {
   using Generated = Base<StepForChip>;
   using Generated::Generated;
+  StepForChip(const StepForChip &other) : Generated(other) {}
 
   void getDependentDialects(DialectRegistry &registry) const override {
     Generated::getDependentDialects(registry);
@@ -90,14 +92,19 @@ struct StepForChip : Base<StepForChip<Base, step>> {
   }
 
   void runOnOperation() override {
+    RemarkRecorder remarks(*this, this->getContext());
     const Chip *chip = lookupChip(this->target, this->getOperation()->getLoc());
+    auto run = [&](FunctionOpInterface function) {
+      LogicalResult verdict = step(function, *chip);
+      kernels += llvm::range_size(function.front().getOps<KernelOp>());
+      return verdict;
+    };
     if (!chip ||
-        failed(forEachGraph(this->getOperation(), /*withKernels=*/false,
-                            [&](FunctionOpInterface function) {
-                              return step(function, *chip);
-                            })))
+        failed(forEachGraph(this->getOperation(), /*withKernels=*/false, run)))
       this->signalPassFailure();
   }
+
+  PassStatistic kernels{this, "num-kernels", "Kernels that were formed"};
 };
 
 // These define the `create...` functions.

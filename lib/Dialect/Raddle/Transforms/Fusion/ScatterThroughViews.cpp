@@ -230,6 +230,7 @@ static bool mergeOnce(FunctionOpInterface function) {
     Value merged = Retargeting(editor, *write).build();
     if (!merged)
       continue;
+    handOnAttributes(write->scatter, merged.getDefiningOp());
     replacements[write->whole] =
         buildShapeCast(editor.b, merged, write->whole.getType());
     for (Operation *view : llvm::reverse(write->views))

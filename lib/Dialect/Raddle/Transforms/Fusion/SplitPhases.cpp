@@ -128,7 +128,10 @@ private:
 } // namespace
 
 void raddle::splitPhases(FunctionOpInterface function) {
-  for (ConvOp op : llvm::to_vector(function.front().getOps<ConvOp>()))
-    if (op.getTransposed() && llvm::any_of(op.getAxes(), Phases::suits))
-      IRRewriter(op).replaceOp(op, Phases(op).build());
+  for (ConvOp op : llvm::to_vector(function.front().getOps<ConvOp>())) {
+    if (!op.getTransposed() || llvm::none_of(op.getAxes(), Phases::suits))
+      continue;
+    Inheritance inheritance(op);
+    IRRewriter(op).replaceOp(op, Phases(op).build());
+  }
 }

@@ -157,6 +157,10 @@ private:
           isTensor(result) ? buildShapeCast(editor.b, better, result.getType())
                            : better);
     SmallVector<Operation *> added = std::exchange(built, {});
+    for (Operation *each : added)
+      if (llvm::any_of(each->getResults(), isTensor) &&
+          !each->hasTrait<OpTrait::ConstantLike>())
+        handOnAttributes(op, each);
     erase(op);
     // A rule may have built ops before it gave up.
     for (Operation *each : llvm::reverse(added))

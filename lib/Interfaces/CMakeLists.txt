@@ -1,0 +1,1 @@
+raddle_library(RaddleInterfaces LINK RaddleAnalysis RaddleToLinalg)

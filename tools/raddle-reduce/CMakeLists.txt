@@ -1,0 +1,1 @@
+raddle_tool(raddle-reduce raddle-reduce.cpp Shrink.cpp LINK RaddleEverything)
