@@ -9,10 +9,21 @@ from pathlib import Path
 from typing import TypeVar
 
 import raddle
-from bench.offline import call_times, compile_times, counts, figures, floors, machine_code, model_times, scale, sweep
+from bench.offline import (
+    call_times,
+    compile_times,
+    counts,
+    figures,
+    floors,
+    host_sweep,
+    machine_code,
+    model_times,
+    scale,
+    sweep,
+)
 from bench.problems.catalogue import KERNELS, MODELS, OPS, PROBLEMS, Problem, runs_on
 
-TABLES = ["counts", "floors", "sweep", "sass", "triton", "compile", "models", "layers", "restart", "calls"]
+TABLES = ["counts", "floors", "sweep", "host", "sass", "triton", "compile", "models", "layers", "restart", "calls"]
 TABLES += ["simulator", "graphs", "cliffs", "weights"]
 TARGETS = ["sm_80", "sm_90a"]
 Kind = TypeVar("Kind", bound=Problem)
@@ -78,6 +89,7 @@ def main() -> None:
         "counts": counts.count_rows(chosen(KERNELS, "counts"), targets),
         "floors": floors.floor_rows(options.published, options.k),
         "sweep": sweep.sweep_rows(targets, options.k, 8 if options.save else None),
+        "host": host_sweep.host_rows(repeats, options.k, 2 if options.save else None),
         "sass": machine_code.machine_code_rows(chosen(KERNELS, "sass"), options.k),
         "triton": compile_times.triton_rows(chosen(KERNELS, "triton"), targets, repeats),
         "compile": compile_times.op_rows(chosen(OPS.values(), "compile"), targets, repeats),
