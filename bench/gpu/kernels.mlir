@@ -319,6 +319,22 @@ func.func @indexing(%table: tensor<40x64xf32> {raddle.strides = strided<[80, 1]>
 }
 
 // -----
+// families: indexing
+// A counting sort over several blocks, and segment sums of short and of long buckets.
+// argument 1 between: 0 1500
+// argument 2 between: 0 32
+!rows = tensor<3000x64xbf16>
+!ids = tensor<3000x1xi64>
+func.func @segments(%x: !rows, %many: !ids, %few: !ids, %large: tensor<1500x64xbf16>, %small: tensor<32x64xbf16>)
+    -> (tensor<1500x64xbf16>, tensor<32x64xbf16>) {
+  %short = raddle.scatter %x into %large[%many] {dims = array<i64: 0>, accumulate}
+      : (!rows, tensor<1500x64xbf16>, !ids) -> tensor<1500x64xbf16>
+  %long = raddle.scatter %x into %small[%few] {dims = array<i64: 0>, accumulate}
+      : (!rows, tensor<32x64xbf16>, !ids) -> tensor<32x64xbf16>
+  return %short, %long : tensor<1500x64xbf16>, tensor<32x64xbf16>
+}
+
+// -----
 // families: block-sparse
 // targets: sm_90a
 // Block rows that share their dense tiles, in a cluster.

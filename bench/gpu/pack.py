@@ -29,6 +29,7 @@ def add_package(build: Path, root: Path, for_python_312: bool) -> None:
         command = ["cmake", "--install", str(build), "--strip", "--component", component, "--prefix", str(prefix)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(package / "bin")
+    (package / "lib/libraddle_opt.so").unlink()
     if for_python_312:
         subprocess.run([build.absolute() / "python3.12", "-B", "-c", "import _native"], cwd=package, check=True)
 

@@ -3,7 +3,7 @@
 import pytest
 from harness import ptx_of
 
-from bench.offline import call_times, floors, sweep
+from bench.offline import call_times, floors, host_sweep, sweep
 from bench.offline.machine_code import EXIT, Instruction, walk
 from bench.problems.large_graphs import COSTLY_GRAPHS
 
@@ -48,4 +48,9 @@ def test_the_costly_graphs_compile(name):
 def test_warm_calls_are_timed(monkeypatch):
     monkeypatch.setattr(call_times, "TENSORS", 5)
     _, *rows = call_times.call_rows(repeats=1, calls=50)
+    assert len(rows) == 2 and all(time > 0 for row in rows for time in row[1:])
+
+
+def test_each_interface_is_timed():
+    _, *rows = host_sweep.host_rows(1, "^(add|cache write)$")
     assert len(rows) == 2 and all(time > 0 for row in rows for time in row[1:])

@@ -96,10 +96,17 @@ def test_it_names_no_folder_of_this_machine():
 
 def test_it_needs_only_common_libraries(bare):
     binaries = [*bare.prefix.glob("bin/*"), *bare.prefix.rglob("*.so")]
-    assert len(binaries) == 9
+    assert len(binaries) == 11
     for binary in binaries:
         for name, place in re.findall(r"(?m)^\s*(?:/\S*/)?(\S+)\.so\S* (.*)", bare.run("ldd", binary)):
             assert re.fullmatch(SYSTEM_LIBRARIES, name) or str(bare.folder) in place, (binary, name)
+
+
+def test_python_loads_none_of_the_extra_dialects(bare):
+    [module] = bare.prefix.glob("_native*.so")
+    assert "libraddle_opt" not in bare.run("ldd", module)
+    has_spirv = [b"spirv.FAdd" in (bare.prefix / f"lib/libraddle_{name}.so").read_bytes() for name in ("compiler", "opt")]
+    assert has_spirv == [False, True]
 
 
 def test_it_hides_its_llvm(bare):

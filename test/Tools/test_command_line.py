@@ -195,13 +195,15 @@ def test_without_ptxas():
         ("raddle-compile", "emit function mixed o omit-graph report shape"),
         (
             "raddle-run",
-            "check device function input list-schedules misalign output profile save-inputs seed shape tolerance tune",
+            "check device function graph input list-schedules misalign mixed output profile save-inputs seed shape"
+            " tolerance tune",
         ),
     ],
 )
 def test_help_lists_only_our_options(tool, options):
     listed = set(re.findall(r"^  --?([a-z-]+)", succeed(f"{tool} --help"), re.MULTILINE))
-    assert listed == {*options.split(), "attention", "dump-dir", "target", "tuning", "help", "help-list", "version"}
+    shared = "allow-unregistered-dialect attention dump-dir help help-list split-input-file target tuning version"
+    assert listed == {*options.split(), *shared.split()}
 
 
 @pytest.mark.parametrize("tool", ["raddle-compile --emit=ptx", "raddle-run"])

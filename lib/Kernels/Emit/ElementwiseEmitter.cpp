@@ -376,6 +376,16 @@ Val ElementwiseEmitter::compute(Operation *op, ArrayRef<Expr> index) {
     return computeScalar(splat.getInput());
   if (auto iota = dyn_cast<IotaOp>(op))
     return k.convert(emit(index[iota.getDim()]), element);
+  if (auto additiveMask = dyn_cast<AdditiveMaskOp>(op)) {
+    Value mask = additiveMask.getMask();
+    Val bias =
+        mask ? additive(evaluate(mask, broadcastIndex(mask, index))) : k.f32(0);
+    if (!additiveMask.getCausal())
+      return bias;
+    Val query = emit(index.end()[-2]);
+    Val visible = emit(index.back()) <= query;
+    return k.select(visible, bias, k.f32(-kInfinity));
+  }
   if (SplatElementsAttr splat; matchPattern(op, m_Constant(&splat)))
     return k.constant(splat.getSplatValue<TypedAttr>());
   k.refuse(op) << "cannot be computed inside this kernel";

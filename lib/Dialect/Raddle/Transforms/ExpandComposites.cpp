@@ -167,9 +167,13 @@ static LogicalResult expandSincos(math::SincosOp op,
   return success();
 }
 
-void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
+void raddle::populateExpandForKernelsPatterns(RewritePatternSet &patterns) {
   patterns.add(expandOutsideKernels<SoftmaxOp>);
   patterns.add(expandOutsideKernels<QuantizeFp8RowwiseOp>);
-  patterns.add(expandOutsideKernels<AdditiveMaskOp>);
   patterns.add(expandSincos);
+}
+
+void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
+  populateExpandForKernelsPatterns(patterns);
+  patterns.add(expandOutsideKernels<AdditiveMaskOp>);
 }

@@ -22,6 +22,10 @@ inline bool isInKernel(mlir::Operation *op) {
 /// Sets `raddle.flops`, which `--raddle-count-flops` then keeps.
 void recordFlops(mlir::FunctionOpInterface function);
 
+/// Expands the composites but the additive masks, which kernels compute as they
+/// are, and which the fingerprints in tuning files name.
+void populateExpandForKernelsPatterns(mlir::RewritePatternSet &patterns);
+
 /// Applies patterns in one walk. The greedy driver would also fold, move and
 /// erase ops that the pass has no business with. Counts the replaced ops.
 inline uint64_t rewriteOnce(mlir::Operation *root,

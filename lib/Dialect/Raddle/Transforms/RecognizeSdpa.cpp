@@ -473,11 +473,18 @@ static bool recognize(GraphEditor &editor, BmmOp second) {
   return true;
 }
 
+/// Whether `op` is an additive mask, or the expansion of one.
+static bool isMask(Operation *op) {
+  if (auto choice = dyn_cast_if_present<arith::SelectOp>(op))
+    return uniformFloatOf(choice.getFalseValue()) == kHiddenScore;
+  return isa_and_present<AdditiveMaskOp>(op);
+}
+
 /// Parts the scale from the mask, where a decomposition applies both by an FMA.
 static void separateScale(math::FmaOp op) {
   if (isInKernel(op) || !op.getA().getDefiningOp<BmmOp>() ||
       !uniformFloatOf(op.getB()) ||
-      !stripViews(op.getC()).getDefiningOp<AdditiveMaskOp>())
+      !isMask(stripViews(op.getC()).getDefiningOp()))
     return;
   Inheritance inheritance(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);

@@ -834,6 +834,46 @@ func.func @gather_c3(%a: tensor<8x4xf32>, %b: tensor<3x1xi64>) {
 
 // -----
 
+func.func @bucket_c1(%a: tensor<3x1xi64>, %n: index) {
+  // expected-error @below {{indices must have rank 1, but has shape [3, 1]}}
+  %0 = raddle.bucket %a into %n : (tensor<3x1xi64>) -> tensor<?xi64>
+  return
+}
+
+// -----
+
+func.func @bucket_c2(%a: tensor<3xi64>, %n: index) {
+  // expected-error @below {{result must have rank 1, but has shape [?, 1]}}
+  %0 = raddle.bucket %a into %n : (tensor<3xi64>) -> tensor<?x1xi64>
+  return
+}
+
+// -----
+
+func.func @segment_sum_c1(%a: tensor<3x4xf32>, %b: tensor<7xi64>) {
+  // expected-error @below {{dimension 2 is out of range for shape [3, 4]}}
+  %0 = raddle.segment_sum %a by %b {dim = 2} : (tensor<3x4xf32>, tensor<7xi64>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @segment_sum_c2(%a: tensor<3x4xf32>, %b: tensor<7xi64>) {
+  // expected-error @below {{needs one size for each ? of [?, 4], but has 0}}
+  %0 = raddle.segment_sum %a by %b {dim = 0} : (tensor<3x4xf32>, tensor<7xi64>) -> tensor<?x4xf32>
+  return
+}
+
+// -----
+
+func.func @segment_sum_c3(%a: tensor<3x4xf32>, %b: tensor<7xi64>) {
+  // expected-error @below {{result must have shape [?, 4], but has [2, 5]}}
+  %0 = raddle.segment_sum %a by %b {dim = 0} : (tensor<3x4xf32>, tensor<7xi64>) -> tensor<2x5xf32>
+  return
+}
+
+// -----
+
 func.func @scatter_c1(%a: tensor<3x4xf32>, %b: tensor<8x4xf32>, %c: tensor<3x1xi64>) {
   // expected-error @below {{has 1 indices for the dimensions [0, 1]}}
   %0 = raddle.scatter %a into %b[%c] {dims = array<i64: 0, 1>} : (tensor<3x4xf32>, tensor<8x4xf32>, tensor<3x1xi64>) -> tensor<8x4xf32>

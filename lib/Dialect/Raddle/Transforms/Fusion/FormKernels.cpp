@@ -132,7 +132,8 @@ static void separateResults(FunctionOpInterface function) {
   DenseSet<Value> seen;
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = result.get();
-    if (value == inPlaceArgument(function, result.getOperandNumber()))
+    if (!isTensor(value) ||
+        value == inPlaceArgument(function, result.getOperandNumber()))
       continue;
     if (!seen.insert(value).second || !value.getDefiningOp() ||
         isWeight(value.getDefiningOp()))

@@ -43,7 +43,7 @@ forEachGraph(Operation *root, bool withKernels,
 }
 
 static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
-  rewriteOnce(function, populateExpandCompositesPatterns);
+  rewriteOnce(function, populateExpandForKernelsPatterns);
   eraseDeadOps(function);
   // The kernels of these ops also multiply zeros, or are not GEMMs at all.
   if (llvm::any_of(function.front(), [](Operation &op) {
