@@ -73,6 +73,21 @@ const char *raddleProgramGetDeviceName(const RaddleProgram *program);
 bool raddleProgramFindFunction(const RaddleProgram *program, const char *name,
                                RaddleFunction *function);
 
+/* The name of an argument or a result, which is empty if it has none, and valid
+ * as long as the program. An index out of range gives null. */
+const char *raddleProgramGetArgumentName(const RaddleProgram *program,
+                                         RaddleFunction function, size_t index);
+const char *raddleProgramGetResultName(const RaddleProgram *program,
+                                       RaddleFunction function, size_t index);
+
+/* Gives the position of the argument or the result that has this name. */
+bool raddleProgramFindArgument(const RaddleProgram *program,
+                               RaddleFunction function, const char *name,
+                               size_t *index);
+bool raddleProgramFindResult(const RaddleProgram *program,
+                             RaddleFunction function, const char *name,
+                             size_t *index);
+
 /* Gives an argument's type and shape, with -1 for each dynamic size. */
 bool raddleProgramGetArgument(const RaddleProgram *program,
                               RaddleFunction function, size_t index,

@@ -184,16 +184,21 @@ std::optional<Copy> raddle::findCopy(SizeAnalysis &sizes, Operation *kernel,
                                      Value tensor, ArrayRef<Expr> index) {
   Exprs at(index);
   SmallVector<Bound> bounds;
+  decltype(Copy::gathers) gathers;
   while (computes(kernel, tensor)) {
     Operation *op = tensor.getDefiningOp();
-    if (!isView(op) && !isZeroPad(op))
+    // Under a pad or another gather, an index might not exist.
+    auto gather = dyn_cast<GatherOp>(op);
+    if (gather && bounds.empty() && gathers.empty())
+      gathers.emplace_back(gather, at);
+    else if (!isView(op) && !isZeroPad(op))
       return std::nullopt;
     tensor = op->getOperand(0);
-    at = operandIndex(sizes, op, tensor, at);
-    if (!isView(op))
+    at = operandIndex(sizes, op->getOpOperand(0), at);
+    if (isa<PadOp>(op))
       bounds.append(boundsWithin(sizes, op->getOpOperand(0), at));
   }
-  return Copy{accessOf(sizes, tensor, at), bounds};
+  return Copy{accessOf(sizes, tensor, at), bounds, gathers};
 }
 
 SmallVector<Access> raddle::findLoads(SizeAnalysis &sizes, Operation *kernel,

@@ -87,8 +87,8 @@ bool KernelSpace::placeReduce(ReduceOp reduce) {
 bool KernelSpace::placeSibling(Operation *product) {
   Operation *first = rootOps.front();
   Value rhs = product->getOperand(1);
-  if (family != Family::Matmul || rootOps.size() > 2 ||
-      product->getName() != first->getName() ||
+  if (rootOps.size() > 2 || product->getName() != first->getName() ||
+      endsOf(product) != endsOf(first) ||
       product->getAttrDictionary() != first->getAttrDictionary() ||
       product->getOperand(0) != first->getOperand(0) ||
       rhs.getType() != first->getOperand(1).getType() ||
@@ -98,6 +98,29 @@ bool KernelSpace::placeSibling(Operation *product) {
   rootOps.push_back(product);
   TensorPlacement placement = *find(first->getResult(0));
   placements[product->getResult(0)] = placement;
+  return true;
+}
+
+bool raddle::isLogSumExpOf(SdpaOp op, SdpaOp first) {
+  SdpaOp::Properties properties = first.getProperties();
+  properties.log_sum_exp = op.getLogSumExpAttr();
+  return op.getLogSumExp() && !first.getLogSumExp() &&
+         properties == op.getProperties() &&
+         llvm::equal(op->getOperands(), first->getOperands()) &&
+         OperationEquivalence::isRegionEquivalentTo(
+             &op.getScore(), &first.getScore(),
+             OperationEquivalence::IgnoreLocations);
+}
+
+bool KernelSpace::placeLogSumExp(SdpaOp op) {
+  auto first = dyn_cast<SdpaOp>(rootOps.front());
+  if (!first || rootOps.size() > 1 || !isLogSumExpOf(op, first) ||
+      col.extent.range().lower < 1)
+    return false;
+  rootOps.push_back(op);
+  TensorPlacement placement = {find(first)->index, /*perRow=*/true};
+  placement.index.back() = sizes.context().constant(0);
+  placements[op] = placement;
   return true;
 }
 
@@ -167,12 +190,15 @@ KernelSpace::followPointwise(Operation *op) const {
 
 bool KernelSpace::place(Operation *op) {
   // No thread knows an element of a table until the launch is over.
-  if (family == Family::Bucket)
+  if (family == Family::Bucket || family == Family::CountSort)
     return false;
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return placeReduce(reduce);
-  if (familyOfRoot(op))
-    return familyOfRoot(op) == Family::Matmul && placeSibling(op);
+  if (auto sdpa = dyn_cast<SdpaOp>(op))
+    return placeLogSumExp(sdpa);
+  if (std::optional<Family> own = familyOfRoot(op))
+    return (own == Family::Matmul || own == Family::Grouped) &&
+           placeSibling(op);
   std::optional<TensorPlacement> placement;
   if (isView(op))
     placement = followView(op);

@@ -31,7 +31,7 @@ template <>
 constexpr auto fields<Tensor> =
     std::tuple(&Tensor::type, &Tensor::shape, &Tensor::alignment,
                &Tensor::strides, &Tensor::inPlace, &Tensor::initialValue,
-               &Tensor::takesUnsigned);
+               &Tensor::takesUnsigned, &Tensor::name);
 template <>
 constexpr auto fields<Check> =
     std::tuple(&Check::condition, &Check::message, &Check::values);

@@ -165,6 +165,63 @@ bool raddleProgramFindFunction(const RaddleProgram *program, const char *name,
   });
 }
 
+using Tensors = std::vector<artifact::Tensor> artifact::Function::*;
+
+static const char *kindOf(Tensors tensors) {
+  return tensors == &artifact::Function::arguments ? "argument" : "result";
+}
+
+static const char *getName(const RaddleProgram *program,
+                           RaddleFunction function, Tensors tensors,
+                           size_t index) {
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    if (index >= (plan.*tensors).size())
+      throw Error("@", plan.name, " has no ", kindOf(tensors), " ", index);
+    return (plan.*tensors)[index].name.c_str();
+  });
+}
+
+static bool findNamed(const RaddleProgram *program, RaddleFunction function,
+                      Tensors tensors, const char *name, size_t *index) {
+  return guarded([&] {
+    const artifact::Function &plan = unwrap(program, function);
+    std::string_view wanted = require(name, "name");
+    auto found =
+        std::ranges::find(plan.*tensors, wanted, &artifact::Tensor::name);
+    if (wanted.empty() || found == (plan.*tensors).end())
+      throw Error("@", plan.name, " has no ", kindOf(tensors), " named '",
+                  wanted, "'");
+    *require(index, "index") = found - (plan.*tensors).begin();
+    return true;
+  });
+}
+
+const char *raddleProgramGetArgumentName(const RaddleProgram *program,
+                                         RaddleFunction function,
+                                         size_t index) {
+  return getName(program, function, &artifact::Function::arguments, index);
+}
+
+const char *raddleProgramGetResultName(const RaddleProgram *program,
+                                       RaddleFunction function, size_t index) {
+  return getName(program, function, &artifact::Function::results, index);
+}
+
+bool raddleProgramFindArgument(const RaddleProgram *program,
+                               RaddleFunction function, const char *name,
+                               size_t *index) {
+  return findNamed(program, function, &artifact::Function::arguments, name,
+                   index);
+}
+
+bool raddleProgramFindResult(const RaddleProgram *program,
+                             RaddleFunction function, const char *name,
+                             size_t *index) {
+  return findNamed(program, function, &artifact::Function::results, name,
+                   index);
+}
+
 bool raddleProgramGetArgument(const RaddleProgram *program,
                               RaddleFunction function, size_t index,
                               RaddleTensor *argument) {

@@ -263,6 +263,7 @@ private:
     if (StridedLayoutAttr layout = op.getStridesAttr())
       tensor.strides = describe(layout.getStrides(), ExprOp::ArgumentStride);
     tensor.takesUnsigned = op.getTakesUnsigned();
+    tensor.name = op.getTensorName().value_or("");
     if (ElementsAttr value = op.getInitialValueAttr()) {
       tensor.initialValue = store(op.getLoc(), value);
       if (!tensor.initialValue)
@@ -276,6 +277,7 @@ private:
     Tensor tensor = {*toElementType(op.getElement()), idsOf(op.getSizes()),
                      static_cast<uint32_t>(op.getAlign())};
     tensor.inPlace = op.getInPlace();
+    tensor.name = op.getTensorName().value_or("");
     addBuffer(op, Buffer::Kind::Result, append(function.results, tensor));
   }
 

@@ -22,18 +22,23 @@ struct LoweringFlags {
                 clEnumValN(AttentionMode::Fused, "fused", "As one kernel"),
                 clEnumValN(AttentionMode::Decomposed, "decomposed",
                            "As two GEMMs and a softmax"))),
+        batchInvariant(
+            owner, "batch-invariant",
+            llvm::cl::desc("Give each row the same bits in every batch")),
         tuning(owner, "tuning",
                llvm::cl::desc("A file from raddle-run --tune")) {}
 
   void show(const CompileOptions &options) {
     target = options.target;
     attention = options.attention;
+    batchInvariant = options.batchInvariant;
     tuning = options.tuning.path;
   }
 
   llvm::Error applyTo(CompileOptions &options) const {
     options.target = target;
     options.attention = attention;
+    options.batchInvariant = batchInvariant;
     if (tuning == options.tuning.path)
       return llvm::Error::success();
     return Tuning::read(tuning).moveInto(options.tuning);
@@ -41,6 +46,7 @@ struct LoweringFlags {
 
   Option<std::string> target;
   Option<AttentionMode> attention;
+  Option<bool> batchInvariant;
   Option<std::string> tuning;
 };
 

@@ -87,6 +87,26 @@ struct ReportRefusals : PassWrapper<ReportRefusals, OperationPass<ModuleOp>> {
   }
 };
 
+struct MarkBatchInvariant
+    : PassWrapper<MarkBatchInvariant, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(MarkBatchInvariant)
+
+  StringRef getArgument() const override {
+    return "raddle-mark-batch-invariant";
+  }
+  StringRef getDescription() const override {
+    return "Give each function raddle.batch_invariant";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<RaddleDialect>();
+  }
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      function->setAttr(RaddleDialect::kBatchInvariantAttr,
+                        UnitAttr::get(&getContext()));
+  }
+};
+
 } // namespace
 
 static void buildInlining(OpPassManager &pm) {
@@ -97,6 +117,8 @@ static void buildInlining(OpPassManager &pm) {
 static void buildGraphStage(OpPassManager &pm, const CompileOptions &options) {
   buildInlining(pm);
   pm.addPass(std::make_unique<ReportRefusals>());
+  if (options.batchInvariant)
+    pm.addPass(std::make_unique<MarkBatchInvariant>());
   pm.addPass(createCountFlops());
   if (options.attention == AttentionMode::Decomposed)
     pm.addPass(createDecomposeSdpa());
@@ -263,6 +285,7 @@ void raddle::registerPipelines() {
   registerPass(createCheckLimits);
   PassRegistration<InlineCalls>();
   PassRegistration<ReportRefusals>();
+  PassRegistration<MarkBatchInvariant>();
   PassRegistration<LowerGraphs>();
   // The pipeline's text names these too.
   registerCSEPass();

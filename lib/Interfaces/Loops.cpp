@@ -50,7 +50,8 @@ Loops::Loops(Operation *op) {
       .Case([&](SdpaOp sdpa) {
         llvm::fill(operands, leading(col, kNone));
         operands[1] = leading(rank - 3, {kNone, kNone, kNone});
-        operands[2] = leading(rank - 3, {kNone, kNone, col});
+        operands[2] = leading(
+            rank - 3, {kNone, kNone, sdpa.getLogSumExp() ? kNone : col});
         for (OpOperand &lengths : sdpa.getLengthsMutable())
           operands[lengths.getOperandNumber()] = leading(rank - 3);
       })

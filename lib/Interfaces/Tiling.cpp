@@ -320,6 +320,8 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
   FailureOr<TilingResult> getTiledImplementation(Operation *op, OpBuilder &b,
                                                  Sizes offsets,
                                                  Sizes sizes) const {
+    if (endsOf(op))
+      return op->emitOpError() << "cannot be tiled, because it has ends";
     Loops loops(op);
     for (auto [loop, reduces] : llvm::enumerate(loops.reduces))
       if (reduces && !isZeroInteger(offsets[loop]))

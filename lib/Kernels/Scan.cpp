@@ -16,20 +16,6 @@ static Val combine(ReduceKind kind, Val before, Val after) {
   return b.wrap(buildCombined(b, kind, both[0].value, both[1].value));
 }
 
-/// The scanned tile, and its last column.
-static std::pair<Val, Val> scanRows(ReduceKind kind, Val input) {
-  TileBuilder &b = *input.b;
-  auto type = cast<RankedTensorType>(input.value.getType());
-  auto scan = tile::ScanOp::create(
-      b, type, type.clone({input.shape()[kRows], 1}), input.value);
-  OpBuilder::InsertionGuard guard(b);
-  Block *body = b.createBlock(&scan.getRegion());
-  Value before = body->addArgument(input.element(), b.getLoc());
-  Value after = body->addArgument(input.element(), b.getLoc());
-  tile::YieldOp::create(b, buildCombined(b, kind, before, after));
-  return {b.wrap(scan.getResult()), b.wrap(scan.getTotals())};
-}
-
 static void emitScan(KernelBuilder &k) {
   const KernelSpace &space = *k.problem.space;
   auto scan = cast<ScanOp>(k.problem.root());
@@ -51,8 +37,10 @@ static void emitScan(KernelBuilder &k) {
                                    : Problem::Assume::AlignmentAndSizes);
     Val input = k.convert(
         emitter.evaluate(scan.getInput(), space.find(scan)->index), wide);
-    auto [running, totals] =
-        scanRows(scan.getKind(), k.broadcast(input, layout));
+    auto [running, totals] = k.scanRows(
+        k.broadcast(input, layout), [&](const Vals &a, const Vals &b) {
+          return Vals{combine(scan.getKind(), a[0], b[0])};
+        });
     Val isFirst = equal(col, col.like(0));
     auto carryOn = [&](Val value) {
       return k.select(isFirst, value,
@@ -81,7 +69,8 @@ static ScheduleAttr chooseScan(Problem &problem) {
   for (const Access &access : problem.largest(
            problem.loadsOf(scan.getInput(), space.find(scan)->index)))
     if (walksMemory(access.offset, space.row.variable) &&
-        estimate(space.row.extent) >= kWarpSize)
+        (problem.fixesOrder() ? scan.getDimAttr().getInt() + 1 != scan.getType().getRank()
+                              : estimate(space.row.extent) >= kWarpSize))
       lanes = 1;
   return ScheduleAttr::get(problem.op.getContext(),
                            {kWarps * kWarpSize / lanes, lanes * kPerThread},

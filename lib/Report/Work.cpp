@@ -90,6 +90,12 @@ int64_t WorkCounter::demand(OpOperand &operand, int64_t ofResult) {
     return 0;
   if (isa<tensor::DimOp>(op))
     return 0;
+  // A row reads the matrix of only one group.
+  if (auto product = dyn_cast<GroupedMmOp>(op);
+      product && &operand == &product.getRhsMutable()) {
+    Exprs rhs = sizes.sizesOf(product.getRhs());
+    return evaluate(min(rhs[0], sizes.sizeOf(product, 0)) * rhs[1] * rhs[2]);
+  }
   int64_t all = elementsOf(operand.get());
   return mapsElements(op) ? std::min(all, ofResult) : all;
 }
@@ -109,7 +115,7 @@ static Expr sumOfRamp(Expr first, Expr count, Expr limit) {
 
 /// The FLOPs for pairs of a query and a key that causality rules out.
 int64_t WorkCounter::countMasked(SdpaOp sdpa) {
-  if (!sdpa.getCausal())
+  if (!sdpa.getCausal() || sdpa.getEnds())
     return 0;
   ExprContext &context = sizes.context();
   auto fixed = [&](Expr size) { return context.constant(evaluate(size)); };
@@ -123,9 +129,9 @@ int64_t WorkCounter::countMasked(SdpaOp sdpa) {
   Expr seen = sumOfRamp(end, queries, keys);
   if (IntegerAttr window = sdpa.getWindowAttr())
     seen = seen - sumOfRamp(end - window.getInt(), queries, keys);
-  return evaluate((queries * keys - seen) *
-                  context.product(ArrayRef(query).drop_back(2)) *
-                  (query.back() + sizes.sizesOf(sdpa).back()) * 2);
+  return evaluate(
+      (queries * keys - seen) * context.product(ArrayRef(query).drop_back(2)) *
+      (query.back() + sizes.sizesOf(sdpa).back() * !sdpa.getLogSumExp()) * 2);
 }
 
 double WorkCounter::peakFor(Operation *product) {

@@ -53,6 +53,10 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
     llvm::StringMap<ScheduleAttr> settled;
     bool hasMatch = false;
     getOperation()->walk([&](FunctionOpInterface function) {
+      if (isBatchInvariant(function)) {
+        emitWarning(function.getLoc(), "a batch-invariant function takes no schedule from the tuning file");
+        return;
+      }
       SizeAnalysis sizes(function);
       for (KernelOp kernel : function.getFunctionBody().getOps<KernelOp>()) {
         if (kernel.getScheduleAttr())

@@ -54,6 +54,9 @@ CommonFlags::CommonFlags()
                            clEnumValN(AttentionMode::Decomposed, "decomposed",
                                       "As two GEMMs and a softmax")),
                 cl::init(AttentionMode::Fused), cl::cat(category)),
+      batchInvariant("batch-invariant",
+                     cl::desc("Give each row the same bits in every batch"),
+                     cl::cat(category)),
       dumpDir("dump-dir", cl::desc("Write the IR after each stage here"),
               cl::value_desc("folder"), cl::cat(category)),
       tuning("tuning",
@@ -132,6 +135,7 @@ CompileOptions CommonFlags::getCompileOptions(mlir::ModuleOp module,
                                           plan::PlanDialect::kTargetAttr);
   return {.target = isSettled ? target.getValue() : findPresentTarget(),
           .attention = attention,
+          .batchInvariant = batchInvariant,
           .dumpDir = dumpDir,
           .tuning = readsTuning && tuning.getNumOccurrences()
                         ? orThrow(Tuning::read(tuning))

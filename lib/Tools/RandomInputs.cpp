@@ -62,6 +62,8 @@ struct Domain {
   double scale = 1;
   /// Whether integers should all differ, if the range allows.
   bool isUnique = false;
+  /// Whether the elements should rise.
+  bool isSorted = false;
 };
 
 /// The operand of a view or a cast, or null.
@@ -149,6 +151,11 @@ private:
     domain->range = both.low <= both.high ? both : known;
   }
 
+  void keepSorted(Value value) {
+    if (Domain *domain = domainOf(value))
+      domain->isSorted = true;
+  }
+
   /// The size of dimension `dim`, which counts from the end if negative.
   int64_t sizeOf(Value tensor, int64_t dim) {
     auto shape = sizes.shapeOf(tensor);
@@ -168,6 +175,10 @@ private:
     auto limitOperand = [&](unsigned number, Range range) {
       return [=, this](auto) { limit(op->getOperand(number), range); };
     };
+    if (Value ends = endsOf(op)) {
+      limit(ends, {0, double(sizeOf(op->getOperand(0), -2))});
+      keepSorted(ends);
+    }
     TypeSwitch<Operation *>(op)
         .Case<DivSIOp, DivUIOp, CeilDivSIOp, CeilDivUIOp, FloorDivSIOp, RemSIOp,
               RemUIOp>(limitOperand(1, divisor))
@@ -179,7 +190,12 @@ private:
         .Case<FPToUIOp>(limitOperand(0, {0, integers.high}))
         .Case<AcosOp, AsinOp, AtanhOp>(limitOperand(0, {-0.9, 0.9}))
         .Case<AcoshOp>(limitOperand(0, {1, 4}))
-        .Case<BmmOp, MatmulOp>([&](auto product) {
+        .Case([&](SearchOp search) { keepSorted(search.getSorted()); })
+        .Case([&](SampleOp sample) {
+          limit(sample.getTemperature(), positive);
+          limit(sample.getTopP(), {0.5, 1.1});
+        })
+        .Case<BmmOp, MatmulOp, GroupedMmOp>([&](auto product) {
           scaleAsWeight(product.getRhs(), sizeOf(product.getLhs(), -1));
         })
         .Case([&](SdpaOp sdpa) {
@@ -286,15 +302,25 @@ private:
   HostTensor draw(size_t index) {
     auto tensor = HostTensor::zeros(types[index].element, types[index].shape);
     Random random(seed, index);
-    auto [range, scale, isUnique] = domains[index];
+    auto [range, scale, isUnique, isSorted] = domains[index];
     int64_t count = tensor.numElements();
-    if (isFloat(tensor.type)) {
+    auto fill = [&](auto next, auto set) {
+      std::vector<decltype(next(0))> numbers;
       for (int64_t i = 0; i < count; ++i)
-        tensor.setFloat(i, scale * (range ? std::lerp(range->low, range->high,
-                                                      random.uniform())
-                                          : random.normal()));
-      return tensor;
-    }
+        isSorted ? numbers.push_back(next(i)) : (tensor.*set)(i, next(i));
+      llvm::sort(numbers);
+      for (auto [i, number] : llvm::enumerate(numbers))
+        (tensor.*set)(static_cast<int64_t>(i), number);
+      return std::move(tensor);
+    };
+    if (isFloat(tensor.type))
+      return fill(
+          [&](int64_t) {
+            return scale *
+                   (range ? std::lerp(range->low, range->high, random.uniform())
+                          : random.normal());
+          },
+          &HostTensor::setFloat);
     Range bounds = range.value_or(integers);
     auto low = static_cast<int64_t>(std::ceil(bounds.low));
     auto high = std::max(low, static_cast<int64_t>(bounds.high));
@@ -305,10 +331,11 @@ private:
     int64_t choices = high - low + 1;
     std::vector<int64_t> order =
         SparseStructure::shuffled(isUnique ? choices : 0, random);
-    for (int64_t i = 0; i < count; ++i)
-      tensor.setInteger(
-          i, low + (isUnique ? order[i % choices] : random.below(choices)));
-    return tensor;
+    return fill(
+        [&](int64_t i) {
+          return low + (isUnique ? order[i % choices] : random.below(choices));
+        },
+        &HostTensor::setInteger);
   }
 
   void fillSparseIndices() {

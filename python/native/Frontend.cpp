@@ -54,6 +54,7 @@ static CompileOptions optionsFor(const Request &request, Progress &progress) {
                             .assemble = request.assemble,
                             .mixed = false};
   options.draftsKernels = request.draftsKernels;
+  options.batchInvariant = request.batchInvariant;
   options.inputPaths = {request.source.name};
   if (request.tuning) {
     options.tuning = parseTuning(*request.tuning);

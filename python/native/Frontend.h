@@ -29,6 +29,7 @@ struct Request {
   bool assemble = true;
   std::optional<InputFile> tuning;
   bool draftsKernels = false;
+  bool batchInvariant = false;
 };
 
 struct Compiled {

@@ -127,6 +127,7 @@ void bindCompiler(nb::module_ &m) {
       .def_prop_rw(
           "dump_dir", [](const Request &self) { return Path(self.dumpDir); },
           [](Request &self, const Path &folder) { self.dumpDir = folder; })
+      .def_rw("batch_invariant", &Request::batchInvariant)
       .def_rw("assemble", &Request::assemble)
       .def_rw("drafts_kernels", &Request::draftsKernels);
   m.def(
@@ -187,7 +188,9 @@ nb::list describe(const artifact::Function &function,
     all.append(nb::make_tuple(
         spell(tensor.type), artifact::declaredShape(function, tensor),
         strides.empty() ? std::nullopt : std::optional(strides), tensor.inPlace,
-        tensor.initialValue.has_value(), tensor.takesUnsigned));
+        tensor.initialValue.has_value(), tensor.takesUnsigned,
+        nb::bytes(tensor.name.data(), tensor.name.size())
+            .attr("decode")("utf-8", "replace")));
   }
   return all;
 }

@@ -67,6 +67,7 @@ def build(
     assemble: bool = True,
     weights: Mapping[str, npt.NDArray[np.uint8]] | None = None,
     drafts: bool = False,
+    batch_invariant: bool = False,
 ) -> _native.Artifact:
     """`weights` holds the resources that `source` only names. A program with such weights is not cached.
 
@@ -77,12 +78,13 @@ def build(
     ptxas = _native.find_ptxas() if assemble else None
     if assemble and not ptxas and "RADDLE_PTXAS" not in os.environ:
         _warn_of_missing_ptxas()
-    key = name, target, decompose, tuned and tuned[0], drafts
+    key = name, target, decompose, tuned and tuned[0], drafts, batch_invariant
     entry = None if weights or dump_dir else _cache.entry_for(text, key, ptxas)
     if entry and (cached := _cache.read(entry)):
         return cached
     request = _native.Request(text, name, list((weights or {}).items()), target, decompose, tuned)
     request.dump_dir, request.assemble, request.drafts_kernels = os.fspath(dump_dir or ""), assemble, drafts
+    request.batch_invariant = batch_invariant
     with _progress.showing("compiling", "kernels") as progress:
         artifact, remarks = _native.compile(request, progress)
     warnings = [remark for remark in remarks if remark.startswith("warning: ")]
@@ -102,13 +104,14 @@ def compile(
     attention: Literal["fused", "decomposed"] = "fused",
     dump_dir: str | os.PathLike[str] | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
 ) -> Program:
     """Compiles MLIR text, bytecode or a file of either, for `target`, else for the GPU that is present, else sm_90a.
 
     `device` says where the program runs host arrays. `dump_dir` receives the IR after each stage. `tuning` is a
-    file from `raddle-run --tune`.
+    file from `raddle-run --tune`. With `batch_invariant`, a row gets the same bits in every batch.
     """
-    return Program(build(source, target, attention, tuning, dump_dir=dump_dir), device)
+    return Program(build(source, target, attention, tuning, dump_dir=dump_dir, batch_invariant=batch_invariant), device)
 
 
 def load(path: str | os.PathLike[str], *, device: DeviceChoice = "auto") -> Program:

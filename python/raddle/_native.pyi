@@ -19,6 +19,7 @@ class Request:
     dump_dir: str
     assemble: bool
     drafts_kernels: bool
+    batch_invariant: bool
     def __init__(
         self,
         text: bytes | mmap,

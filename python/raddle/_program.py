@@ -63,6 +63,8 @@ class TensorType:
     has_initial_value: bool = False
     #: For an integer argument: whether it also accepts unsigned arrays, because no op reads it as signed.
     takes_unsigned: bool = False
+    #: The name, which is empty if the function gives it none.
+    name: str = ""
 
 
 class Function:
@@ -105,12 +107,16 @@ class Function:
             if argument.has_initial_value
         ]
 
-    def __call__(self, *arguments: Any, out: Any = None, stream: StreamChoice = None) -> Any:
+    def __call__(self, /, *arguments: Any, out: Any = None, stream: StreamChoice = None, **named: Any) -> Any:
         """Returns the result, or a tuple if there are several. `out` gives the arrays to write them into.
+
+        The arguments that are given by position are followed by those that are `named`.
 
         On a GPU the call only enqueues kernels, on `stream`, which may be a `CUstream`. Without one that is
         PyTorch's current stream for its tensors, and else the default stream.
         """
+        if named:
+            arguments += self._in_order(named, len(arguments))
         is_plain = out is None and stream is None
         if is_plain and self._warm and (returned := self._warm.repeat(arguments)) is not None:
             return returned[0] if len(returned) == 1 else tuple(returned)
@@ -151,6 +157,12 @@ class Function:
             self._warm = self._warm or WarmCalls(self._devices, [result.in_place for result in self.results])
             self._warm.remember(arguments, call, results)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _in_order(self, named: dict[str, Any], first: int) -> tuple[Any, ...]:
+        names = [argument.name for argument in self.arguments[first:]]
+        if named.keys() != set(names) or "" in named:
+            raise Error(f"@{self.name} still needs the arguments {names}, but the call names {[*named]}")
+        return tuple(named[name] for name in names)
 
     def _check_count(self, what: str, declared: Sequence[object], given: Sequence[object]) -> None:
         if len(given) != len(declared):
@@ -245,8 +257,8 @@ class Program:
     def __getitem__(self, name: str) -> Function:
         return choose_function(self.functions, name)
 
-    def __call__(self, *arguments: Any, out: Any = None, stream: StreamChoice = None) -> Any:
-        return choose_function(self.functions, None)(*arguments, out=out, stream=stream)
+    def __call__(self, /, *arguments: Any, out: Any = None, stream: StreamChoice = None, **named: Any) -> Any:
+        return choose_function(self.functions, None)(*arguments, out=out, stream=stream, **named)
 
     @property
     def launches(self) -> list[Launch]:

@@ -62,11 +62,13 @@ def make_report(
     attention: str = "fused",
     tuning: str | os.PathLike[str] | None = None,
     weights: Mapping[str, npt.NDArray[np.uint8]] | None = None,
+    batch_invariant: bool = False,
 ) -> Report:
     text, name = _compiler.read_source(source)
     tuned = None if tuning is None else _compiler.read_tuning(tuning)
     target, decompose = _compiler.choose_target(target), _compiler.decomposes(attention)
     request = _native.Request(text, name, list((weights or {}).items()), target, decompose, tuned)
+    request.batch_invariant = batch_invariant
     with _progress.showing("compiling", "kernels") as progress:
         return Report(*_native.report(request, function or "", _numbered(shapes), progress))
 
@@ -79,6 +81,7 @@ def report(
     shapes: Shapes = (),
     attention: Literal["fused", "decomposed"] = "fused",
     tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
 ) -> Report:
     """Compiles as `compile` does, and reports on one function. It assumes values for sizes that `shapes` omits."""
-    return make_report(source, target, shapes, function, attention, tuning)
+    return make_report(source, target, shapes, function, attention, tuning, batch_invariant=batch_invariant)

@@ -1,5 +1,6 @@
-"""Block-sparse and fp8 ops for PyTorch. Each is one of Raddle's ops when compiled, and runs eagerly too."""
+"""Block-sparse, fp8 and sampling ops for PyTorch. Each is one of Raddle's ops when compiled, and runs eagerly too."""
 
+import math
 from typing import Any, cast
 
 from raddle import _needs_torch  # noqa: F401  # isort: skip
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
-__all__ = ["addmm_bsr", "fp8_rowwise_mm", "linear_bsr", "quantize_fp8_rowwise"]
+__all__ = ["addmm_bsr", "fp8_rowwise_mm", "linear_bsr", "quantize_fp8_rowwise", "random_bits", "sample"]
 
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
@@ -63,6 +64,38 @@ def fp8_rowwise_mm(
     `fast_accum` lets a kernel sum over all of K in the tensor cores' less precise accumulators.
     """
     return cast(Tensor, torch.ops.raddle.fp8_rowwise_mm(xq, wq, x_scale, w_scale, bias, out_dtype, fast_accum))
+
+
+def random_bits(seed: Tensor, counter: Tensor) -> Tensor:
+    """The 64 random bits for each pair of a seed and a counter, which are int64 and broadcast."""
+    return cast(Tensor, torch.ops.raddle.random_bits(seed, counter))
+
+
+def sample(
+    logits: Tensor,
+    temperature: Tensor | float = 1.0,
+    top_k: Tensor | int = 0,
+    top_p: Tensor | float = 1.0,
+    seed: Tensor | None = None,
+) -> Tensor:
+    """Draws a token from each row of `logits` [..., vocabulary], after temperature, top-k and top-p in that order.
+
+    Each setting is a number or has one for each row. A temperature of 0 takes the best token, and a `top_k` of 0 keeps
+    all. A row's token depends only on its own logits, settings and int64 `seed`. PyTorch draws the seeds by default.
+    """
+    rows, device = logits.shape[:-1], logits.device
+    if seed is None:
+        seed = random_bits(_draw_seed(device), torch.arange(rows.numel(), device=device).view(rows))
+
+    def per_row(setting: Any, dtype: torch.dtype) -> Tensor:
+        given = (
+            setting.to(dtype) if isinstance(setting, Tensor) else torch.full((), setting, dtype=dtype, device=device)
+        )
+        return given.expand(rows).reshape(-1)
+
+    settings = zip((temperature, top_k, top_p, seed), (torch.float32, torch.int64) * 2, strict=True)
+    matrix = logits.reshape(rows.numel(), logits.shape[-1])
+    return cast(Tensor, torch.ops.raddle.sample(matrix, *(per_row(*each) for each in settings)).view(rows))
 
 
 # Each op has a function that checks its arguments and gives its empty result, for tracing and for the eager body.
@@ -127,6 +160,18 @@ def _fp8_mm_result(
     return xq.new_empty((*xq.shape[:-1], wq.shape[0]), dtype=out_dtype)
 
 
+def _random_bits_result(seed: Tensor, counter: Tensor) -> Tensor:
+    _require(seed.dtype == counter.dtype == torch.int64, "the operands must be int64", seed=seed, counter=counter)
+    return counter.new_empty(torch.broadcast_shapes(seed.shape, counter.shape))
+
+
+def _sample_result(logits: Tensor, *settings: Tensor) -> Tensor:
+    is_float = logits.dtype in (torch.float32, torch.float16, torch.bfloat16)
+    _require(is_float, "logits must be float32, float16 or bfloat16", logits=logits)
+    _require(logits.shape[-1] > 0, "there must be a token", logits=logits)
+    return logits.new_empty(logits.shape[:1], dtype=torch.int64)
+
+
 def _sparse_product(crow: Tensor, col: Tensor, values: Tensor, dense: Tensor) -> Tensor:
     wide = torch.promote_types(values.dtype, torch.float32)
     (_, height, width), (depth, columns), rows = values.shape, dense.shape, len(crow) - 1
@@ -174,6 +219,40 @@ def _fp8_rowwise_mm(
     return result.copy_(product if bias is None else product + bias)
 
 
+@torch.library.custom_op("raddle::seed", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
+def _draw_seed(device: torch.device) -> Tensor:
+    return torch.randint(-(2**63), 2**63 - 1, (), device=device)
+
+
+@torch.library.custom_op("raddle::random_bits", mutates_args=())
+def _random_bits(seed: Tensor, counter: Tensor) -> Tensor:
+    def fold(x: Tensor, shift: int) -> Tensor:
+        return x ^ ((x >> shift) & ((1 << (64 - shift)) - 1))
+
+    def mix(x: Tensor) -> Tensor:
+        return fold(fold(fold(x, 30) * (0xBF58476D1CE4E5B9 - 2**64), 27) * (0x94D049BB133111EB - 2**64), 31)
+
+    return _random_bits_result(seed, counter).copy_(mix(mix(seed) + (counter + 1) * (0x9E3779B97F4A7C15 - 2**64)))
+
+
+@torch.library.custom_op("raddle::sample", mutates_args=())
+def _sample(logits: Tensor, temperature: Tensor, top_k: Tensor, top_p: Tensor, seed: Tensor) -> Tensor:
+    result = _sample_result(logits)
+    ordered, tokens = logits.double().nan_to_num(-math.inf, math.inf, -math.inf).sort(descending=True, stable=True)
+    excess = ((ordered - ordered[:, :1]) / temperature[:, None]).masked_fill(ordered == ordered[:, :1], 0)
+    greater = torch.searchsorted(-ordered, -ordered)
+    is_kept = (greater < top_k[:, None]) | (top_k[:, None] <= 0)
+    sums = torch.nn.functional.pad((excess.exp() * is_kept).cumsum(1), (1, 0))
+    is_kept &= (sums.gather(1, greater) < top_p[:, None] * sums[:, -1:]) | ~(top_p[:, None] < 1) | (greater == 0)
+    bits = _random_bits(seed[:, None], tokens) | 1
+    fraction = (bits.double() * 2.0**-64 + (bits < 0)).clamp(max=1 - 2.0**-24)
+    scores = (excess - (-(-fraction).log1p()).log()).masked_fill(~is_kept, -math.inf)
+    return result.copy_(tokens.gather(1, (scores.argmax(1) * (temperature > 0))[:, None])[:, 0])
+
+
+_draw_seed.register_fake(lambda device: torch.empty((), dtype=torch.int64, device=device))
+_random_bits.register_fake(_random_bits_result)
+_sample.register_fake(_sample_result)
 _addmm_bsr.register_fake(_addmm_bsr_result)
 _linear_bsr.register_fake(_linear_bsr_result)
 _quantize_fp8_rowwise.register_fake(_quantize_result)

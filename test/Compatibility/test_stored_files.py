@@ -80,5 +80,5 @@ def test_bytecode_holds_the_same_graph_as_its_text(stored, tmp_path):
 def test_every_op_of_a_graph_is_stored():
     ops = re.findall(r"(?m)^### `(raddle\.\w+)`", (SOURCE_DIR / "docs/reference/raddle-dialect.md").read_text())
     stored = re.findall(r"raddle\.\w+", "".join(path.read_text() for path in INPUTS.glob("*/*.mlir")))
-    made_by_fusion = {"raddle.kernel", "raddle.bucket", "raddle.segment_sum"}
+    made_by_fusion = {"raddle.kernel", "raddle.bucket", "raddle.segment_sum", "raddle.sort_keys", "raddle.count_sort"}
     assert len(ops) > 20 and set(ops) - set(stored) <= made_by_fusion

@@ -5,7 +5,7 @@
 // RUN: FileCheck %s < %t.pipeline
 // RUN: tail -n +2 %t.pipeline | tr -d '\n' | sed 's/.*/"--pass-pipeline=&"/' > %t.flags
 // RUN: raddle-opt %s @%t.flags | diff %t.first -
-// CHECK: raddle-lower-graphs{attention=decomposed target=sm_80
+// CHECK: raddle-lower-graphs{attention=decomposed batch-invariant=false target=sm_80
 
 // RUN: raddle-opt %s %{lower} --mlir-generate-reproducer=%t.reproducer -o /dev/null
 // RUN: raddle-opt %t.reproducer --run-reproducer | sed '/^{-#/,$d' | grep . > %t.second

@@ -113,7 +113,7 @@ class Graph:
         name = "matmul" if len(b.shape) == 2 else "bmm"
         return self.op(name, [a, b], [*a.shape[:-1], b.shape[-1]], element, attributes)
 
-    def sdpa(self, q, k, v, *mask, element=None, attributes="", lengths=None, score=None):
+    def sdpa(self, q, k, v, *mask, element=None, attributes="", lengths=None, score=None, ends=None):
         """`score` is the inputs and then the ops, which take %s, %x0, %x1, ... and give %r."""
         operands = [q, k, v, *mask]
         text = ", ".join(x.name for x in operands)
@@ -126,8 +126,29 @@ class Graph:
             arguments = "".join(f", %x{number}: {x.element}" for number, x in enumerate(inputs))
             text += f" score({', '.join(x.name for x in inputs)}) "
             text += f"{{\n^bb0(%s: f32{arguments}):\n{body}\nraddle.yield %r : f32\n}}"
+        if ends:
+            operands.append(ends)
+            text += f" ends({ends.name})"
+        width = 1 if "log_sum_exp" in attributes else v.shape[-1]
         text = f"raddle.sdpa {text} {{{attributes}}} : ({', '.join(x.type for x in operands)}) -> RESULT"
-        return self.line(text, [*q.shape[:-1], v.shape[-1]], element or q.element)
+        return self.line(text, [*q.shape[:-1], width], element or q.element)
+
+    def grouped(self, x, weights, ends, scales=(), element=None, attributes=""):
+        text = f"raddle.grouped_mm {x.name}, {weights.name}, {ends.name}"
+        text += f" scales({scales[0].name}, {scales[1].name})" if scales else ""
+        text += f" {{{attributes}}} : ({', '.join(each.type for each in (x, weights, ends, *scales))}) -> RESULT"
+        return self.line(text, [x.shape[0], weights.shape[2]], element or x.element)
+
+    def sort(self, x, dim, count=None, attributes=""):
+        """Gives the values and the indices."""
+        shape = [size if axis != dim or count is None else count for axis, size in enumerate(x.shape)]
+        name = f"%v{next(self.numbers)}"
+        results = [Value(f"{name}#{n}", shape, element, self.hidden) for n, element in enumerate((x.element, "i64"))]
+        operands = x.name + (f" count(%n{count})" if count in self.hidden else "")
+        attributes = ", ".join(filter(None, [f"dim = {dim}", attributes]))
+        types = f"({x.type}) -> ({results[0].type}, {results[1].type})"
+        self.lines.append(f"{name}:2 = raddle.sort {operands} {{{attributes}}} : {types}")
+        return results
 
     def iota(self, shape, dim, element="i64"):
         return self.line(f"raddle.iota{self.sizes(shape)} {{dim = {dim}}} : RESULT", shape, element)

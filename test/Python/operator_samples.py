@@ -19,7 +19,7 @@ from raddle.torch import lowering
 from raddle.torch._capture import decompositions
 
 OPERATORS = {op.full_name: op for op in op_db}
-DTYPES = ["float32", "bfloat16", "float16", "int64", "uint8", "bool"]
+DTYPES = ["float32", "bfloat16", "float16", "int64", "uint8", "bool", "float64", "complex64"]
 #: Of a result's largest value, as for `raddle-run --check`.
 SHARES = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.2e-2}
 SAMPLES_IN_A_GRAPH = 8
@@ -50,7 +50,7 @@ def call_each(function, samples):
 
 def is_claimed(op, sample):
     tensors = [x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)]
-    if any(x.layout != torch.strided or x.is_complex() or x.dtype == torch.float64 for x in tensors):
+    if any(x.layout != torch.strided for x in tensors):
         return False
     # These give undefined values, or need a GPU.
     if "empty" in op.name or op.name.startswith(("resize", "jiterator")):

@@ -141,7 +141,7 @@ def test_a_cache_is_written_where_it_lies(launches, strict):
         second[:, 5:6] = new
         position += 1
         result = first[:, :8].sum(1) + second[:, :8].sum(1)
-        return result if strict else result.sort().values + 1
+        return result if strict else result.cummax(-1).values + 1
 
     caches = randn(2, 4096, 16), randn(2, 4096, 16, seed=1)
     check(function, (*caches, torch.tensor([3]), randn(2, 1, 16)), options={"strict": strict})
@@ -173,7 +173,7 @@ def test_as_strided_sees_the_memory_of_an_updated_input():
 def test_a_later_part_reads_an_updated_cache_where_it_lies(launches):
     def function(cache, slots, new):
         cache.view(-1, 16)[slots] = new
-        return cache[:, :4].sort().values + cache[:, 4:8]
+        return cache[:, :4].cummax(-1).values + cache[:, 4:8]
 
     cache = randn(2, 4096, 16)
     check(function, (cache, torch.tensor([2, 4101]), randn(2, 16)), options={"strict": False})
@@ -201,27 +201,27 @@ def test_a_bad_index_names_the_line():
     assert_same(look_up(table, torch.tensor([1, 4])), table[[1, 4]])
 
 
-def sorting(x):
+def unsupported(x):
     for _ in range(2):
-        x = (x.T * 2).sort().values + 1
+        x = (x.T * 2).cummax(-1).values + 1
     return x
 
 
 def test_a_missing_op_runs_in_pytorch_with_one_warning(launches):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", FallbackWarning)
-        check(sorting, (randn(4, 6),), (randn(5, 7),), options={"strict": False})
+        check(unsupported, (randn(4, 6),), (randn(5, 7),), options={"strict": False})
     [warning] = [warning for warning in caught if warning.category is FallbackWarning]
-    assert (warning.filename, warning.lineno) == (__file__, line_of(sorting, 2))
-    assert "aten.sort runs in PyTorch" in str(warning.message)
+    assert (warning.filename, warning.lineno) == (__file__, line_of(unsupported, 2))
+    assert "aten.cummax runs in PyTorch" in str(warning.message)
     assert len(launches()) == 2 * 3
 
 
 def test_strict_makes_that_an_error():
     with pytest.raises(
-        BackendCompilerFailed, match=f"backend.py:{line_of(sorting, 2)}: Raddle cannot compile aten.sort"
+        BackendCompilerFailed, match=f"backend.py:{line_of(unsupported, 2)}: Raddle cannot compile aten.cummax"
     ):
-        compiled(sorting)(randn(4, 6))
+        compiled(unsupported)(randn(4, 6))
 
 
 def test_sizes_from_the_data_and_other_types_fall_back():

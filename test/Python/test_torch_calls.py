@@ -53,7 +53,7 @@ def test_strict_refuses_overlap_before_it_changes_anything():
 def test_overlap_is_seen_across_parts_types_and_changes_of_shape():
     def function(x, bits):
         torch.ops.aten.t_(x).neg_()
-        return x.sort().values + 1, bits + 1
+        return x.cummax(-1).values + 1, bits + 1
 
     under_test, ours, theirs = compiled(function, strict=False), randn(3, 3), randn(3, 3)
     under_test(randn(3, 3), torch.zeros(3, 3, dtype=torch.int32))

@@ -364,8 +364,30 @@ def test_a_weight_may_be_a_tensor_subclass():
 def test_a_missing_op_is_an_error_at_the_users_line():
     class Sorter(nn.Module):
         def forward(self, x):
-            return x.sort().values
+            return x.cummax(-1).values
 
     line = Sorter.forward.__code__.co_firstlineno + 1
-    with pytest.raises(UnsupportedError, match=f"export.py:{line}: Raddle cannot compile aten.sort"):
+    with pytest.raises(UnsupportedError, match=f"export.py:{line}: Raddle cannot compile aten.cummax"):
         export(Sorter(), (randn(5),))
+
+
+def test_arguments_and_results_have_the_names_of_the_model():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(4))
+
+        def forward(self, x, pair, count, *rest, scale, shift):
+            self.total += x
+            return {"total": x * scale + shift * count, "none": None, "parts": (pair[0] - pair[1], rest[0] + 1)}
+
+    x, a, b, c, scale, shift = (randn(4, seed=seed) for seed in range(6))
+    program = export(Model(), (x, [a, b], 3, c), kwargs={"shift": shift, "scale": scale})
+    function = program["main"]
+    assert [each.name for each in function.arguments] == ["x", "pair.0", "pair.1", "rest.0", "shift", "scale", "total"]
+    assert [each.name for each in function.results] == ["total_", "parts.0", "parts.1", "total"]
+    got = program(x, a, b, c, total=torch.ones(4), scale=scale, shift=shift)
+    assert_same(got, (x * scale + shift * 3, a - b, c + 1, x + 1))
+    with pytest.raises(raddle.Error, match=r"still needs the arguments \['scale', 'total'\], but the call names \['sum'"):
+        program(x, a, b, c, shift, sum=x, scale=scale)
+    assert [each.name for each in export(torch.nn.ReLU(), (x,))["main"].results] == ["result"]

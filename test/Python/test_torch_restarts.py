@@ -76,8 +76,8 @@ def test_foreign_code_is_traced_every_time():
 
 def test_a_fallback_warns_after_a_restart_too():
     for _ in range(2):
-        with pytest.warns(raddle.torch.FallbackWarning, match="aten.sort"):
-            compiled(lambda x: x.sort().values + 1, strict=False)(randn(4))
+        with pytest.warns(raddle.torch.FallbackWarning, match="aten.cummax"):
+            compiled(lambda x: x.cummax(-1).values + 1, strict=False)(randn(4))
 
 
 def test_a_damaged_trace_is_made_again(traces, tmp_path):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from Random import bounds, movement, pointwise, schedules
 from Random.bounds import ULP, chosen, exactly, monotone, moved
-from Random.draft import Unfit, known
-from Random.products import FACTORS, matrices, result_element, scaled, sums_of, swapped
+from Random.draft import Unfit, known, times
+from Random.products import FACTORS, group_ends, matrices, result_element, scaled, sums_of, swapped
 from Reference.cases import FLOATS, FP8
 
 #: How far rounding to the values' type moves a probability, as a share and as an amount.
@@ -155,6 +155,54 @@ def sdpa(g):
     return known(y, result.rounded(y.element), 2 * math.prod(shape) * (q.shape[-1] + v.shape[-1]))
 
 
+def _log_sum_exp(scores):
+    ends = [np.logaddexp.reduce(end, -1, keepdims=True, initial=-np.inf) for end in (scores.low, scores.high)]
+    is_unsure = (scores.is_unsure | ~(scores.high < np.inf)).any(-1, keepdims=True)
+    sizes = np.where(np.isfinite(scores.high), abs(scores.high), 0).max(-1, keepdims=True, initial=0)
+    error = (8 + 4 * sizes + bounds.rounding_steps(scores.low.shape[-1])) * ULP
+    return bounds.Bounds(*ends, is_unsure).widened(4 * ULP, error).with_either_zero().rounded("f32")
+
+
+def packed(g):
+    """Sequences of different lengths, whose keys may lie in pages."""
+    element, heads, depth = g.pick(FACTORS), g.pick([1, 2, 4]), g.pick([16, 32, 64, 24])
+    count, queries, key_heads = g.size(4, least=1), g.size(130 // heads), g.pick([1, heads])
+    q = matrices(g, [1, heads, queries, depth], element, True, False)
+    page, pages = g.pick([16, 1, 5, 32]), g.pick([1, 2, 5])
+    table = g.choices.generator().integers(0, 6, [count * pages, 1, 1, 1], np.int32)
+    numbers = g.given(table, [times(count, pages), 1, 1, 1], "i32") if g.chance(50) else None
+
+    def cache():
+        shape = [count, page * pages, key_heads, depth]
+        if not numbers:
+            return g.permuted(g.fresh(shape, element), [0, 2, 1, 3])
+        pool = g.fresh([6, page, key_heads, depth], element)
+        text = f"raddle.gather {pool.name}[{numbers.name}] {{dims = array<i64: 0>}}"
+        rows = g.line(f"{text} : ({pool.type}, {numbers.type}) -> RESULT", [numbers.shape[0], *pool.shape[1:]], element)
+        return g.permuted(g.reshaped(known(rows, moved(lambda a: a[table.ravel()], pool.bounds)), shape), [0, 2, 1, 3])
+
+    k, v, keys = cache(), cache(), np.arange(page * pages)
+    counts = g.choices.generator().integers(0, len(keys) + 1, count, np.int32)
+    lengths, (ends, groups) = g.given(counts, [count], "i32"), group_ends(g, count, queries)
+    is_seen, is_causal = keys < counts[:, None, None, None], g.chance(70)
+    spread = [moved(lambda a: a.repeat(heads // key_heads, 1), x.bounds) for x in (k, v)]
+    values = chosen(is_seen.swapaxes(-1, -2), spread[1], exactly(0.0))
+    scores = _scores(q, spread[0], depth**-0.5, False)
+    if is_causal:
+        scores = _hidden(scores, keys <= np.arange(queries)[:, None] + (counts - ends.bounds.low)[:, None, None, None])
+    scores = chosen(is_seen, scores, HIDDEN)
+
+    def attend(flag, result, result_element, outside):
+        flags = schedules.attributes("causal, from_end" * is_causal, flag)
+        y = g.sdpa(q, k, v, element=result_element, attributes=flags, lengths=lengths, ends=ends)
+        own = moved(lambda a: a[np.minimum(groups, count - 1), :, np.arange(queries)].swapaxes(0, 1)[None], result)
+        own = chosen((groups < count)[:, None], own, exactly(outside)).with_either_zero().rounded(result_element)
+        return known(y, own, 2 * heads * queries * len(keys) * depth * (1 if flag else 2))
+
+    results = [attend("", _weighted(scores, values, ROUNDING[element], False, 0.0), result_element(g, element), 0.0)]
+    return results + [attend("log_sum_exp", _log_sum_exp(scores), "f32", -np.inf) for _ in range(g.chance(40))]
+
+
 def written_out(g):
     """Two products and a softmax. The scores may or may not be rounded, so no other step may take them."""
     element = g.pick(FLOATS)
@@ -179,4 +227,4 @@ def written_out(g):
     )
 
 
-STEPS = [sdpa] * 4 + [written_out]
+STEPS = [sdpa] * 4 + [packed, written_out]

@@ -7,13 +7,13 @@ import copy
 from random import Random
 
 import numpy as np
-from Random import attention, movement, pointwise, products, reductions
+from Random import attention, movement, pointwise, products, reductions, sorting
 from Random.choices import Choices
 from Random.draft import Draft
 
-STEPS = pointwise.STEPS + movement.STEPS + reductions.STEPS + products.STEPS + attention.STEPS
+STEPS = pointwise.STEPS + movement.STEPS + reductions.STEPS + products.STEPS + attention.STEPS + sorting.STEPS
 #: Half of the graphs start with one of these, which then chooses its own sizes.
-ROOTS = reductions.STEPS[:13] + products.STEPS * 2 + attention.STEPS * 2
+ROOTS = reductions.STEPS[:13] + products.STEPS * 2 + attention.STEPS * 2 + sorting.STEPS[2:]
 
 
 def _step(g):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from graphs import array
 from Random import movement, pointwise, reductions, schedules
-from Random.bounds import ULP, as_tf32, exactly, monotone, moved, summed
+from Random.bounds import ULP, as_tf32, chosen, exactly, monotone, moved, summed
 from Random.draft import Unfit, known, like
 from Reference.cases import FLOATS, FP8, rounded
 
@@ -107,6 +107,36 @@ def fp8_product(g):
     return known(y, result.with_either_zero().rounded(y.element), 2 * math.prod(y.shape) * x.shape[-1])
 
 
+def group_ends(g, count, rows):
+    """An argument, and the group of each row. The rows after the last end are in group `count`."""
+    ends, index = np.sort(g.choices.generator().integers(0, rows + 1, count)), g.pick(["i32", "i64"])
+    if g.chance(60):
+        ends[-1:] = rows
+    return g.given(rounded(ends, index), [count], index), np.searchsorted(ends, np.arange(rows), "right")
+
+
+def grouped(g):
+    x, in_lines = _left_operand(g, FACTORS, [2])
+    count, is_tf32 = g.size(8, least=1), x.element == "f32" and g.chance(50)
+    shape = [x.shape[0], _columns(g, x, count)]
+    weights = matrices(g, [count, x.shape[1], shape[1]], x.element, in_lines, g.chance(70))
+    ends, groups = group_ends(g, count, shape[0])
+    is_real, own = (groups < count)[:, None], np.minimum(groups, count - 1)
+    scales = [g.fresh(each, "f32", is_finite=True) for each in (shape[:1], [count, shape[1]]) * g.chance(30)]
+    attributes = schedules.attributes("tf32" * is_tf32, schedules.for_product(g, x.element, in_lines))
+    y = g.grouped(x, weights, ends, scales, result_element(g, x.element), attributes)
+
+    def add_up(a, b):
+        return (a @ b)[own, np.arange(shape[0])]
+
+    sums = sums_of(add_up, x.shape[1], x.element, is_tf32, x.bounds, weights.bounds)
+    if scales:
+        factors = moved(lambda a: a[:, None], scales[0].bounds), moved(lambda a: a[own], scales[1].bounds)
+        sums = scaled(sums, *factors).freed((abs(sums.high) > 1e15) & np.isfinite(sums.high))
+    result = chosen(is_real, sums, exactly(0.0)).with_either_zero()
+    return known(y, result.rounded(y.element), 2 * math.prod(shape) * x.shape[1])
+
+
 def block_sparse(g):
     height, depth = (g.pick([1, 2, 3, 8, 16, 16, 24, 32, 32, 64, 72]) for _ in "hw")
     in_lines = not g.chance(30)
@@ -205,4 +235,4 @@ def convolution(g):
     return known(y, sums.rounded(y.element), 2 * batch * math.prod(weight.shape) * int(math.prod(near)))
 
 
-STEPS = [matmul] * 4 + [fp8_product, block_sparse, convolution]
+STEPS = [matmul] * 4 + [fp8_product, grouped, block_sparse, convolution]

@@ -31,8 +31,8 @@ def test_the_graphs_cover_the_dialect(cases):
     flags = set(re.findall(r"UnitAttr:\$(\w+)", (folder / "RaddleOps.td").read_text()))
     kinds = re.search(r"(?s)def Raddle_ReduceKind.*?\]>", (folder / "RaddleBase.td").read_text())[0]
     assert len(ops) > 20
-    # Fusion gives every graph its kernels, and wide scatters their segments.
-    wanted = {f"raddle.{op} " for op in ops - {"kernel", "bucket", "segment_sum"}} | flags
+    # Fusion gives every graph its kernels, wide scatters their segments, and sorts their keys.
+    wanted = {f"raddle.{op} " for op in ops - {"kernel", "bucket", "segment_sum", "sort_keys", "count_sort"}} | flags
     wanted |= {f"raddle.reduce {kind} " for kind in re.findall(r', "([a-z]+)">', kinds)}
     wanted |= {f"x{element}>" for element in DTYPES} | {"?", "raddle.strides", "raddle.in_place", "tma = true"}
     assert {word for word in wanted if word not in text} == set()

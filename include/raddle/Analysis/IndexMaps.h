@@ -71,6 +71,8 @@ bool isZeroPad(mlir::Operation *op);
 struct Copy {
   Access access;
   llvm::SmallVector<Bound> bounds;
+  /// The gathers on the way, each with its entry. They add their own bounds.
+  llvm::SmallVector<std::pair<GatherOp, Exprs>, 0> gathers;
 };
 /// Nothing if `kernel` has to compute `tensor`.
 std::optional<Copy> findCopy(SizeAnalysis &sizes, mlir::Operation *kernel,

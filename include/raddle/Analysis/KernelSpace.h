@@ -34,6 +34,7 @@ public:
 
 private:
   bool placeReduce(ReduceOp reduce);
+  bool placeLogSumExp(SdpaOp op);
   bool placeSibling(mlir::Operation *product);
   std::optional<TensorPlacement> followView(mlir::Operation *view) const;
   std::optional<TensorPlacement> followPointwise(mlir::Operation *op) const;
@@ -42,5 +43,8 @@ private:
   llvm::SmallVector<mlir::Operation *> rootOps;
   llvm::DenseMap<mlir::Value, TensorPlacement> placements;
 };
+
+/// Whether `op` gives the log-sum-exp of the attention `first`.
+bool isLogSumExpOf(SdpaOp op, SdpaOp first);
 
 } // namespace raddle

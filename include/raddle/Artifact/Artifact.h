@@ -63,6 +63,8 @@ struct Tensor {
   std::optional<uint32_t> initialValue;
   /// Of an argument: whether no op reads its integers as signed.
   bool takesUnsigned = false;
+  /// Empty if it has none.
+  std::string name;
 };
 
 /// A condition on the sizes, which every call checks before its first launch.

@@ -22,6 +22,8 @@ struct CompileOptions {
   /// is present.
   std::string target;
   AttentionMode attention = AttentionMode::Fused;
+  /// Whether every function gets `raddle.batch_invariant`.
+  bool batchInvariant = false;
   /// A folder that receives the IR after each stage; empty for none.
   std::string dumpDir;
   /// Whether to run ptxas, if there is one. The simulator needs only PTX.

@@ -24,6 +24,7 @@ struct CommonFlags {
   llvm::cl::opt<std::string> path;
   llvm::cl::opt<std::string> target;
   llvm::cl::opt<AttentionMode> attention;
+  llvm::cl::opt<bool> batchInvariant;
   llvm::cl::opt<std::string> dumpDir;
   llvm::cl::opt<std::string> tuning;
   llvm::cl::opt<bool> splitsInput;

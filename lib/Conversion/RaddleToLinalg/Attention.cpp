@@ -176,6 +176,8 @@ Value to_linalg::lower(LinalgBuilder &b, SdpaOp op, Sizes sizes) {
         return SelectOp::create(b, buildSees(b, op, length, queries, rank),
                                 score, hidden);
       });
+  if (op.getLogSumExp())
+    return b.converted(buildLogSumExp(b, scores), b.getF32Type());
 
   Value weights =
       buildSoftmax(b, scores, static_cast<int64_t>(rank) - 1,

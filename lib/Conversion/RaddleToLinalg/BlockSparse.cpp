@@ -3,7 +3,6 @@
 #include "raddle/Conversion/RaddleToLinalg/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -11,18 +10,6 @@ using namespace mlir::arith;
 using namespace raddle;
 using namespace raddle::scalars;
 using namespace raddle::to_linalg;
-
-/// Passes `tensor` through `body` for each index from `begin` up to `end`.
-static Value buildLoop(LinalgBuilder &b, Value begin, Value end, Value tensor,
-                       function_ref<Value(Value index, Value tensor)> body) {
-  auto loop =
-      scf::ForOp::create(b, begin, end, ConstantIndexOp::create(b, 1), tensor);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(loop.getBody());
-  scf::YieldOp::create(b,
-                       body(loop.getInductionVar(), loop.getRegionIterArg(0)));
-  return loop.getResult(0);
-}
 
 /// `A * dense`, with each index checked before its use. Each of the three is
 /// taken as a stack of matrices.
@@ -55,12 +42,8 @@ static Value buildSparseSums(LinalgBuilder &b, AddmmBsrOp op, Sizes sizes) {
         tensor, MixedSizes{number, zero, zero}, MixedSizes{one, height, width},
         MixedSizes(3, one));
   };
-  auto read = [&](Value indices, Value position) -> Value {
-    return IndexCastOp::create(b, b.getIndexType(),
-                               tensor::ExtractOp::create(b, indices, position));
-  };
   auto addBlock = [&](Value row, Value entry, Value sums) -> Value {
-    Value column = read(op.getCol(), entry);
+    Value column = b.readIndex(op.getCol(), entry);
     b.check(b, CmpIOp::create(b, CmpIPredicate::ult, column, columns),
             "'raddle.addmm_bsr' op has an index out of range: col[{0}] is {1}, "
             "but there are {2} block columns",
@@ -72,21 +55,21 @@ static Value buildSparseSums(LinalgBuilder &b, AddmmBsrOp op, Sizes sizes) {
         b, buildProducts(b, block, facing, band, op), sums,
         band.getMixedOffsets(), band.getMixedSizes(), band.getMixedStrides());
   };
-  auto addRow = [&](Value row, Value sums) {
-    Value begin = read(op.getCrow(), row);
-    Value end = read(op.getCrow(), AddIOp::create(b, row, b.indexValue(one)));
+  auto addRow = [&](Value row, const Values &sums) {
+    Value begin = b.readIndex(op.getCrow(), row);
+    Value end =
+        b.readIndex(op.getCrow(), b.createOrFold<AddIOp>(row, b.index(1)));
     Value ordered = CmpIOp::create(b, CmpIPredicate::ule, begin, end);
     Value inside = CmpIOp::create(b, CmpIPredicate::ule, end, entries);
     b.check(b, AndIOp::create(b, ordered, inside),
             "'raddle.addmm_bsr' op has an index out of range: crow gives block "
             "row {0} the entries from {1} up to {2}, but there are {3}",
             {row, begin, end, entries});
-    return buildLoop(b, begin, end, sums, [&](Value entry, Value partial) {
-      return addBlock(row, entry, partial);
+    return b.loop(begin, end, sums, [&](Value entry, const Values &partial) {
+      return Values{addBlock(row, entry, partial[0])};
     });
   };
-  return b.reshaped(buildLoop(b, b.indexValue(zero), rows, sums, addRow),
-                    sizes);
+  return b.reshaped(b.loop(b.index(0), rows, {sums}, addRow)[0], sizes);
 }
 
 template <>

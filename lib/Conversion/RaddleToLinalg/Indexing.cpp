@@ -84,11 +84,6 @@ Value to_linalg::lower(LinalgBuilder &b, ScatterOp op, Sizes sizes) {
                      op.getType().getElementType());
 }
 
-static Value readIndex(LinalgBuilder &b, Value tensor, Value at) {
-  return IndexCastOp::create(b, b.getIndexType(),
-                             tensor::ExtractOp::create(b, tensor, at));
-}
-
 /// Where a table holds the begin or the end of `bucket`.
 static Value cellOf(LinalgBuilder &b, Value bucket, bool isEnd) {
   Value begin = AddIOp::create(b, bucket, bucket);
@@ -102,16 +97,15 @@ Value to_linalg::lower(LinalgBuilder &b, BucketOp op, Sizes sizes) {
   Value slots = cellOf(b, buckets, /*isEnd=*/false);
   Value zero = ConstantIndexOp::create(b, 0);
   Value one = ConstantIndexOp::create(b, 1);
-  auto write = [&](Value table, Value at, Value number) -> Value {
-    return tensor::InsertOp::create(
-        b, IndexCastOp::create(b, b.getI64Type(), number), table, at);
+  auto write = [&](Value table, Value at, Value number) {
+    return b.writeIndex(number, table, at);
   };
   auto advanceEnds = [&](Value start, bool fillsSlots) {
     auto visit = [&](const Values &entry, Value table) {
-      Value bucket = readIndex(b, op.getIndices(), entry[0]);
+      Value bucket = b.readIndex(op.getIndices(), entry[0]);
       auto advance = [&] {
         Value cell = cellOf(b, bucket, /*isEnd=*/true);
-        Value end = readIndex(b, table, cell);
+        Value end = b.readIndex(table, cell);
         Value next = write(table, cell, AddIOp::create(b, end, one));
         return fillsSlots ? write(next, AddIOp::create(b, slots, end), entry[0])
                           : next;
@@ -128,7 +122,7 @@ Value to_linalg::lower(LinalgBuilder &b, BucketOp op, Sizes sizes) {
     b.setInsertionPointToStart(place.getBody());
     Value table = place.getRegionIterArg(0), begin = place.getRegionIterArg(1);
     Value cell = cellOf(b, place.getInductionVar(), /*isEnd=*/true);
-    Value next = AddIOp::create(b, begin, readIndex(b, table, cell));
+    Value next = AddIOp::create(b, begin, b.readIndex(table, cell));
     table = write(table, cell, begin);
     table = write(table, SubIOp::create(b, cell, one), begin);
     scf::YieldOp::create(b, Values{table, next});
@@ -147,7 +141,7 @@ Value to_linalg::lower(LinalgBuilder &b, SegmentSumOp op, Sizes sizes) {
         llvm::seq(sizes.size()), [&](size_t dim) { return b.loopIndex(dim); });
     auto bound = [&](bool isEnd) -> Value {
       Value cell = cellOf(b, index[op.getDim()], isEnd);
-      return MinUIOp::create(b, readIndex(b, op.getTable(), cell), entries);
+      return MinUIOp::create(b, b.readIndex(op.getTable(), cell), entries);
     };
     Values range = {bound(false), bound(true)};
     Value nothing = b.widen(ConstantOp::create(b, b.getF32FloatAttr(-0.0F)));
@@ -155,8 +149,8 @@ Value to_linalg::lower(LinalgBuilder &b, SegmentSumOp op, Sizes sizes) {
     {
       OpBuilder::InsertionGuard guard(b);
       b.setInsertionPointToStart(loop.getBody());
-      Value entry = readIndex(b, op.getTable(),
-                              AddIOp::create(b, slots, loop.getInductionVar()));
+      Value entry = b.readIndex(
+          op.getTable(), b.createOrFold<AddIOp>(slots, loop.getInductionVar()));
       index[op.getDim()] =
           MinUIOp::create(b, entry, SubIOp::create(b, entries, one));
       Value term = b.widen(tensor::ExtractOp::create(b, op.getInput(), index));

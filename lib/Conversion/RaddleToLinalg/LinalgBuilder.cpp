@@ -137,6 +137,27 @@ Value LinalgBuilder::when(Value condition, function_ref<Value()> build,
   return choice.getResult(0);
 }
 
+Value LinalgBuilder::readIndex(Value tensor, ValueRange at) {
+  return arith::IndexCastOp::create(
+      *this, getIndexType(), tensor::ExtractOp::create(*this, tensor, at));
+}
+
+Value LinalgBuilder::writeIndex(Value number, Value tensor, ValueRange at) {
+  Value element = arith::IndexCastOp::create(
+      *this, tensorType(tensor).getElementType(), number);
+  return tensor::InsertOp::create(*this, element, tensor, at);
+}
+
+Values LinalgBuilder::loop(Value begin, Value end, const Values &carried,
+                           function_ref<Values(Value, const Values &)> body) {
+  auto op = scf::ForOp::create(*this, begin, end, index(1), carried);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  scf::YieldOp::create(
+      *this, body(op.getInductionVar(), Values(op.getRegionIterArgs())));
+  return op.getResults();
+}
+
 Value LinalgBuilder::inOrder(Sizes sizes, Value tensor,
                              function_ref<Value(const Values &, Value)> body) {
   if (sizes.empty())

@@ -52,6 +52,11 @@ public:
   /// Within a body, the current value of loop `number`.
   mlir::Value loopIndex(size_t number);
   mlir::Value indexValue(mlir::OpFoldResult index);
+  mlir::Value index(int64_t number) { return indexValue(getIndexAttr(number)); }
+  /// An element of an integer tensor as an index, and the reverse.
+  mlir::Value readIndex(mlir::Value tensor, mlir::ValueRange at);
+  mlir::Value writeIndex(mlir::Value number, mlir::Value tensor,
+                         mlir::ValueRange at);
   mlir::Value indexAsFloat(mlir::Value index, mlir::Type type);
 
   mlir::Value empty(Sizes sizes, mlir::Type element);
@@ -76,6 +81,9 @@ public:
   mlir::Value when(mlir::Value condition,
                    llvm::function_ref<mlir::Value()> build,
                    mlir::Value otherwise);
+  /// Passes `carried` through `body` for each index from `begin` up to `end`.
+  Values loop(mlir::Value begin, mlir::Value end, const Values &carried,
+              llvm::function_ref<Values(mlir::Value, const Values &)> body);
   /// Passes `tensor` through `body` for each index within `sizes`, in row-major
   /// order.
   mlir::Value inOrder(

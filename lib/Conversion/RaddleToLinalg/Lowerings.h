@@ -32,6 +32,8 @@ mlir::Value withHints(mlir::Value sums, mlir::Operation *source);
 // Reductions.cpp
 mlir::Value buildSoftmax(LinalgBuilder &b, mlir::Value input, int64_t dim,
                          bool zeroMaskedRows, mlir::Type element);
+/// Along the last dimension, which the result keeps with size 1.
+mlir::Value buildLogSumExp(LinalgBuilder &b, mlir::Value input);
 
 // Views.cpp
 mlir::Value buildPermuted(LinalgBuilder &b, mlir::Value tensor,

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -129,4 +130,60 @@ Value to_linalg::lower(LinalgBuilder &b, Fp8RowwiseMmOp op, Sizes sizes) {
       y = AddFOp::create(b, y, b.widen(elements[3]));
     return convert(b, y, element);
   });
+}
+
+/// Scales the `sums` of the rows of `group` from `begin` on.
+static Value buildScaled(LinalgBuilder &b, GroupedMmOp op, Value sums,
+                         Value group, Value begin) {
+  auto scale = [&](ValueRange sum) -> Value {
+    Value row = AddIOp::create(b, begin, b.loopIndex(0));
+    Value y = MulFOp::create(
+        b, sum[0],
+        b.widen(tensor::ExtractOp::create(b, op.getLhsScale(), row)));
+    Values at = {group, b.loopIndex(1)};
+    return MulFOp::create(
+        b, y, b.widen(tensor::ExtractOp::create(b, op.getRhsScale(), at)));
+  };
+  return b.map(buildSizes(b, sums), tensorType(sums).getElementType(),
+               b.leading(sums), scale);
+}
+
+template <>
+Value to_linalg::lower(LinalgBuilder &b, GroupedMmOp op, Sizes sizes) {
+  Value lhs = buildOperand(b, op.getLhs());
+  Value rhs = buildOperand(b, op.getRhs());
+  MixedSizes stack = buildSizes(b, rhs);
+  Value rows = b.indexValue(sizes[0]);
+  OpFoldResult zero = b.getIndexAttr(0), one = b.getIndexAttr(1);
+  Type wide = b.sumType(b.getF32Type());
+  auto addGroup = [&](Value group, const Values &carried) -> Values {
+    Value begin = carried[1], end = b.readIndex(op.getEnds(), group);
+    Value ordered = CmpIOp::create(b, CmpIPredicate::ule, begin, end);
+    Value inside = CmpIOp::create(b, CmpIPredicate::ule, end, rows);
+    b.check(b, AndIOp::create(b, ordered, inside),
+            "'raddle.grouped_mm' op has an end that is out of range or out of "
+            "order: group {0} has the rows from {1} up to {2}, but there are "
+            "{3}",
+            {group, begin, end, rows});
+    Value count = SubIOp::create(b, end, begin);
+    MixedSizes corner = {begin, zero}, steps(2, one), band = {count, sizes[1]};
+    Value own = tensor::ExtractSliceOp::create(
+        b, lhs, corner, MixedSizes{count, buildSizes(b, lhs)[1]}, steps);
+    Values unused;
+    Value matrix = tensor::ExtractSliceOp::create(
+        b,
+        typeOfSizes(ArrayRef(stack).drop_front(),
+                    tensorType(rhs).getElementType(), unused),
+        rhs, MixedSizes{group, zero, zero}, MixedSizes{one, stack[1], stack[2]},
+        MixedSizes(3, one));
+    Value sums = buildProducts(b, own, matrix, b.zeros(band, wide), op);
+    if (op.getLhsScale())
+      sums = buildScaled(b, op, sums, group, begin);
+    return {
+        tensor::InsertSliceOp::create(b, sums, carried[0], corner, band, steps),
+        end};
+  };
+  Value sums = b.loop(b.index(0), b.indexValue(stack[0]),
+                      {b.zeros(sizes, wide), b.index(0)}, addGroup)[0];
+  return b.converted(sums, op.getType().getElementType());
 }

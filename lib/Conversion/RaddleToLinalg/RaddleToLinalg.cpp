@@ -56,7 +56,10 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
     SmallVector<Operation *> parts;
   } collector;
   IRRewriter rewriter(op, &collector);
-  if (auto sdpa = dyn_cast<SdpaOp>(op))
+  auto sdpa = dyn_cast<SdpaOp>(op);
+  if (sdpa && sdpa.getEnds())
+    unpackSdpa(rewriter, sdpa);
+  else if (sdpa)
     decomposeSdpa(rewriter, sdpa);
   else
     expandComposite(rewriter, op);
@@ -68,7 +71,8 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
 static void replaceOp(Operation *op, Style style, CheckBuilder check) {
   Inheritance inheritance(op);
   LinalgBuilder b(op, style, check);
-  if (!b.isReference() && isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op))
+  if (b.isReference() ? isa<SdpaOp>(op) && endsOf(op)
+                      : isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op))
     return replaceComposite(op, style, check);
   Values results;
   if (!isa<AssumeOp>(op))

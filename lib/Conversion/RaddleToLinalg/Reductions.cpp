@@ -327,3 +327,25 @@ Values to_linalg::lower(LinalgBuilder &b, QuantizeFp8RowwiseOp op,
             });
   return {quantized, scale};
 }
+
+Value to_linalg::buildLogSumExp(LinalgBuilder &b, Value input) {
+  Type wide = tensorType(input).getElementType();
+  MixedSizes sizes = buildSizes(b, input);
+  int64_t dim = std::ssize(sizes) - 1;
+  Access max = Reducer(b, input, dim, wide).fold(ReduceKind::Max);
+  auto shiftOf = [&](Value greatest) -> Value {
+    Value lowest = buildFloat(b, std::numeric_limits<float>::lowest(), wide);
+    return MaximumFOp::create(b, greatest, lowest);
+  };
+  Value powers =
+      b.map(sizes, wide, {b.leading(input), max}, [&](ValueRange elements) {
+        return math::ExpOp::create(
+            b, SubFOp::create(b, elements[0], shiftOf(elements[1])));
+      });
+  Access sum = Reducer(b, powers, dim, wide).fold(ReduceKind::Sum);
+  sizes.back() = b.getIndexAttr(1);
+  return b.map(sizes, wide, {sum, max}, [&](ValueRange elements) {
+    Value logarithm = math::LogOp::create(b, elements[0]);
+    return AddFOp::create(b, logarithm, shiftOf(elements[1]));
+  });
+}

@@ -128,7 +128,9 @@ LogicalResult PlanBuilder::addResults() {
     Value buffer = plan::ResultOp::create(
         header, shape, tensorType(result).getElementType(),
         alignmentIn(function.getResultAttr(number, RaddleDialect::kAlignAttr)),
-        inPlace);
+        inPlace,
+        function.getResultAttrOfType<StringAttr>(number,
+                                                 RaddleDialect::kNameAttr));
     buffers.try_emplace(storage, buffer);
   }
   return success();
@@ -266,7 +268,9 @@ LogicalResult PlanBuilder::build(bool joinsLaunches) {
             number, RaddleDialect::kStridesAttr),
         function.getArgAttrOfType<ElementsAttr>(
             number, RaddleDialect::kInitialValueAttr),
-        takeUnsigned.test(number));
+        takeUnsigned.test(number),
+        function.getArgAttrOfType<StringAttr>(number,
+                                              RaddleDialect::kNameAttr));
   bool built = succeeded(addChecks()) && succeeded(addResults()) &&
                succeeded(forEachLaunch(
                    function, sizes, chip, joinsLaunches,

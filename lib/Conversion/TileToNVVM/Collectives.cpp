@@ -110,7 +110,7 @@ void raddle::tile::lower(Lowering &l, WarpReduceOp op) {
                            l.getI32Type(), {own, l.i32(-1)}));
 }
 
-static Value shuffleXor(Lowering &l, Value value, int64_t lanes) {
+Value raddle::tile::shuffleXor(Lowering &l, Value value, int64_t lanes) {
   Type i32 = l.getI32Type();
   auto shuffle = [&](Value word) -> Value {
     return NVVM::ShflOp::create(l, i32, l.i32(-1), l.resize(word, i32, false),

@@ -138,8 +138,14 @@ void raddle::tile::lower(Lowering &l, LoadOp op) {
   };
   auto loadWhole = [&] {
     Values words;
-    for (int64_t start : runs.starts())
-      words.append(load(start, 0, op.getRepeat() ? 1 : runs.width));
+    // The rows of a page all read the same index.
+    DenseMap<std::pair<Value, Value>, Values> known;
+    for (int64_t start : runs.starts()) {
+      Values &own = known[{runs.addressOf(start), runs.maskAt(start)}];
+      if (own.empty())
+        own = load(start, 0, op.getRepeat() ? 1 : runs.width);
+      words.append(own);
+    }
     return words;
   };
   auto loadSingly = [&] {

@@ -173,11 +173,15 @@ void lower(Lowering &l, ClusterExchangeInitOp op);
 void lower(Lowering &l, ClusterGatherOp op);
 
 // Collectives.cpp
+mlir::Value shuffleXor(Lowering &l, mlir::Value value, int64_t lanes);
 void lower(Lowering &l, MmaOp op);
 void lower(Lowering &l, FmaOp op);
 void lower(Lowering &l, VoteOp op);
 void lower(Lowering &l, WarpReduceOp op);
 void lower(Lowering &l, ReduceOp op);
 void lower(Lowering &l, ScanOp op);
+
+// Sort.cpp
+void lower(Lowering &l, SortOp op);
 
 } // namespace raddle::tile

@@ -139,6 +139,22 @@ LogicalResult ReduceOp::verify() {
   return success();
 }
 
+int64_t SortOp::scratchBytes(RankedTensorType input, int64_t threads) {
+  if (ReduceOp::scratchBytes(input) == 0)
+    return 0;
+  return std::ssize(Distribution(input).registers()) * threads *
+         bytesOf(input.getElementType());
+}
+
+LogicalResult SortOp::verify() {
+  if (!llvm::isPowerOf2_64(getType().getDimSize(kCols)))
+    return emitOpError() << "needs a width that is a power of two, but has "
+                         << getType();
+  if (!getScratch() && ReduceOp::scratchBytes(getType()) != 0)
+    return emitOpError() << "needs scratch, because its rows span warps";
+  return success();
+}
+
 LogicalResult ScanOp::verify() {
   RankedTensorType type = getInput().getType();
   Type element = type.getElementType();

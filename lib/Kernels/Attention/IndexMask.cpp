@@ -1,5 +1,7 @@
 #include "IndexMask.h"
 
+#include "MultistageTiles.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -184,8 +186,9 @@ void IndexMask::addTerms(const Element &mask) {
     addTerms(operand);
 }
 
-bool IndexMask::usesKey(const Element &element) {
-  if (auto known = keyUsers.find(element.id()); known != keyUsers.end())
+bool IndexMask::uses(const Element &element, Expr variable) {
+  std::pair question(element.id(), variable.id());
+  if (auto known = users.find(question); known != users.end())
     return known->second;
   Operation *op = k.problem.computes(element.tensor)
                       ? element.tensor.getDefiningOp()
@@ -197,34 +200,39 @@ bool IndexMask::usesKey(const Element &element) {
   else if (!operands.empty() ||
            isa_and_present<tensor::SplatOp, ConstantOp>(op))
     coordinates = {};
-  bool uses =
-      llvm::any_of(coordinates, [&](Expr e) { return e.dependsOn(key); }) ||
-      llvm::any_of(operands, [&](const Element &e) { return usesKey(e); });
-  return keyUsers[element.id()] = uses;
+  return users[question] =
+      llvm::any_of(coordinates, [&](Expr e) { return e.dependsOn(variable); }) ||
+      llvm::any_of(operands, [&](const Element &e) { return uses(e, variable); });
 }
 
-bool IndexMask::isIndexed(const Element &element) {
-  if (!usesKey(element))
-    return true;
+/// Whether the bounds of `element` follow from those of its operands.
+bool IndexMask::follows(const Element &element) {
   if (!k.problem.computes(element.tensor))
     return false;
-  if (auto known = indexedElements.find(element.id());
-      known != indexedElements.end())
+  if (auto known = followed.find(element.id()); known != followed.end())
     return known->second;
   Operation *op = element.tensor.getDefiningOp();
   if (auto iota = dyn_cast<IotaOp>(op))
     return !(element.index[iota.getDim()] - key).varies();
-  bool follows = (isView(op) || hasRule(op)) &&
+  return followed[element.id()] = (isView(op) || hasRule(op)) &&
                  llvm::all_of(operandsOf(element),
                               [&](const Element &e) { return isIndexed(e); });
-  return indexedElements[element.id()] = follows;
+}
+
+bool IndexMask::isIndexed(const Element &element) {
+  // With split-KV, every block would read all labels.
+  return !uses(element, key) || follows(element) ||
+         (!isDecoding(k.problem) && getElementTypeOrSelf(element.tensor).isInteger() &&
+          !uses(element, k.problem.space->row.variable));
 }
 
 void IndexMask::measureLeaves(const Element &element,
                               ElementwiseEmitter &queries) {
   if (!measured.insert(element.id()).second)
     return;
-  if (usesKey(element)) {
+  if (uses(element, key)) {
+    if (!follows(element))
+      return labels.push_back(element);
     hasGaps |= isa<OrIOp, XOrIOp, SelectOp>(element.tensor.getDefiningOp());
     for (const Element &operand : operandsOf(element))
       measureLeaves(operand, queries);
@@ -258,8 +266,28 @@ Extremes IndexMask::extremesOf(const Element &element, Extremes keys,
              isView(op) ? operands.front() : applyToExtremes(op, operands);
 }
 
-Extremes IndexMask::judge(Val first, Val last) const {
+Extremes IndexMask::measureLabel(const Element &label, Val first, Val last) const {
+  Extremes all;
+  for (int64_t next : llvm::seq(kLabelsAtOnce)) {
+    ElementwiseEmitter keys(k);
+    keys.bind(key, min(first + next, last));
+    Val value = keys.evaluate(label.tensor, label.index);
+    all = {next ? lower(all.least, value) : value, next ? higher(all.most, value) : value};
+  }
+  return all;
+}
+
+static Extremes anything(TileBuilder &b, Type type) {
+  unsigned bits = type.getIntOrFloatBitWidth();
+  auto number = [&](int64_t value) { return b.constant(b.getIntegerAttr(type, value)); };
+  return {number(bits == 1 ? 0 : llvm::minIntN(bits)), number(bits == 1 ? 1 : llvm::maxIntN(bits))};
+}
+
+Extremes IndexMask::judge(Val first, Val last, bool readsLabels) const {
   std::map<ElementKey, Extremes> known = leaves;
+  for (const Element &label : labels)
+    known[label.id()] = readsLabels ? measureLabel(label, first, last)
+                                    : anything(k, getElementTypeOrSelf(label.tensor));
   Extremes all;
   for (const Element &term : indexed) {
     Extremes own = extremesOf(term, {first, last}, known);

@@ -9,8 +9,10 @@ namespace raddle {
 /// Evaluates an i1 mask on whole tiles of keys without computing its elements.
 ///
 /// The mask is a conjunction of terms. A term is *indexed* if the key enters it
-/// only as a `raddle.iota`, through integer ops that interval arithmetic can
-/// follow. What does not depend on the key may be anything, data included.
+/// only through integer ops that interval arithmetic can follow, from a
+/// `raddle.iota` or from *labels*. Those are integers that depend on the key but
+/// not on the query, such as the number of its document. What does not depend on
+/// the key may be anything.
 class IndexMask {
 public:
   /// The element of `tensor` at `index`.
@@ -32,16 +34,20 @@ public:
 
   /// The conjunction of the indexed terms, for the tile's queries and the keys
   /// `first` to `last`. Those are scalars, or tiles of several key ranges.
-  Extremes judge(Val first, Val last) const;
+  /// With `readsLabels`, a range has at most `kLabelsAtOnce` keys. Without, labels may be anything.
+  Extremes judge(Val first, Val last, bool readsLabels) const;
+  static constexpr int64_t kLabelsAtOnce = 8;
 
-  llvm::SmallVector<Element> indexed, opaque;
+  llvm::SmallVector<Element> indexed, opaque, labels;
   /// Whether hidden keys are likely between visible ones.
   bool hasGaps = false;
 
 private:
   llvm::SmallVector<Element> operandsOf(const Element &element) const;
   void addTerms(const Element &mask);
-  bool usesKey(const Element &element);
+  bool uses(const Element &element, Expr variable);
+  bool follows(const Element &element);
+  Extremes measureLabel(const Element &label, Val first, Val last) const;
   bool isIndexed(const Element &element);
   void measureLeaves(const Element &element, ElementwiseEmitter &queries);
   Extremes extremesOf(const Element &element, Extremes keys,
@@ -49,7 +55,8 @@ private:
 
   KernelBuilder &k;
   Expr key;
-  std::map<ElementKey, bool> keyUsers, indexedElements;
+  std::map<std::pair<ElementKey, unsigned>, bool> users;
+  std::map<ElementKey, bool> followed;
   /// The bounds, over the tile's queries, of values that do not depend on the
   /// key.
   std::map<ElementKey, Extremes> leaves;

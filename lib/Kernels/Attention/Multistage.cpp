@@ -2,6 +2,7 @@
 // passes over the keys that they see, with an online softmax.
 
 #include "Common/Epilogue.h"
+#include "Common/RowGroups.h"
 #include "Common/StageRing.h"
 #include "Common/Tma.h"
 #include "Emit/Algorithm.h"
@@ -12,18 +13,25 @@
 using namespace mlir;
 using namespace raddle;
 
+/// The keys as the right operand of the second GEMM. Its tile has the same bytes.
+static StreamedOperand asValues(StreamedOperand keys) {
+  std::swap(keys.rows, keys.cols);
+  return keys;
+}
+
 namespace {
 
 class MultistageAttention {
 public:
   explicit MultistageAttention(KernelBuilder &k)
       : k(k), sdpa(cast<SdpaOp>(k.problem.root())), space(*k.problem.space),
-        geometry(sdpa, k.problem.sizes, warpsOf(k.schedule)),
+        geometry(k.problem, warpsOf(k.schedule)),
         tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
         stages(k.schedule.getStages()), operands(operandsOf(k.problem)),
         queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
         keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
-        values(k, operands.all[2], {tile[kCols], geometry.valueSize}),
+        values(k, geometry.valuesAreKeys ? asValues(operands.all[1]) : operands.all[2],
+               {tile[kCols], geometry.valuesAreKeys ? geometry.keySize : geometry.valueSize}),
         split(k, countQueryTiles(space, tile[kRows]),
               countKeyParts(k.problem, k.schedule)),
         firstRow(assignTile()), visibility(k, operands, tile, firstRow),
@@ -32,6 +40,7 @@ public:
   void emit();
 
 private:
+  int64_t valuesOffset() const { return geometry.valuesAreKeys ? 0 : keys.bytes(); }
   Val assignTile();
   Vals tilesAt(Val stage);
   void startTile(Val firstKey, Val stage);
@@ -59,17 +68,17 @@ private:
 
 /// Binds the block's batch, and returns its first row.
 Val MultistageAttention::assignTile() {
-  Val tiles = k.size(ceilDiv(space.row.extent, tile[kRows]));
+  Val tiles = k.size(countRowTiles(space, tile[kRows]));
   k.bind(space.batch.variable, split.tile / tiles);
   // Under a causal mask the last queries take longest, so they go first.
   Val fromLast = split.tile % tiles;
-  return (tiles + -1 - fromLast) * tile[kRows];
+  return locateRowTile(k, tile[kRows], tiles + -1 - fromLast);
 }
 
 /// The key tile and the value tile of the stage at this byte offset.
 Vals MultistageAttention::tilesAt(Val stage) {
   return {k.shared(keys.type(), stage),
-          k.shared(values.type(), stage + keys.bytes())};
+          k.shared(values.type(), stage + valuesOffset())};
 }
 
 void MultistageAttention::startTile(Val firstKey, Val stage) {
@@ -78,7 +87,8 @@ void MultistageAttention::startTile(Val firstKey, Val stage) {
     Vals shared = tilesAt(stage);
     Val end = sdpa.getLengths() ? visibility.length : Val();
     Val zero = k.index(0);
-    keys.fetch(shared[0], zero, firstKey, {.end = end, .endAxis = kCols});
+    if (!geometry.valuesAreKeys)
+      keys.fetch(shared[0], zero, firstKey, {.end = end, .endAxis = kCols});
     values.fetch(shared[1], firstKey, zero, {.end = end, .endAxis = kRows});
     return Vals();
   });
@@ -131,9 +141,7 @@ Val MultistageAttention::addWeightedValues(Val weights, Val sharedValues,
 }
 
 void MultistageAttention::finish(const Vals &partial) {
-  auto normalise = [&](const Vals &whole) -> Vals {
-    return {softmax.normalise(whole)};
-  };
+  auto normalise = [&](const Vals &whole) { return softmax.results(whole); };
   auto merge = [&](const Vals &a, const Vals &b) {
     return softmax.merge(a, b);
   };
@@ -150,7 +158,7 @@ void MultistageAttention::emit() {
       k.shared(queries.type(), k.index(k.allocateShared(queries.bytes())));
   queries.fetch(sharedQueries, firstRow, k.index(0));
 
-  int64_t stageBytes = keys.bytes() + values.bytes();
+  int64_t stageBytes = valuesOffset() + values.bytes();
   StageRing ring(k, k.allocateShared(stages * stageBytes), stageBytes,
                  stages - 1);
   Val start = visibility.visited.begin + split.part * tile[kCols];
@@ -190,5 +198,7 @@ extern const Algorithm kMultistageAttention = {
     chooseMultistageAttention,
     checkMultistageAttention,
     [](KernelBuilder &k) { MultistageAttention(k).emit(); },
-    remarkOnLoads};
+    remarkOnLoads,
+    listDecodingTiles,
+    excessOfSequences};
 } // namespace raddle

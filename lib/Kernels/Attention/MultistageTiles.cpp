@@ -3,6 +3,7 @@
 #include "MultistageTiles.h"
 
 #include "Common/CrossBlockSplit.h"
+#include "Common/RowGroups.h"
 #include "Emit/Algorithm.h"
 #include "OnlineSoftmax.h"
 #include "Visibility.h"
@@ -14,7 +15,9 @@ using namespace raddle;
 
 static constexpr int64_t kLeastStages = AttentionGeometry::kLeastStages;
 static constexpr int64_t kMostStages = 8;
-static constexpr int64_t kMaxHeadSize = 256;
+static constexpr int64_t kMaxHeadSize = 576;
+/// What warps exchange for the softmax of 16 rows, at most.
+static constexpr int64_t kSoftmaxBytes = 1024;
 static constexpr int64_t kTypicalCache = 8192;
 
 AttentionGeometry::AttentionGeometry(SdpaOp sdpa, SizeAnalysis &sizes,
@@ -32,6 +35,30 @@ AttentionGeometry::AttentionGeometry(SdpaOp sdpa, SizeAnalysis &sizes,
   valueSize = padded(sdpa.getValue(), scores.granule()[kCols]);
 }
 
+/// Whether the values are the first whole panels of the keys' memory.
+static bool areValuesKeys(Problem &problem, const AttentionGeometry &geometry) {
+  constexpr int64_t kPanel = 64;
+  StreamedOperands operands = operandsOf(problem);
+  const StreamedOperand &key = operands.all[1], &value = operands.all[2];
+  if (geometry.bytes != 2 || operands.dimK.extent != geometry.keySize ||
+      geometry.valueSize > geometry.keySize || geometry.keySize % kPanel != 0 ||
+      geometry.valueSize % kPanel != 0)
+    return false;
+  Exprs index = value.index;
+  index.back() = operands.dimK.variable;
+  std::optional<Copy> first = findCopy(problem.sizes, problem.op, key.tensor, key.index);
+  std::optional<Copy> second = findCopy(problem.sizes, problem.op, value.tensor, index);
+  return first && second && first->bounds.empty() && second->bounds.empty() &&
+         first->access.tensor == second->access.tensor &&
+         first->access.offset == second->access.offset &&
+         walksMemory(first->access.offset, operands.dimK.variable);
+}
+
+AttentionGeometry::AttentionGeometry(Problem &problem, Point warps)
+    : AttentionGeometry(cast<SdpaOp>(problem.root()), problem.sizes, warps) {
+  valuesAreKeys = areValuesKeys(problem, *this);
+}
+
 int64_t AttentionGeometry::sharedBytes(Point tile, int64_t stages) const {
   int64_t weightBytes =
       keepsWeightsInRegisters() ? 0 : tile::bytesOf(values.element);
@@ -47,11 +74,22 @@ Point raddle::warpsOf(ScheduleAttr schedule) {
 bool raddle::isDecoding(Problem &problem) {
   Exprs sizes = problem.sizes.sizesOf(problem.root()->getResult(0));
   bool packsHeads = problem.space->row.extent != sizes.end()[-2];
-  return problem.hasFewRows() || (problem.isTuned() && packsHeads);
+  return problem.hasFewRows() ||
+         (problem.isTuned() && (packsHeads || problem.space->group));
+}
+
+int64_t raddle::fixedKeys(Problem &problem) {
+  AttentionGeometry geometry(problem, {4, 1});
+  Point tile = {geometry.leastTile()[kRows],
+                geometry.isHalf() && geometry.headSize() <= 128 ? 64 : 32};
+  while (tile[kCols] > geometry.leastTile()[kCols] &&
+         geometry.sharedBytes(tile) > problem.chip.sharedBytesPerBlock)
+    tile[kCols] /= 2;
+  return tile[kCols];
 }
 
 Expr raddle::countQueryTiles(const KernelSpace &space, int64_t rows) {
-  return space.batch.extent * ceilDiv(space.row.extent, rows);
+  return space.batch.extent * countRowTiles(space, rows);
 }
 
 /// How many blocks to plan for on an SM. Its registers hold two of four warps.
@@ -59,7 +97,7 @@ static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
   Point warps = warpsOf(schedule);
   Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
   int64_t bytes =
-      AttentionGeometry(cast<SdpaOp>(problem.root()), problem.sizes, warps)
+      AttentionGeometry(problem, warps)
           .sharedBytes(tile, schedule.getStages());
   bool fitsTwo = warps[kRows] * warps[kCols] <= 4 &&
                  2 * (bytes + kDriverSharedBytes) <=
@@ -68,12 +106,13 @@ static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
 }
 
 Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
-  if (!isDecoding(problem) || schedule.getCluster() > 1)
+  if (!isDecoding(problem) || schedule.getCluster() > 1 || problem.fixesOrder())
     return problem.exprs().constant(schedule.getCluster());
   auto sdpa = cast<SdpaOp>(problem.root());
   Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
   Expr visited = mostVisitedKeys(problem);
-  Expr tiles = countQueryTiles(*problem.space, tile[kRows]);
+  Expr tiles =
+      problem.space->batch.extent * expectRowTiles(*problem.space, tile[kRows]);
   Expr steps = ceilDiv(visited, tile[kCols]);
   int64_t wave =
       residentBlocks(problem, schedule) * problem.chip.multiprocessors;
@@ -83,7 +122,7 @@ Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
       lengths && problem.sizes.elementsOf(lengths) != 1)
     parts = max(parts, countParts(tiles, 4 * wave, steps, /*leastSteps=*/16));
   // With more splits, the last block would read more partial results than keys.
-  AttentionGeometry geometry(sdpa, problem.sizes, warpsOf(schedule));
+  AttentionGeometry geometry(problem, warpsOf(schedule));
   double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
                       static_cast<double>(geometry.stageBytes({1, 1}));
   auto partialBytes = static_cast<double>(
@@ -97,13 +136,39 @@ Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
 std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
                                 const Chip &chip) {
   AttentionGeometry geometry(sdpa, sizes, /*warps=*/{2, 1});
-  if (std::max(geometry.keySize, geometry.valueSize) > kMaxHeadSize)
-    return llvm::formatv("its head sizes are not known to be at most {0}",
-                         kMaxHeadSize);
-  if (geometry.sharedBytes(geometry.leastTile()) > chip.sharedBytesPerBlock)
+  if (geometry.isWide()) {
+    // Wide tiles have few rows, so GEMMs are faster for plain attention with many queries.
+    bool gains = sdpa.getLengths() || sdpa.getEnds() || isBatchInvariant(sdpa) ||
+                 geometry.keySize > geometry.valueSize ||
+                 sizes.sizesOf(sdpa).end()[-2].range().upper <= Problem::kFewRows;
+    if (geometry.headSize() > kMaxHeadSize || geometry.bytes != 2 || !gains)
+      return llvm::formatv("its head sizes are not known to be at most 256, or at most {0} in 16 bits with few queries", kMaxHeadSize);
+    geometry = {sdpa, sizes, /*warps=*/{1, 2}};
+  }
+  if (geometry.sharedBytes(geometry.leastTile()) + kSoftmaxBytes * geometry.isWide() > chip.sharedBytesPerBlock)
     return llvm::formatv("its heads do not fit the shared memory of {0}",
                          chip.name);
   return "";
+}
+
+/// The warps of a row divide its keys for the scores, and its columns for the
+/// output.
+static ScheduleAttr chooseWide(Problem &problem, int64_t rows) {
+  rows = roundUpToPowerOfTwo(std::clamp<int64_t>(rows, 16, problem.isTuned() ? 64 : 16));
+  auto fits = [&](Point tile, Point warps, int64_t stages) {
+    return AttentionGeometry(problem, warps).sharedBytes(tile, stages) +
+               kSoftmaxBytes * tile[kRows] / 16 <= problem.chip.sharedBytesPerBlock;
+  };
+  Point tile = {rows, 32}, warps = {1, 4};
+  if (!fits({16, tile[kCols]}, warps, kLeastStages))
+    std::tie(tile[kCols], warps[kCols]) = std::pair(16, 2);
+  while (tile[kRows] > 16 && (warps[kCols] < 4 || !fits(tile, warps, kLeastStages)))
+    tile[kRows] /= 2;
+  warps[kRows] = tile[kRows] > 16 ? 2 : 1;
+  int64_t stages = kLeastStages;
+  while (stages < 4 && fits(tile, warps, stages + 1))
+    ++stages;
+  return ScheduleAttr::get(problem.op.getContext(), tile, warps, stages);
 }
 
 /// With many rows, one block takes about as long to combine the partial results
@@ -123,7 +188,7 @@ static ScheduleAttr withCluster(Problem &problem, ScheduleAttr schedule) {
           problem.chip.multiprocessors / 2 / std::max<int64_t>(tiles, 1), 8);
   int64_t cluster = roundDownToPowerOfTwo(
       std::min({problem.chip.clusterBlocks, room, steps / 2}));
-  if (estimate(problem.space->row.extent) < kManyRows ||
+  if (estimate(problem.space->row.extent) < kManyRows || problem.fixesOrder() ||
       cluster < kLeastCluster)
     return schedule;
   bool fillsChip = 10 * tiles * cluster >= 9 * problem.chip.multiprocessors;
@@ -137,10 +202,13 @@ static ScheduleAttr withCluster(Problem &problem, ScheduleAttr schedule) {
 /// Decoding is bound by memory, so its tile holds all the rows that share a KV
 /// head, as far as registers allow, and is deeply pipelined. Null if that does
 /// not fit.
-static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
-  int64_t rows = std::clamp<int64_t>(
-      roundUpToPowerOfTwo(problem.space->row.extent.range().upper), 16,
-      headSize <= 128 ? 256 : 128);
+static ScheduleAttr chooseDecoding(Problem &problem, int64_t rows) {
+  AttentionGeometry plain(problem, {4, 1});
+  if (plain.isWide())
+    return chooseWide(problem, rows);
+  int64_t headSize = plain.headSize();
+  rows = roundUpToPowerOfTwo(
+      std::clamp<int64_t>(rows, 16, headSize <= 128 ? 256 : 128));
   // With up to 32 rows the warps divide the keys, or else each would read all
   // keys.
   Point warps = rows <= 32 ? Point{1, 4} : Point{4, 1};
@@ -149,8 +217,13 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
       kMostAccumulators * 4 * kWarpSize)
     warps = {8, 1};
   Point tile = {rows, rows <= 64 && headSize <= 128 ? 64 : 32};
-  AttentionGeometry geometry(cast<SdpaOp>(problem.root()), problem.sizes,
-                             warps);
+  if (problem.fixesOrder()) {
+    tile[kCols] = fixedKeys(problem);
+    warps = {std::min<int64_t>(rows / 16, 8), 1};
+    if (rows > 128)
+      return {};
+  }
+  AttentionGeometry geometry(problem, warps);
 
   // Two blocks on an SM hide each other's barrier stalls.
   constexpr int64_t kReserved = kDriverSharedBytes + 128;
@@ -166,24 +239,57 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t headSize) {
   return {};
 }
 
+/// For packed sequences, the mean.
+static Expr rowsOfSequence(const KernelSpace &space) {
+  if (!space.group)
+    return space.row.extent;
+  Expr one = space.row.extent.context().constant(1);
+  return ceilDiv(space.row.extent, max(space.group->extent, one));
+}
+
+SmallVector<ScheduleAttr> raddle::listDecodingTiles(Problem &problem,
+                                                    ScheduleAttr chosen) {
+  SmallVector<ScheduleAttr> tiles;
+  const KernelSpace &space = *problem.space;
+  AttentionGeometry geometry(problem,
+                             {4, 1});
+  if (!space.group || !geometry.isHalf() || findSlowOperand(problem).first)
+    return tiles;
+  for (int64_t rows : {16, 64})
+    if (ScheduleAttr schedule = chooseDecoding(problem, rows);
+        schedule && rows < chosen.getTile().front() &&
+        rowsOfSequence(space).range().lower <= rows)
+      tiles.push_back(schedule);
+  return tiles;
+}
+
+Expr raddle::excessOfSequences(Problem &problem, ScheduleAttr own,
+                               ArrayRef<ScheduleAttr>) {
+  return max(rowsOfSequence(*problem.space) - own.getTile().front(),
+             problem.exprs().constant(0));
+}
+
 ScheduleAttr raddle::chooseMultistageAttention(Problem &problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
   const KernelSpace &space = *problem.space;
   int64_t warps = 4;
-  AttentionGeometry geometry(sdpa, problem.sizes, {warps, 1});
+  AttentionGeometry geometry(problem, {warps, 1});
   bool isFast = problem.isTuned() && !findSlowOperand(problem).first;
   bool isHalf = geometry.isHalf();
-  int64_t headSize = std::max(geometry.keySize, geometry.valueSize);
-  if (isFast && isHalf && isDecoding(problem))
-    if (ScheduleAttr schedule = chooseDecoding(problem, headSize))
-      return withCluster(problem, schedule);
+  int64_t headSize = geometry.headSize();
+  int64_t rows = rowsOfSequence(space).range().upper;
+  if (geometry.isWide())
+    return chooseWide(problem, rows);
+  if (isFast && isHalf && isDecoding(problem) && (!space.group || rows <= 64))
+    if (ScheduleAttr schedule = chooseDecoding(problem, rows))
+      return space.group ? schedule : withCluster(problem, schedule);
 
   Point tile = {geometry.scores.usesTensorCores ? 64 : 32, 32};
   if (isFast && isHalf && headSize <= 128) {
     tile[kCols] = 64;
     // Doubling the queries halves the key traffic, if the GPU stays full.
     int64_t queries = estimate(space.row.extent);
-    if (queries > 64 &&
+    if (queries > 64 && (!space.group || rows >= 512) &&
         static_cast<double>(estimate(space.batch.extent, 8)) * queries >=
             128.0 * problem.chip.multiprocessors) {
       tile[kRows] = 128;
@@ -194,8 +300,11 @@ ScheduleAttr raddle::chooseMultistageAttention(Problem &problem) {
   if (!isFast && headSize > 64)
     tile[kCols] = geometry.leastTile()[kCols];
 
+  int64_t leastKeys = geometry.leastTile()[kCols];
+  if (problem.fixesOrder())
+    tile[kCols] = leastKeys = fixedKeys(problem);
   while (geometry.sharedBytes(tile) > problem.chip.sharedBytesPerBlock)
-    tile[tile[kCols] > geometry.leastTile()[kCols] ? kCols : kRows] /= 2;
+    tile[tile[kCols] > leastKeys ? kCols : kRows] /= 2;
   warps = std::min(warps, tile[kRows] * 4 / geometry.leastTile()[kRows]);
   return ScheduleAttr::get(sdpa.getContext(), tile, warps, kLeastStages);
 }
@@ -223,7 +332,7 @@ std::string raddle::checkMultistageAttention(Problem &problem,
                          problem.chip.clusterBlocks, problem.chip.name);
   Point grid = warpsOf(schedule);
   int64_t warps = grid[kRows] * grid[kCols];
-  AttentionGeometry geometry(cast<SdpaOp>(problem.root()), problem.sizes, grid);
+  AttentionGeometry geometry(problem, grid);
   auto [queries, keys] = geometry.leastTile();
   if (tile[0] % queries != 0 || tile[1] % keys != 0)
     return llvm::formatv("its tile must be a multiple of [{0}, {1}]", queries,

@@ -7,7 +7,11 @@ namespace raddle {
 /// The sizes that follow from the op and the warps, for any tile shape.
 struct AttentionGeometry {
   AttentionGeometry(SdpaOp sdpa, SizeAnalysis &sizes, Point warps);
+  AttentionGeometry(Problem &problem, Point warps);
 
+  /// Whether a warp cannot hold the outputs of whole rows.
+  bool isWide() const { return headSize() > 256; }
+  int64_t headSize() const { return std::max(keySize, valueSize); }
   bool isHalf() const { return !values.element.isF32(); }
   /// Only a half-precision accumulator of whole rows has the layout of a left
   /// operand.
@@ -19,7 +23,7 @@ struct AttentionGeometry {
             std::max<int64_t>(scores.granule()[kCols], 16)};
   }
   int64_t stageBytes(Point tile) const {
-    return bytes * tile[kCols] * (keySize + valueSize);
+    return bytes * tile[kCols] * (keySize + (valuesAreKeys ? 0 : valueSize));
   }
   static constexpr int64_t kLeastStages = 2;
   int64_t sharedBytes(Point tile, int64_t stages = kLeastStages) const;
@@ -27,10 +31,15 @@ struct AttentionGeometry {
   int64_t bytes;
   TiledMma scores, values;
   int64_t keySize, valueSize;
+  /// Whether each value is the start of its key, as in MLA, so that one tile
+  /// serves as both.
+  bool valuesAreKeys = false;
 };
 
 /// Whether there are so few queries that split-KV may be needed.
 bool isDecoding(Problem &problem);
+/// The keys in a tile of every algorithm, if the order of sums is fixed.
+int64_t fixedKeys(Problem &problem);
 /// Checks that the schedule's fields have the form that attention needs.
 std::string checkAttentionFields(ScheduleAttr schedule);
 
@@ -41,6 +50,11 @@ Expr countQueryTiles(const KernelSpace &space, int64_t rows);
 Expr countKeyParts(Problem &problem, ScheduleAttr schedule);
 
 ScheduleAttr chooseMultistageAttention(Problem &problem);
+/// For packed sequences: the tiles for calls with few queries in each.
+llvm::SmallVector<ScheduleAttr> listDecodingTiles(Problem &problem,
+                                                  ScheduleAttr chosen);
+Expr excessOfSequences(Problem &problem, ScheduleAttr own,
+                       llvm::ArrayRef<ScheduleAttr>);
 std::string checkMultistageAttention(Problem &problem, ScheduleAttr schedule);
 
 } // namespace raddle

@@ -223,10 +223,12 @@ Val OnlineSoftmax::rescale(Val output, Val factor) {
 Vals OnlineSoftmax::partial(Val output, const Vals &state) const {
   Val total = k.reduceRows({state[kSums]}, addEach, sumScratch)[0];
   // The greatest weight need not be 1. It is counted as the GEMM saw it, so
-  // that a row that picks one key gives exactly its value.
+  // that a row that picks one key gives exactly its value. A log-sum-exp needs
+  // the true total.
   Val greatest = weigh(excessOf(state[kGreatest], state));
   Val rounded = k.convert(k.convert(greatest, weightType), k.getF32Type());
-  total = total + inRowsOf(total, rounded - greatest);
+  if (!cast<SdpaOp>(k.problem.space->roots().back()).getLogSumExp())
+    total = total + inRowsOf(total, rounded - greatest);
   return {output, inRowsOf(output, state[kTop]), inRowsOf(output, total)};
 }
 
@@ -253,4 +255,21 @@ Val OnlineSoftmax::normalise(const Vals &partial) const {
     sawNoKey = equal(keys, keys.like(0));
   }
   return partial[0] * forOutput(k.select(sawNoKey, total, inverse));
+}
+
+Val OnlineSoftmax::logSumExp(const Vals &partial) const {
+  Val top = partial[1];
+  if (scale)
+    top = k.select(isHuge(top), top / exactScale * scale, top) *
+          k.f32(std::numbers::ln2);
+  return top + k.map<math::LogOp>(partial[2]);
+}
+
+Vals OnlineSoftmax::results(const Vals &partial) const {
+  Vals all;
+  for (Operation *root : k.problem.space->roots())
+    all.push_back(cast<SdpaOp>(root).getLogSumExp()
+                      ? k.broadcast(logSumExp(partial), partial[0].layout())
+                      : normalise(partial));
+  return all;
 }

@@ -65,10 +65,13 @@ public:
   /// The partial result of no keys, as scalars.
   Vals nothing() const;
   Vals merge(const Vals &a, const Vals &b) const;
-  /// The weighted means of the values.
-  Val normalise(const Vals &partial) const;
+  /// One for each root, in the shape of the output.
+  Vals results(const Vals &partial) const;
 
 private:
+  /// The weighted means of the values.
+  Val normalise(const Vals &partial) const;
+  Val logSumExp(const Vals &partial) const;
   Vals topOf(Val greatestScore) const;
   Val excessOf(Val scores, const Vals &state) const;
   Val weigh(Val excess) const;

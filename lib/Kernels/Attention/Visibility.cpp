@@ -42,7 +42,8 @@ static IndexMask analyseMask(KernelBuilder &k, const Exprs &index, Expr key,
   Value mask = cast<SdpaOp>(k.problem.root()).getMask();
   if (!mask || !tensorType(mask).getElementType().isInteger(1))
     return {k, {}, key, {}};
-  Val lastRow = k.size(k.problem.space->row.extent - 1);
+  Val lastRow = k.rowGroup.end ? max(k.rowGroup.end + -1, firstRow)
+                               : k.size(k.problem.space->row.extent - 1);
   return {k,
           {mask, broadcastIndex(mask, index)},
           key,
@@ -81,11 +82,17 @@ void Visibility::clampClear() {
 Val Visibility::loadLength() const {
   Val all = k.size(keys.extent);
   Value lengths = sdpa.getLengths();
+  Val isReal = k.rowGroup.isReal;
   if (!lengths)
-    return all;
+    return k.select(isReal, all, k.index(0));
+  Exprs sequence(ArrayRef(index).drop_back(3));
+  if (isReal)
+    sequence = {k.problem.space->group->variable};
+  ElementwiseEmitter point(k);
+  point.restrictTo(isReal);
+  Val given = point.evaluate(lengths, broadcastIndex(lengths, sequence));
+  given = k.select(isReal, given, given.like(0));
   // The length is checked in 64 bits, before it becomes an index.
-  Val given = ElementwiseEmitter(k).evaluate(
-      lengths, broadcastIndex(lengths, ArrayRef(index).drop_back(3)));
   given = k.convert(given, k.getI64Type());
   Val clamped = min(max(given, given.like(0)), k.convert(all, k.getI64Type()));
   k.report(negate(equal(given, clamped)), sdpa,
@@ -93,14 +100,31 @@ Val Visibility::loadLength() const {
   return k.convert(clamped, k.getIndexType());
 }
 
+Val Visibility::queryAt(Val row) const {
+  return row / k.index(k.problem.space->rowsPerEnd);
+}
+
 std::pair<Val, Val> Visibility::bandOf(Val query) const {
   if (!sdpa.getCausal())
     return {{}, length};
   Val end = query + (sdpa.getOffsetValue() + 1);
   if (sdpa.getFromEnd())
-    end = end + (length - k.size(rowsOf(k.problem, sdpa.getQuery())));
+    end = end + (length - (sdpa.getEnds()
+                               ? queryAt(k.rowGroup.end)
+                               : k.size(rowsOf(k.problem, sdpa.getQuery()))));
+  else if (sdpa.getEnds())
+    end = end - queryAt(k.rowGroup.begin);
   return {sdpa.getWindow() ? end + -sdpa.getWindowAttr().getInt() : Val(),
           min(end, length)};
+}
+
+Val Visibility::roundDown(Val key) const {
+  Val zero = k.index(0);
+  return key ? max(key, zero) / k.index(tile[kCols]) * tile[kCols] : zero;
+}
+
+Val Visibility::roundUp(Val key) const {
+  return roundDown(key ? key + (tile[kCols] - 1) : key);
 }
 
 void Visibility::findBand(Val firstRow, int64_t rows) {
@@ -108,17 +132,14 @@ void Visibility::findBand(Val firstRow, int64_t rows) {
   Expr queries = rowsOf(k.problem, sdpa.getQuery());
   Val firstQuery = zero;
   Val lastQuery = k.size(queries - 1);
-  // Otherwise GQA packs several heads into the rows, which hold every query.
-  if (queries == k.problem.space->row.extent) {
+  if (sdpa.getEnds()) {
+    firstQuery = queryAt(firstRow);
+    lastQuery = queryAt(max(min(firstRow + rows, k.rowGroup.end) + -1, zero));
+  } else if (queries == k.problem.space->row.extent) {
+    // Otherwise GQA packs several heads into the rows, which hold every query.
     firstQuery = firstRow;
     lastQuery = min(firstRow + (rows - 1), lastQuery);
   }
-  auto roundDown = [&](Val key) {
-    return key ? max(key, zero) / k.index(tile[kCols]) * tile[kCols] : zero;
-  };
-  auto roundUp = [&](Val key) {
-    return key ? roundDown(key + (tile[kCols] - 1)) : zero;
-  };
   auto [firstFrom, firstTo] = bandOf(firstQuery);
   auto [lastFrom, lastTo] = bandOf(lastQuery);
   visited.end = roundUp(lastTo);
@@ -126,13 +147,17 @@ void Visibility::findBand(Val firstRow, int64_t rows) {
   clear = {roundUp(lastFrom), roundDown(firstTo)};
 }
 
-IndexMask::Extremes Visibility::judgeTile(Val firstKey) const {
-  return mask.judge(firstKey,
-                    min(firstKey + (tile[kCols] - 1), k.size(keys.extent - 1)));
+IndexMask::Extremes Visibility::judge(Val firstKey, int64_t count, bool readsLabels) const {
+  Val last = k.size(keys.extent - 1);
+  if (readsLabels && !mask.labels.empty())
+    last = min(last, visited.end + -1);
+  return mask.judge(firstKey, min(firstKey + (count - 1), last), readsLabels);
 }
 
-/// Each lane evaluates the mask for one tile at a time.
+/// Each lane evaluates the mask for one tile at a time, or for as many keys as
+/// it reads labels of.
 void Visibility::narrowToMask() {
+  int64_t width = mask.labels.empty() ? tile[kCols] : IndexMask::kLabelsAtOnce;
   // The state is the hull of the tiles that may show a key, the hull of those
   // that show all, and how many keys those have.
   auto join = [](const Vals &a, const Vals &b) -> Vals {
@@ -145,23 +170,25 @@ void Visibility::narrowToMask() {
   for (Val &entry : nothing)
     entry = k.broadcast(entry, lane.layout());
   auto addTiles = [&](Val start, const Vals &state) {
-    Val begin = start + lane * tile[kCols];
-    Val end = begin + tile[kCols];
-    auto [showsAll, mayShow] = judgeTile(begin);
+    Val begin = start + lane * width;
+    Val end = begin + width;
+    auto [showsAll, mayShow] = judge(begin, width, /*readsLabels=*/true);
     Val exists = begin < visited.end;
-    Vals own = {begin, end, begin, end, k.index(tile[kCols])};
+    Vals own = {begin, end, begin, end, k.index(width)};
     for (size_t entry : llvm::seq(own.size()))
       own[entry] = k.select(exists & (entry < 2 ? mayShow : showsAll),
                             own[entry], nothing[entry]);
     return join(state, own);
   };
-  Val stride = k.index(kWarpSize * tile[kCols]);
+  Val stride = k.index(kWarpSize * width);
   Vals all = k.reduceRows(
       k.loop(visited.begin, visited.end, stride, nothing, addTiles), join);
   for (Val &entry : all)
     entry = k.scalar(entry);
-  visited = {all[0], max(all[0], all[1])};
   Val isUnbroken = equal(all[3] - all[2], all[4]);
+  if (width != tile[kCols])
+    all = {roundDown(all[0]), roundUp(all[1]), roundUp(all[2]), roundDown(all[3])};
+  visited = {all[0], max(all[0], all[1])};
   clear = {max(clear.begin, all[2]),
            min(clear.end, k.select(isUnbroken, all[3], all[2]))};
 }
@@ -172,7 +199,7 @@ bool Visibility::hasBand() const {
 }
 
 Val Visibility::isWorthVisiting(Val firstKey) const {
-  return mask.hasGaps ? judgeTile(firstKey).most : Val();
+  return mask.hasGaps ? judge(firstKey, tile[kCols], /*readsLabels=*/false).most : Val();
 }
 
 //===----------------------------------------------------------------------===//

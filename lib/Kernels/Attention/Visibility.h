@@ -48,16 +48,21 @@ public:
 
 private:
   Val loadLength() const;
+  /// For packed sequences.
+  Val queryAt(Val row) const;
   /// Whether `bandOf` may leave out some keys of a tile.
   bool hasBand() const;
   Val hide(Val scores, Val row, Val firstKey) const;
   /// The keys [first, second) that `query` sees under the causal rule and the
   /// length. The first is null without a window.
   std::pair<Val, Val> bandOf(Val query) const;
+  /// To the start of a tile. A null key gives 0.
+  Val roundDown(Val key) const;
+  Val roundUp(Val key) const;
   void findBand(Val firstRow, int64_t rows);
   void clampClear();
   void narrowToMask();
-  IndexMask::Extremes judgeTile(Val firstKey) const;
+  IndexMask::Extremes judge(Val firstKey, int64_t count, bool readsLabels) const;
   ElementwiseEmitter emitterOf(Val scores, Val row, Val firstKey) const;
   Val elementOf(ElementwiseEmitter &emitter, mlir::Value tensor) const;
 

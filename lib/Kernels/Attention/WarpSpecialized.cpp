@@ -227,7 +227,7 @@ void WarpSpecializedAttention::pingPong(Val group, function_ref<void()> start) {
   tile::PingPongSignalOp::create(k, next.value);
 }
 
-/// Returns the next position of the key pipe, and the rows of the result.
+/// Returns the next position of the key pipe, and the rows of the results.
 Vals WarpSpecializedAttention::attend(const Item &item, Val group,
                                       const Vals &positions) {
   OnlineSoftmax softmax(k, layoutOf(tile[kCols]));
@@ -282,8 +282,9 @@ Vals WarpSpecializedAttention::attend(const Item &item, Val group,
   Val output = k.awaitWgmmas(0, {startOutput(progress, [] { return 0; })})[0];
   valuePipe.release(progress.position);
   output = geometry.pieces.finish(output);
-  return {keyPipe.after(progress.position),
-          softmax.normalise(softmax.partial(output, progress.softmax))};
+  Vals done = softmax.results(softmax.partial(output, progress.softmax));
+  done.insert(done.begin(), keyPipe.after(progress.position));
+  return done;
 }
 
 /// Keeps the pipes and the ping-pong going for the keys that only other
@@ -319,14 +320,19 @@ Vals WarpSpecializedAttention::consume(const Item &item, Val group,
        (geometry.sdpa.getCausal() && tile[kCols] % tile[kRows] != 0));
   Item own = {row, isNarrower ? item.visibility.ofRows(row, kWgmmaRows)
                               : item.visibility};
-  Vals done = k.when(
+  Vals done = {positions[1]};
+  for (Operation *root : space.roots())
+    done.push_back(
+        k.broadcast(k.f32(cast<SdpaOp>(root).getLogSumExp() ? -kInfinity : 0),
+                    layoutOf(geometry.valueSize)));
+  done = k.when(
       own.first() < own.end(), [&] { return attend(own, group, positions); },
-      {positions[1], k.broadcast(k.f32(0), layoutOf(geometry.valueSize))});
+      done);
   Val position = isNarrower
                      ? letPass(item, own.end(), group, positions[0], done[0])
                      : done[0];
   epilogue.store(group, {row, k.index(0)}, {tile[kRows], geometry.valueSize},
-                 Vals{done[1]});
+                 Vals(llvm::drop_begin(done)));
   Val next = queryPipe.after(positions[0]);
   return {k.select(item.first() < item.end(), next, positions[0]), position};
 }

@@ -46,7 +46,8 @@ int64_t WarpSpecializedGeometry::sharedBytes() const {
 static bool allowsWarpSpecialization(Problem &problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
   return sdpa.getQuery().getType().getElementType().isFloat(16) &&
-         !sdpa.getLengths() &&
+         !AttentionGeometry(problem, {4, 1}).isWide() &&
+         !sdpa.getLengths() && !sdpa.getEnds() &&
          problem.sizes.sizesOf(sdpa.getKey()).back().range().lower > 0 &&
          problem.sizes.sizesOf(sdpa.getValue()).back().range().lower > 0 &&
          allowsTma(problem);
@@ -78,8 +79,10 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
       int64_t spare =
           32 + (isPlain ? 0 : keys / 2) + (geometry.pieces.count > 1 ? 8 : 0);
       // A tile that is wider than high would waste more along a diagonal.
-      if ((consumers < 3 || keys == 128) &&
-          (keys <= height || !sdpa.getCausal()) &&
+      bool suits = problem.fixesOrder() ? keys == fixedKeys(problem)
+                                        : (consumers < 3 || keys == 128) &&
+          (keys <= height || !sdpa.getCausal());
+      if (suits &&
           geometry.roles(spare).fit(1) &&
           geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
         return schedule;
@@ -94,7 +97,7 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
     return fault;
   if (!allowsWarpSpecialization(problem))
     return "tma needs sm_90a, f16 or bf16 operands that lie in memory in "
-           "aligned rows, heads that cannot be empty, and no lengths";
+           "aligned rows, heads that cannot be empty, and no lengths or ends";
   WarpSpecializedGeometry geometry(problem, schedule);
   auto [queries, keys] = geometry.tile;
   if (queries % kWgmmaRows != 0 || geometry.consumers > 3 ||

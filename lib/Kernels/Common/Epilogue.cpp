@@ -108,7 +108,9 @@ public:
       store(emitter, row, col);
       return Vals();
     };
-    Val rowsLeft = axis == kCols ? k.size(space.row.extent) - origin.row
+    Val rowsLeft = axis == kCols ? (space.group ? k.rowGroup.end
+                                                : k.size(space.row.extent)) -
+                                       origin.row
                                  : k.size(space.col.extent) - origin.col;
     Val lines = k.map<arith::MinSIOp>(rowsLeft, k.index(part[1 - axis]));
     k.loop(zero, lines, k.index(layout.getShape()[1 - axis]), {}, storeRows);

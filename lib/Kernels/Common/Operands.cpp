@@ -1,5 +1,9 @@
 #include "Operands.h"
 
+#include "raddle/Analysis/Indexing.h"
+
+#include <numeric>
+
 using namespace mlir;
 using namespace raddle;
 
@@ -9,6 +13,8 @@ StreamedOperands raddle::operandsOf(Problem &problem) {
           .describeOperands(problem.sizes, *problem.space);
   // Sibling GEMMs differ only in their right operand.
   for (Operation *sibling : problem.space->roots().drop_front()) {
+    if (isa<SdpaOp>(sibling))
+      continue;
     operands.all.push_back(operands.all.back());
     operands.all.back().tensor = factorsOf(sibling).back();
   }
@@ -21,13 +27,13 @@ Transfer::Transfer(Problem &problem, const StreamedOperand &operand)
       problem.largest(problem.loadsOf(operand.tensor, operand.index));
   if (loads.empty())
     return;
-  Access main = loads.front();
+  std::optional<Copy> copy =
+      findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
+  Access main = copy ? copy->access : loads.front();
   if (!walksMemory(main.offset, operand.along(axis).variable) &&
       walksMemory(main.offset, operand.along(1 - axis).variable))
     axis = 1 - axis;
   const Dimension &along = operand.along(axis);
-  std::optional<Copy> copy =
-      findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
   if (copy && problem.sizes.elementsOf(main.tensor) != 0) {
     width = problem.widthOf(main, along.variable, kVectorBytes,
                             Problem::Assume::AlignmentAndSizes, along.extent);
@@ -43,6 +49,50 @@ Transfer::Transfer(Problem &problem, const StreamedOperand &operand)
     width = problem.runFor(loads, along.variable);
 }
 
+/// The indices that the address of `copy` takes from memory.
+static Exprs lookupsOf(Problem &problem, const Copy &copy) {
+  Exprs lookups;
+  for (const auto &[gather, entry] : copy.gathers)
+    for (Expr place : Indexing::of(gather)->locate(problem.sizes, entry))
+      if (place.asAtom() && place.asAtom()->kind == Atom::Kind::Lookup)
+        lookups.push_back(place);
+  return lookups;
+}
+
+/// The copy of `operand`, if it looks up whole rows along `axis`.
+static std::optional<Copy>
+findRowLookups(Problem &problem, const StreamedOperand &operand, int64_t axis) {
+  std::optional<Copy> copy =
+      findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
+  if (!copy || copy->gathers.empty() ||
+      llvm::any_of(lookupsOf(problem, *copy), [&](Expr lookup) {
+        return lookup.dependsOn(operand.along(axis).variable);
+      }))
+    return std::nullopt;
+  return copy;
+}
+
+bool raddle::isGathered(Problem &problem, const StreamedOperand &operand) {
+  if (!findRowLookups(problem, operand, operand.axisOfK))
+    return false;
+  Transfer transfer(problem, operand);
+  return transfer.isAsync && transfer.axis == operand.axisOfK &&
+         transfer.width * elementBytes(operand.tensor) == kVectorBytes;
+}
+
+/// How many neighbouring rows have the same indices, as those of a page do.
+int64_t OperandLoader::findSharedRun(int64_t rowsOfThread) const {
+  Expr variable = operand.along(1 - transfer.axis).variable;
+  int64_t run =
+      k.problem.startsAnywhere(variable) ? 1 : rowsOfThread & -rowsOfThread;
+  auto differs = [&](Expr lookup) {
+    return !k.problem.runsOf(variable, run).isConstant(lookup);
+  };
+  while (run > 1 && llvm::any_of(lookupsOf(k.problem, *gathered), differs))
+    run /= 2;
+  return run;
+}
+
 OperandLoader::OperandLoader(KernelBuilder &k, StreamedOperand operand,
                              Point shape)
     : k(k), operand(std::move(operand)), transfer(k.problem, this->operand) {
@@ -55,6 +105,70 @@ OperandLoader::OperandLoader(KernelBuilder &k, StreamedOperand operand,
                                      element, transfer.axis, chunk);
   layout = tile::blockedLayout(k.getContext(), shape, transfer.axis,
                                transfer.width, k.threads);
+  if (transfer.isAsync)
+    gathered = findRowLookups(k.problem, this->operand, transfer.axis);
+  if (!gathered)
+    return;
+  // A thread takes rows that share their indices.
+  int64_t axis = transfer.axis, other = 1 - axis;
+  int64_t width = layout.getRun(axis);
+  int64_t along = std::gcd(k.threads, shape[axis] / width);
+  int64_t across = std::gcd(k.threads / along, shape[other]);
+  int64_t run = findSharedRun(shape[other] / across);
+  layout =
+      tile::makeLayout(k.getContext(),
+                       {{width, axis, 1},
+                        {shape[axis] / (along * width), axis, along * width},
+                        {run, other, 1},
+                        {shape[other] / (across * run), other, across * run}},
+                       {{along, axis, width},
+                        {across, other, run},
+                        tile::same(k.threads / (along * across))});
+}
+
+/// For the contiguous rows from `start` on. Each run of them reads its indices
+/// once.
+ElementwiseEmitter::Lookups
+OperandLoader::lookUp(Val start, const StepSource &source) const {
+  int64_t other = 1 - transfer.axis;
+  const Dimension &lines = operand.along(other);
+  int64_t run = findSharedRun(layout.getRun(other));
+  Val first = start + k.iota(layout, other, run);
+  Span point = {{"one", k.problem.exprs().constant(1)}, start, 1};
+  ElementwiseEmitter emitter(k, layout, point, point);
+  for (auto [variable, value] : source.variables)
+    emitter.bind(variable, value);
+  emitter.bind(lines.variable, first);
+  Val end = source.end && source.endAxis == other ? source.end
+            : other == kRows && k.problem.startsAnywhere(lines.variable)
+                ? k.rowGroup.end
+                : k.size(lines.extent);
+  emitter.restrictTo(source.active & (first < end));
+  ElementwiseEmitter::Lookups lookups = emitter.lookUp(*gathered);
+
+  // A row's place in its page is the same in every tile, or a constant away
+  // from the tile's.
+  int64_t size = layout.getShape()[other];
+  for (const Term &term : gathered->access.offset.terms()) {
+    for (const Atom *atom : term.factors) {
+      if (atom->kind != Atom::Kind::Mod || atom->lhs != lines.variable ||
+          !atom->rhs.asConstant() || k.problem.startsAnywhere(lines.variable))
+        continue;
+      int64_t page = *atom->rhs.asConstant();
+      Val row = k.iota(layout, other);
+      if (size % page == 0)
+        lookups.emplace_back(atom->self, row % k.index(page));
+      else if (page % size == 0)
+        lookups.emplace_back(atom->self, start % k.index(page) + row);
+    }
+  }
+  return lookups;
+}
+
+void OperandLoader::settle(Val row) {
+  if (gathered && transfer.axis == kCols &&
+      k.problem.space->family != Family::BlockSparse)
+    settled = lookUp(row, {});
 }
 
 void OperandLoader::fetch(Val shared, Val row, Val col,
@@ -67,6 +181,11 @@ void OperandLoader::fetch(Val shared, Val row, Val col,
     emitter.bind(variable, value);
   int64_t width = std::min(transfer.width, layout.getRun(transfer.axis));
   bool isAsync = transfer.isAsync && width * elementBytes(operand.tensor) >= 4;
+  if (gathered && isAsync)
+    for (auto [lookup, value] :
+         settled.empty() ? lookUp(transfer.axis == kRows ? col : row, source)
+                         : settled)
+      emitter.bind(lookup, value);
   if (int64_t axis = source.endAxis; source.end) {
     emitter.restrictTo(k.iota(layout, axis) <
                        source.end - (axis == kRows ? row : col));

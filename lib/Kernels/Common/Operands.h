@@ -19,6 +19,10 @@ struct Transfer {
   bool isAsync = false;
 };
 
+/// Whether `cp.async` can bring rows of `operand` that are looked up, in whole
+/// vectors along K.
+bool isGathered(Problem &problem, const StreamedOperand &operand);
+
 /// The first operand that misses the fast path, and why; null if none does.
 std::pair<mlir::Value, llvm::StringRef> findSlowOperand(Problem &problem);
 
@@ -42,16 +46,26 @@ public:
   tile::SharedType type() const { return sharedType; }
   /// The bytes that the tile takes in a stage.
   int64_t bytes() const { return roundUp(sharedType.getBytes(), 128); }
+  /// For a left operand: reads the indices of the rows from `row` on, so that
+  /// no step has to.
+  void settle(Val row);
   /// Starts to load the tile at [row, col], which `source` must keep from lying
   /// wholly outside the operand.
   void fetch(Val shared, Val row, Val col, const StepSource &source = {}) const;
 
 private:
+  int64_t findSharedRun(int64_t rowsOfThread) const;
+  ElementwiseEmitter::Lookups lookUp(Val start, const StepSource &source) const;
+
   KernelBuilder &k;
   StreamedOperand operand;
   Transfer transfer;
   tile::SharedType sharedType;
   tile::LayoutAttr layout;
+  /// Set if the copies go through a gather whose indices are the same along
+  /// each contiguous row.
+  std::optional<Copy> gathered;
+  ElementwiseEmitter::Lookups settled;
 };
 
 } // namespace raddle

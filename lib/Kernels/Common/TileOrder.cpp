@@ -1,16 +1,22 @@
 #include "TileOrder.h"
+#include "RowGroups.h"
 
 using namespace mlir;
 using namespace raddle;
 
 Expr raddle::countTiles(const KernelSpace &space, Point tile) {
-  return space.batch.extent * ceilDiv(space.row.extent, tile[kRows]) *
+  return space.batch.extent * countRowTiles(space, tile[kRows]) *
+         ceilDiv(space.col.extent, tile[kCols]);
+}
+
+Expr raddle::expectTiles(const KernelSpace &space, Point tile) {
+  return space.batch.extent * expectRowTiles(space, tile[kRows]) *
          ceilDiv(space.col.extent, tile[kCols]);
 }
 
 TileOrigin raddle::locateTile(KernelBuilder &k, Point tile, Val number) {
   const KernelSpace &space = *k.problem.space;
-  Expr rowTiles = ceilDiv(space.row.extent, tile[kRows]);
+  Expr rowTiles = countRowTiles(space, tile[kRows]);
   Expr colTiles = ceilDiv(space.col.extent, tile[kCols]);
   Expr height = space.batch.extent * rowTiles;
 
@@ -28,5 +34,5 @@ TileOrigin raddle::locateTile(KernelBuilder &k, Point tile, Val number) {
     k.bind(space.batch.variable, row / k.size(rowTiles));
     row = row % k.size(rowTiles);
   }
-  return {row * tile[kRows], col * tile[kCols]};
+  return {locateRowTile(k, tile[kRows], row), col * tile[kCols]};
 }

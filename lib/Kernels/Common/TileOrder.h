@@ -10,6 +10,8 @@ struct TileOrigin {
 };
 
 Expr countTiles(const KernelSpace &space, Point tile);
+/// How many of them to plan for. Groups of rows seldom need all.
+Expr expectTiles(const KernelSpace &space, Point tile);
 
 /// Finds tile `number` and binds its batch. Blocks that run together take a
 /// compact patch of tiles, so that they share their operands in L2.

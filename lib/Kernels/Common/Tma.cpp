@@ -75,7 +75,7 @@ std::optional<TmaView> TmaView::of(Problem &problem,
                                    const StreamedOperand &operand) {
   std::optional<Copy> copy =
       findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
-  if (!copy || !copy->bounds.empty())
+  if (!copy || !copy->bounds.empty() || !copy->gathers.empty())
     return std::nullopt;
   std::optional<TmaView> view =
       of(problem, copy->access, {operand.rows, operand.cols},
@@ -87,7 +87,9 @@ std::optional<TmaView> TmaView::of(Problem &problem,
 }
 
 std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
-  if (problem.sharing.hasTail || scatterInto(problem.op.getResult(number)))
+  // TMA would write past the end of a group of rows.
+  if (problem.sharing.hasTail || problem.space->group ||
+      scatterInto(problem.op.getResult(number)))
     return std::nullopt;
   const KernelSpace &space = *problem.space;
   Value result = problem.results()[number];
@@ -110,9 +112,12 @@ bool raddle::allowsTma(Problem &problem) {
          problem.isTuned() &&
          llvm::all_of(
              operandsOf(trial).all, [&](const StreamedOperand &operand) {
-               return (!operand.element().isF32() ||
-                       cast<ProductOpInterface>(problem.root()).allowsTf32()) &&
-                      TmaView::of(trial, operand);
+               if (operand.element().isF32())
+                 return cast<ProductOpInterface>(problem.root()).allowsTf32() &&
+                        TmaView::of(trial, operand);
+               return TmaView::of(trial, operand) ||
+                      (isa<GroupedMmOp>(problem.root()) &&
+                       operand.axisOfK == kCols && isGathered(trial, operand));
              });
 }
 
@@ -126,7 +131,7 @@ static Value findUnevenOperand(Problem &problem) {
     std::optional<Copy> copy =
         findCopy(problem.sizes, problem.op, operand.tensor, operand.index);
     // The windows of a convolution are meant for `cp.async`.
-    if (copy && !operand.element().isF32() &&
+    if (copy && copy->gathers.empty() && !operand.element().isF32() &&
         problem.op.getBody()->getOps<WindowOp>().empty() &&
         problem.sizes.elementsOf(operand.tensor) != 0 &&
         !TmaView::of(problem, copy->access, {operand.rows, operand.cols},

@@ -13,6 +13,8 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
     part[1 - axis] = std::gcd(width, 128);
   Problem &problem = k.problem;
   for (auto [number, result] : llvm::enumerate(problem.results())) {
+    if (problem.space->find(result)->perRow)
+      continue;
     int64_t bytes = elementBytes(result);
     Point piece = slab;
     piece[1 - axis] = std::gcd(part[1 - axis], tile::kWgmmaPanelBytes / bytes);
@@ -74,6 +76,9 @@ void TmaEpilogue::storePart(TileOrigin origin, Point granule,
   for (Value result : k.problem.results())
     values.push_back(k.broadcast(
         emitter.evaluate(result, space.find(result)->index), emitter.layout));
+  for (auto [number, result] : llvm::enumerate(k.problem.results()))
+    if (space.find(result)->perRow)
+      emitter.storeResult(number);
   for (const Staged &result : staged)
     send(result, values[result.number], origin, granule, buffers);
 }

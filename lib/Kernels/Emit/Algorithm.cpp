@@ -39,6 +39,8 @@ SmallVector<ScheduleAttr> raddle::tilesForShortRows(Problem &problem,
   constexpr int64_t kWarps = 4, kElements = 1024;
   const KernelSpace &space = *problem.space;
   SmallVector<ScheduleAttr> tiles;
+  if (problem.fixesOrder())
+    return tiles;
   Interval length = space.col.extent.range();
   for (int64_t width = 16; width <= kElements; width *= 4)
     if (length.lower <= width &&

@@ -82,8 +82,10 @@ Val ElementwiseEmitter::emit(Expr expr) {
 // Bounds and vectors
 //===----------------------------------------------------------------------===//
 
-static bool needsBound(const Span &span) {
-  return span.granule == 0 || mod(span.dimension.extent, span.granule) != 0;
+bool ElementwiseEmitter::needsBound(int64_t axis) const {
+  const Span &span = spans[axis];
+  return isGrouped(axis) || span.granule == 0 ||
+         mod(span.dimension.extent, span.granule) != 0;
 }
 
 /// Emits `index` for a comparison with `limit`. If the comparison is uniform
@@ -93,7 +95,7 @@ Val ElementwiseEmitter::emitCompared(Expr index, Expr limit) {
   for (int64_t axis : {kCols, kRows}) {
     Expr variable = spans[axis].dimension.variable;
     if (!layout || !index.dependsOn(variable) ||
-        rebound.contains(variable.id()))
+        rebound.contains(variable.id()) || isGrouped(axis))
       continue;
     int64_t run = layout.getRun(axis);
     if (run == 1 || limit.varies() ||
@@ -110,8 +112,10 @@ Val ElementwiseEmitter::emitCompared(Expr index, Expr limit) {
 
 Val ElementwiseEmitter::inBounds(int64_t axis) {
   const Span &span = spans[axis];
-  if (!needsBound(span))
+  if (!needsBound(axis))
     return {};
+  if (isGrouped(axis))
+    return span.start + k.iota(layout, axis) < k.rowGroup.end;
   // The variable of an extent of 1 is a constant, whatever the tile covers.
   Expr variable = span.dimension.variable;
   Val coordinate = variable.varies()
@@ -139,7 +143,8 @@ SmallVector<Bound> ElementwiseEmitter::bindLookups(Operation *op,
   SmallVector<Bound> bounds;
   if (auto scatter = dyn_cast<ScatterOp>(op); scatter && scatter.getMask()) {
     Expr one = sizes.context().constant(1);
-    Expr isSkipped = lookUp(sizes, op->getOpOperands().back(), entry, one);
+    Expr isSkipped =
+        raddle::lookUp(sizes, op->getOpOperands().back(), entry, one);
     Val isWanted = read(scatter.getMask());
     Val zero = k.index(0);
     bind(isSkipped, k.select(isWanted, zero, k.index(1)));
@@ -153,6 +158,10 @@ SmallVector<Bound> ElementwiseEmitter::bindLookups(Operation *op,
     const Atom *lookup = place[dim].asAtom();
     if (!lookup || lookup->table != &operand)
       continue;
+    bounds.push_back({lookup->self, lookup->rhs});
+    if (rebound.contains(lookup->self.id()) && isa<GatherOp>(op) &&
+        padding.empty())
+      continue;
     // The kernel's own indices may have only 32 bits.
     Val index = k.convert(read(operand.get()), k.getI64Type());
     Val limit = k.convert(emit(lookup->rhs), k.getI64Type());
@@ -163,7 +172,6 @@ SmallVector<Bound> ElementwiseEmitter::bindLookups(Operation *op,
     Val isBad = k.compare(arith::CmpIPredicate::uge, index, limit);
     bind(lookup->self,
          k.convert(k.select(isBad, limit, index), k.getIndexType()));
-    bounds.push_back({lookup->self, lookup->rhs});
 
     isBad = isBad & isWanted & active;
     isBad = isBad & holds(padding);
@@ -181,7 +189,7 @@ SmallVector<Bound>
 ElementwiseEmitter::boundsAlong(ArrayRef<int64_t> axes) const {
   SmallVector<Bound> bounds;
   for (int64_t axis : axes)
-    if (needsBound(spans[axis]))
+    if (needsBound(axis))
       bounds.push_back(
           {spans[axis].dimension.variable, spans[axis].dimension.extent});
   return bounds;
@@ -193,7 +201,7 @@ ElementwiseEmitter::chooseVector(const Access &access, ArrayRef<Bound> bounds,
   Vector repeated;
   for (int64_t axis : {kCols, kRows}) {
     Expr variable = spans[axis].dimension.variable;
-    if (!layout || !access.offset.dependsOn(variable))
+    if (!layout || !access.offset.dependsOn(variable) || isGrouped(axis))
       continue;
     int64_t run = std::min(layout.getRun(axis),
                            kVectorBytes / elementBytes(access.tensor));
@@ -257,19 +265,24 @@ Val ElementwiseEmitter::load(const Access &access) {
 void ElementwiseEmitter::storeResult(size_t number, ArrayRef<Expr> index,
                                      bool perRow) {
   Access access = k.problem.storeOf(number, index);
+  Val value = evaluate(k.problem.results()[number], index);
   Point shape = layout.getShape();
   SmallVector<int64_t> axes = {kRows, kCols};
-  if (perRow)
+  // A row's result may have come through memory, as a copy in every column.
+  Val isFirst;
+  if (perRow && value.shape()[kCols] > 1)
+    isFirst = equal(spans[kCols].start + k.iota(layout, axes.pop_back_val()),
+                    k.index(0));
+  else if (perRow)
     shape[axes.pop_back_val()] = 1;
   auto whole = [&](Val val) {
     return val ? k.broadcast(val, layout, shape).value : Value();
   };
-  Val value = evaluate(k.problem.results()[number], index);
   SmallVector<Bound> bounds;
   ScatterOp scatter = scatterInto(k.problem.op.getResult(number));
   if (scatter)
     bounds = bindLookups(scatter, index);
-  Val mask = active & holds(bounds);
+  Val mask = active & holds(bounds) & isFirst;
   for (int64_t axis : axes)
     mask = mask & inBounds(axis);
   bounds.append(boundsAlong(axes));
@@ -300,8 +313,19 @@ void ElementwiseEmitter::fetch(Value tensor, ArrayRef<Expr> index, Val shared,
   k.write(k.broadcast(k.select(mask, value, value.like(0)), layout), shared);
 }
 
+ElementwiseEmitter::Lookups ElementwiseEmitter::lookUp(const Copy &source) {
+  Lookups lookups;
+  for (const auto &[gather, entry] : source.gathers)
+    for (const Bound &bound : bindLookups(gather, entry))
+      lookups.emplace_back(bound.index, emit(bound.index));
+  return lookups;
+}
+
 void ElementwiseEmitter::copy(const Copy &source, Val shared, int64_t width) {
-  const auto &[access, bounds] = source;
+  const Access &access = source.access;
+  SmallVector<Bound> bounds = source.bounds;
+  for (const auto &[gather, entry] : source.gathers)
+    bounds.append(bindLookups(gather, entry));
   Val mask = active & inBounds(kRows);
   mask = mask & inBounds(kCols);
   mask = mask & holds(bounds);

@@ -56,6 +56,10 @@ public:
   /// bounds. `asyncWidth` is the length of an asynchronous copy, or 0 for none.
   void fetch(mlir::Value tensor, llvm::ArrayRef<Expr> index, Val shared,
              int64_t asyncWidth);
+  using Lookups = llvm::SmallVector<std::pair<Expr, Val>>;
+  /// The indices that `source` reads from memory. An emitter that binds them
+  /// does not read them again.
+  Lookups lookUp(const Copy &source);
   /// Like `fetch`, for elements that are in memory. The copy is asynchronous.
   void copy(const Copy &source, Val shared, int64_t width);
 
@@ -70,6 +74,11 @@ private:
     bool repeat = false;
   };
 
+  bool isGrouped(int64_t axis) const {
+    return axis == kRows && spans[axis].dimension.variable &&
+           k.problem.startsAnywhere(spans[axis].dimension.variable);
+  }
+  bool needsBound(int64_t axis) const;
   Val emitAtom(const Atom &atom);
   Val emitTerm(const Term &term);
   Val emitCompared(Expr index, Expr limit);

@@ -17,6 +17,13 @@ public:
   const ScheduleAttr schedule;
   /// The number of threads that a register tile spans.
   int64_t threads;
+  /// The group of the current tile, if the rows have groups; else all null.
+  struct RowGroup {
+    /// Its rows. The tile's rows end here too.
+    Val begin, end;
+    /// Whether the tile has rows, and whether they lie before the last end.
+    Val exists, isReal;
+  } rowGroup;
 
   /// Records which form the algorithm has taken, for reports.
   void nameForm(llvm::StringRef form) {

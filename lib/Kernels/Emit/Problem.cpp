@@ -51,6 +51,15 @@ const TensorPlacement *Problem::placementOf(Value value) const {
   return found == prologue.end() ? nullptr : &found->second;
 }
 
+bool Problem::fixesOrder() const {
+  return space && isBatchInvariant(op) &&
+         llvm::any_of(space->roots(), [](Operation *root) {
+           auto reduce = dyn_cast<ReduceOp>(root);
+           return tensorType(root->getResult(0)).getElementType().isFloat() &&
+                  !(reduce && reduce.givesExtreme());
+         });
+}
+
 LogicalResult Problem::verify() {
   Family family = space ? space->family : Family::Pointwise;
   if (family != op.getFamily())
@@ -128,6 +137,8 @@ static int64_t alignmentOf(SizeAnalysis &sizes, Value tensor) {
 
 int64_t Problem::widthOf(const Access &access, Expr variable, int64_t most,
                          Assume assume, ArrayRef<Expr> uniform) {
+  if (startsAnywhere(variable))
+    return 1;
   int64_t bytes = elementBytes(access.tensor);
   int64_t alignment = alignmentOf(sizes, access.tensor);
   most = std::min(

@@ -29,6 +29,14 @@ public:
            (isTuned() && space->row.extent.range().upper <= kFewRows);
   }
   static constexpr int64_t kFewRows = 64;
+  /// Whether the kernel's sums must take their terms in an order that depends
+  /// neither on the number of rows nor on the variant.
+  bool fixesOrder() const;
+  /// Whether a tile may start at any value of `variable`, so that no vector
+  /// follows it.
+  bool startsAnywhere(Expr variable) const {
+    return space && space->group && variable == space->row.variable;
+  }
   bool computes(mlir::Value value) const;
   /// Where a kernel with roots can store `value`: one that depends on them, or
   /// that leads to a reduction through pointwise ops. Null if it cannot.

@@ -167,6 +167,18 @@ Vals TileBuilder::reduceRows(const Vals &state, Combiner combine,
   return wrapAll(reduce.getResults());
 }
 
+std::pair<Val, Val> TileBuilder::scanRows(Val input, Combiner combine) {
+  auto type = cast<RankedTensorType>(input.value.getType());
+  auto scan = tile::ScanOp::create(
+      *this, type, type.clone({input.shape()[kRows], 1}), input.value);
+  InsertionGuard guard(*this);
+  Block *body = createBlock(&scan.getRegion());
+  Val before = wrap(body->addArgument(input.element(), getLoc()));
+  Val after = wrap(body->addArgument(input.element(), getLoc()));
+  tile::YieldOp::create(*this, unwrap(combine({before}, {after})));
+  return {wrap(scan.getResult()), wrap(scan.getTotals())};
+}
+
 //===----------------------------------------------------------------------===//
 // Shared memory and control flow
 //===----------------------------------------------------------------------===//

@@ -78,6 +78,8 @@ public:
   using Combiner = llvm::function_ref<Vals(const Vals &, const Vals &)>;
   Vals reduceRows(const Vals &state, Combiner combine,
                   std::optional<int64_t> scratch = std::nullopt);
+  /// The running combination along each row, and its last column.
+  std::pair<Val, Val> scanRows(Val input, Combiner combine);
 
   Val shared(tile::SharedType type, Val offset);
   Val read(Val shared, Val row, Val col, tile::LayoutAttr layout);

@@ -4,6 +4,8 @@ using namespace mlir;
 using namespace raddle;
 
 const GemmKind &raddle::kindOf(const Problem &problem) {
+  if (problem.space->group)
+    return kGrouped;
   return problem.space->family == Family::BlockSparse ? kBlockSparse : kDense;
 }
 
@@ -50,9 +52,9 @@ void raddle::leaveFewRowsOut(Problem &problem) {
 Expr raddle::countSplitK(Problem &problem, ScheduleAttr schedule) {
   ArrayRef<int64_t> tile = schedule.getTile();
   if (kindOf(problem).isSparse || !problem.hasFewRows() ||
-      schedule.getSplit() > 1)
+      schedule.getSplit() > 1 || problem.fixesOrder())
     return problem.exprs().constant(schedule.getSplit());
-  return countParts(countTiles(*problem.space, {tile[0], tile[1]}),
+  return countParts(expectTiles(*problem.space, {tile[0], tile[1]}),
                     2 * problem.chip.multiprocessors,
                     ceilDiv(extentOfK(problem), tile[2]), kLeastSplitSteps);
 }
@@ -104,11 +106,16 @@ void raddle::emitGemm(KernelBuilder &k, MainLoop mainLoop) {
   CrossBlockSplit split(k, countTiles(*k.problem.space, shape),
                         countSplitK(k.problem, k.schedule));
   TileOrigin origin = locateTile(k, shape, split.tile);
-  Vals accumulators =
-      mainLoop(mma, operands, origin, kind.stepsOf(k, operands, split));
-  if (split.parts == 1)
-    return emitEpilogue(k, mma, origin, accumulators, kind.finish);
-  emitSplitEpilogue(k, split, origin, accumulators,
-                    {Vals(accumulators.size(), k.f32(0)), addEach},
-                    kind.finish);
+  auto multiply = [&] {
+    Vals accumulators =
+        mainLoop(mma, operands, origin, kind.stepsOf(k, operands, split));
+    if (split.parts == 1)
+      emitEpilogue(k, mma, origin, accumulators, kind.finish);
+    else
+      emitSplitEpilogue(k, split, origin, accumulators,
+                        {Vals(accumulators.size(), k.f32(0)), addEach},
+                        kind.finish);
+    return Vals();
+  };
+  k.rowGroup.exists ? k.when(k.rowGroup.exists, multiply) : multiply();
 }

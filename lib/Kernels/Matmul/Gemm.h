@@ -1,4 +1,4 @@
-// What the main loops of dense and block-sparse GEMMs share.
+// What the main loops of dense, grouped and block-sparse GEMMs share.
 
 #pragma once
 
@@ -45,7 +45,7 @@ struct Steps {
   std::function<std::pair<StepSource, Val>(Val step, Val lookedUp)> locate;
 };
 
-/// What differs between dense and block-sparse GEMMs.
+/// What differs between dense, grouped and block-sparse GEMMs.
 struct GemmKind {
   /// The steps of a block's part of its tile, whose batch is bound.
   Steps (*stepsOf)(KernelBuilder &, const StreamedOperands &,
@@ -55,7 +55,7 @@ struct GemmKind {
   bool isSparse;
 };
 
-extern const GemmKind kDense, kBlockSparse;
+extern const GemmKind kDense, kGrouped, kBlockSparse;
 const GemmKind &kindOf(const Problem &problem);
 
 /// A main loop gives one accumulator for each right operand.

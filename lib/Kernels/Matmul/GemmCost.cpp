@@ -9,7 +9,7 @@ using namespace raddle;
 
 SmallVector<int64_t> raddle::listSplits(const Problem &problem, int64_t tileK) {
   SmallVector<int64_t> splits = {1};
-  if (!problem.isTuned() || problem.hasFewRows() || kindOf(problem).isSparse)
+  if (!problem.isTuned() || problem.hasFewRows() || &kindOf(problem) != &kDense || problem.fixesOrder())
     return splits;
   for (int64_t split : {2, 3, 4, 6, 8})
     if (split * kLeastSplitSteps * tileK <= extentOfK(problem).range().lower)
@@ -25,10 +25,19 @@ struct Sample {
       : batch(estimate(problem.space->batch.extent)),
         extents{static_cast<double>(estimateRows(problem)),
                 static_cast<double>(estimate(problem.space->col.extent))},
+        groups(problem.space->group ? static_cast<double>(estimate(
+                                          problem.space->group->extent, 64))
+                                    : 0),
         multiprocessors(problem.chip.multiprocessors) {}
 
+  /// As `expectRowTiles`.
+  double rowTiles(int64_t height) const {
+    double tiles = std::ceil(extents[kRows] / height) + std::ceil(groups / 2);
+    return std::min(std::max(tiles, groups), extents[kRows]);
+  }
+
   double clocks(const GemmCost &cost) const {
-    double tiles = batch * std::ceil(extents[kRows] / cost.tile[kRows]) *
+    double tiles = batch * rowTiles(cost.tile[kRows]) *
                    std::ceil(extents[kCols] / cost.tile[kCols]);
     return cost.start +
            std::ceil(tiles * cost.blocks / multiprocessors) * cost.wave;
@@ -36,13 +45,13 @@ struct Sample {
 
   double batch;
   std::array<double, 2> extents;
-  double multiprocessors;
+  double groups, multiprocessors;
 };
 
 } // namespace
 
 Expr raddle::clocksOf(const Problem &problem, const GemmCost &cost) {
-  Expr waves = ceilDiv(countTiles(*problem.space, cost.tile) * cost.blocks,
+  Expr waves = ceilDiv(expectTiles(*problem.space, cost.tile) * cost.blocks,
                        problem.chip.multiprocessors);
   return waves * std::llround(cost.wave) + std::llround(cost.start);
 }
@@ -58,14 +67,14 @@ static std::pair<int64_t, Interval> dynamicSide(const Problem &problem) {
 /// Calls that differ in that side. A tile is at its best at a round size, and
 /// at its worst just above one.
 static SmallVector<Sample> sampleSizes(const Problem &problem) {
-  constexpr int64_t kLargest = 8192;
+  int64_t largest = problem.space->group ? 1 << 17 : 8192;
   auto [axis, range] = dynamicSide(problem);
   if (hasShortKernel(problem))
     range.lower = Problem::kFewRows + 1;
   SmallVector<Sample> samples;
   if (problem.hasFewRows() || !problem.isTuned())
     return samples;
-  for (int64_t round = 16; round <= kLargest;
+  for (int64_t round = 16; round <= largest;
        round += std::max<int64_t>(roundDownToPowerOfTwo(round) / 4, 16))
     for (int64_t size : {round, round + 1})
       if (range.lower <= size && size <= range.upper)
@@ -96,11 +105,13 @@ ScheduleAttr raddle::chooseFastest(const Problem &problem,
 static double leastClocks(const Problem &problem, const Sample &sample) {
   constexpr double kReached = 0.85;
   const Peaks &peaks = peaksOf(problem.chip);
-  double bytes = sample.batch *
-                 (sample.extents[kRows] +
-                  sample.extents[kCols] * std::ssize(problem.space->roots())) *
-                 estimate(extentOfK(problem)) *
-                 elementBytes(factorsOf(problem.root()).front());
+  double matrices = std::clamp(sample.groups, 1.0, sample.extents[kRows]);
+  double bytes =
+      sample.batch *
+      (sample.extents[kRows] +
+       matrices * sample.extents[kCols] * std::ssize(problem.space->roots())) *
+      estimate(extentOfK(problem)) *
+      elementBytes(factorsOf(problem.root()).front());
   return bytes / (kReached * peaks.memoryBytes) * peaks.clock;
 }
 

@@ -26,6 +26,8 @@ public:
     first = k.allocateShared(stageBytes * k.schedule.getStages());
   }
 
+  void settle(TileOrigin origin) { loaders.front().settle(origin.row); }
+
   StageRing filled(int64_t ahead) const {
     return {k, first, stageBytes, ahead};
   }
@@ -197,6 +199,7 @@ static void emitMultistageGemm(KernelBuilder &k) {
   emitGemm(k, [&](const TiledMma &mma, const StreamedOperands &operands,
                   TileOrigin origin, const Steps &steps) {
     Stages stages(k, mma, operands);
+    stages.settle(origin);
     bool inWarpgroups = allowsWarpgroups(k.problem) &&
                         suitsWarpgroups(k.schedule, tile::bytesOf(mma.element));
     k.nameForm(inWarpgroups          ? "wgmma"

@@ -1,6 +1,7 @@
 #include "WarpSpecialized.h"
 #include "Common/TmaEpilogue.h"
 #include "Common/WorkQueue.h"
+#include "GatheredRows.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -12,7 +13,8 @@ TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
       slabsEach(schedule.getTile()[axis] / (consumers * tile::kWgmmaRows)),
       tileK(schedule.getTile()[2]),
       slab{schedule.getTile()[kRows], schedule.getTile()[kCols]}, share(slab),
-      block(slab), cluster(slab) {
+      block(slab), cluster(slab),
+      producerRegisters(problem.space->group ? 40 : kProducerRegisters) {
   slab[axis] = tile::kWgmmaRows;
   share[axis] /= consumers;
   cluster[axis] *= schedule.getCluster();
@@ -47,8 +49,11 @@ private:
 
   TileOrigin locate(const CrossBlockSplit &split);
   Val load(TileOrigin origin, const Steps &steps, Val position);
-  Vals multiplyStage(Val stage, Val group, const Vals &accumulators);
+  int64_t ringBytes() const;
+  Vals multiplyStage(Val stage, Val ownRows, Val group,
+                     const Vals &accumulators);
   Vals multiply(Val group, Val steps, Val &position,
+                const GatheredRows *rows = nullptr,
                 function_ref<void()> whenStarted = nullptr);
   void prefetchWeights();
   void consumeTogether(Val group);
@@ -63,11 +68,14 @@ private:
   /// registers hold only one slab.
   Point chunk;
   StreamedOperands operands;
+  /// 1 if the consumers copy the left operand, which then has no loader.
+  size_t firstLoaded;
   int64_t clusterSize;
   Expr tiles, parts;
   WorkQueue queue;
   Pipe pipe;
   SmallVector<TmaTile, 3> loaders;
+  int64_t firstRing = 0;
   /// A split-K tile is stored by whichever block finishes it.
   std::optional<TmaEpilogue> epilogue;
 };
@@ -77,16 +85,22 @@ private:
 WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
     : k(k), kind(kindOf(k.problem)), tiling(k.problem, k.schedule),
       chunk(promotesAccumulators(k.problem) ? tiling.slab : tiling.share),
-      operands(operandsOf(k.problem)), clusterSize(k.schedule.getCluster()),
+      operands(operandsOf(k.problem)),
+      firstLoaded(isGathered(k.problem, operands.all.front())),
+      clusterSize(k.schedule.getCluster()),
       tiles(countTiles(*k.problem.space, tiling.cluster)),
       parts(tiling.allowsSplitK() ? countSplitK(k.problem, k.schedule)
                                   : k.problem.exprs().constant(1)),
       queue(k, tiles * parts,
             kind.isSparse ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
             tiling.consumers, clusterSize),
-      pipe(k, k.schedule.getStages(), tiling.stageBytes, tiling.consumers,
-           clusterSize) {
-  for (auto [number, operand] : llvm::enumerate(operands.all))
+      pipe(k, k.schedule.getStages(),
+           tiling.stageBytes -
+               tiling.groups * ringBytes() / k.schedule.getStages(),
+           tiling.consumers, clusterSize) {
+  firstRing = k.allocateShared(tiling.groups * ringBytes());
+  for (auto [number, operand] :
+       llvm::drop_begin(llvm::enumerate(operands.all), firstLoaded))
     loaders.emplace_back(k, *TmaView::of(k.problem, operand),
                          shapeOf(number, tiling.block),
                          axisOf(number) == tiling.axis ? 1 : clusterSize,
@@ -94,6 +108,15 @@ WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
   if (parts == 1)
     epilogue.emplace(k, tiling.slab, tiling.axis, tiling.slabsEach,
                      tiling.groups);
+}
+
+/// The shared memory of one consumer's gathered rows.
+int64_t WarpSpecializedGemm::ringBytes() const {
+  if (firstLoaded == 0)
+    return 0;
+  return k.schedule.getStages() *
+         GatheredRows::stageBytes(shapeOf(0, tiling.share),
+                                  elementBytes(operands.all.front().tensor));
 }
 
 TileOrigin WarpSpecializedGemm::locate(const CrossBlockSplit &split) {
@@ -115,8 +138,9 @@ Val WarpSpecializedGemm::load(TileOrigin origin, const Steps &steps,
     Val barrier = pipe.acquire(carried[0], bytes);
     Val offset = pipe.stage(carried[0]);
     for (auto [number, loader] : llvm::enumerate(loaders)) {
-      loader.load(offset, number == 0 ? origin.row : from,
-                  number == 0 ? from : origin.col, barrier, source);
+      bool isLhs = number + firstLoaded == 0;
+      loader.load(offset, isLhs ? origin.row : from, isLhs ? from : origin.col,
+                  barrier, source);
       offset = offset + loader.room();
     }
     return {pipe.after(carried[0]), lookedUpNext};
@@ -126,15 +150,25 @@ Val WarpSpecializedGemm::load(TileOrigin origin, const Steps &steps,
 }
 
 /// `accumulators` has each chunk's accumulators, one for each right operand.
-Vals WarpSpecializedGemm::multiplyStage(Val stage, Val group,
+/// `ownRows` is the offset of the gathered rows, if there are any.
+Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
                                         const Vals &accumulators) {
   tile::LayoutAttr layout = layoutOf(chunk);
   Vals next;
   for (int64_t line = 0; line < tiling.share[tiling.axis];
        line += chunk[tiling.axis]) {
     Vals shared;
+    if (ownRows) {
+      Point shape = shapeOf(0, chunk);
+      auto type =
+          tile::SharedType::get(k.getContext(), shape[kRows], shape[kCols],
+                                operands.all[0].element(), kCols, kVectorBytes);
+      int64_t skipped = tiling.axis == kRows ? line / shape[kRows] : 0;
+      shared.push_back(k.shared(type, ownRows + skipped * type.getBytes()));
+    }
     Val offset = stage;
-    for (auto [number, loader] : llvm::enumerate(loaders)) {
+    for (const TmaTile &loader : loaders) {
+      size_t number = shared.size();
       // Slabs are whole contiguous rows or whole panels, so they are adjacent.
       int64_t rowBytes = axisOf(number) == tiling.axis
                              ? loader.bytes() / tiling.block[tiling.axis]
@@ -160,14 +194,20 @@ Vals WarpSpecializedGemm::multiplyStage(Val stage, Val group,
 
 /// `whenStarted` runs once the last wgmma is in flight.
 Vals WarpSpecializedGemm::multiply(Val group, Val steps, Val &position,
+                                   const GatheredRows *rows,
                                    function_ref<void()> whenStarted) {
   bool promotes = promotesAccumulators(k.problem);
   Val zero = k.index(0);
+  size_t ofRing = rows ? GatheredRows::kCarried : 0;
   auto multiplyStep = [&](Val step, const Vals &carried) {
     auto [current, before] = std::pair(carried[0], carried[1]);
+    ArrayRef<Val> ring = ArrayRef(carried).slice(2, ofRing);
+    Val ownRows = rows ? rows->await(ring) : Val();
     pipe.await(current);
-    Vals accumulators = multiplyStage(pipe.stage(current), group,
-                                      Vals(llvm::drop_begin(carried, 2)));
+    Vals accumulators =
+        multiplyStage(pipe.stage(current), ownRows, group,
+                      Vals(llvm::drop_begin(carried, 2 + ofRing)));
+    Vals next = rows ? rows->advance(step, ring) : Vals();
     if (promotes) {
       pipe.release(current);
     } else {
@@ -175,18 +215,24 @@ Vals WarpSpecializedGemm::multiply(Val group, Val steps, Val &position,
       k.awaitWgmmas(std::ssize(accumulators), {});
       pipe.release(before, zero < step);
     }
-    accumulators.insert(accumulators.begin(), {pipe.after(current), current});
-    return accumulators;
+    next.insert(next.begin(), {pipe.after(current), current});
+    next.append(accumulators);
+    return next;
   };
   Vals state = {position, position};
+  if (rows)
+    state.append(rows->start());
   state.append(tiling.share[tiling.axis] / chunk[tiling.axis] *
-                   (loaders.size() - 1),
+                   (operands.all.size() - 1),
                k.broadcast(k.f32(0), layoutOf(chunk)));
   state = k.repeat(steps, state, multiplyStep);
   position = state[0];
   if (whenStarted)
     whenStarted();
-  Vals accumulators(llvm::drop_begin(state, 2));
+  // The steps past the end still fill their stages with zeros.
+  if (rows)
+    k.wait(0);
+  Vals accumulators(llvm::drop_begin(state, 2 + ofRing));
   if (promotes)
     return accumulators;
   accumulators = k.awaitWgmmas(0, accumulators);
@@ -203,7 +249,7 @@ void WarpSpecializedGemm::store(Val group, const CrossBlockSplit &split,
   Val &start = tiling.axis == kRows ? origin.row : origin.col;
   if (tiling.consumers == tiling.groups)
     start = start + group * tiling.share[tiling.axis];
-  size_t products = loaders.size() - 1;
+  size_t products = operands.all.size() - 1;
   SmallVector<Vals> slabs(tiling.slabsEach);
   for (auto [number, slab] : llvm::enumerate(slabs)) {
     int64_t line = static_cast<int64_t>(number) * tile::kWgmmaRows;
@@ -232,12 +278,23 @@ void WarpSpecializedGemm::prefetchWeights() {
 }
 
 void WarpSpecializedGemm::consumeTogether(Val group) {
-  queue.consume({pipe.start()}, [&](Val item, Vals position) {
+  queue.consume({pipe.start()}, [&](Val item, const Vals &position) {
     CrossBlockSplit split(k, tiles, parts, item);
     TileOrigin origin = locate(split);
-    Val steps = kind.stepsOf(k, operands, split).count;
-    store(group, split, origin, multiply(group, steps, position[0]));
-    return position;
+    Steps steps = kind.stepsOf(k, operands, split);
+    auto work = [&]() -> Vals {
+      std::optional<GatheredRows> rows;
+      if (firstLoaded != 0)
+        rows.emplace(k, operands.all.front(), shapeOf(0, tiling.share),
+                     group * ringBytes() + firstRing,
+                     origin.row + group * tiling.share[kRows], steps);
+      Val next = position[0];
+      store(group, split, origin,
+            multiply(group, steps.count, next, rows ? &*rows : nullptr));
+      return {next};
+    };
+    Val exists = k.rowGroup.exists;
+    return exists ? k.when(exists, work, position) : work();
   });
 }
 
@@ -255,7 +312,7 @@ void WarpSpecializedGemm::consumeInTurns(Val group) {
       return Vals();
     });
     Val position = carried[0];
-    Vals accumulators = multiply(k.index(0), steps, position, [&] {
+    Vals accumulators = multiply(k.index(0), steps, position, nullptr, [&] {
       k.when(item + queue.clusters < total, [&] {
         tile::PingPongSignalOp::create(k, (k.index(1) - group).value);
         return Vals();
@@ -272,7 +329,7 @@ void WarpSpecializedGemm::consumeInTurns(Val group) {
 /// The pipe runs on from one tile into the next.
 void WarpSpecializedGemm::emit() {
   // With few rows, a kernel does little but wait for its weights.
-  if (!kind.isSparse && clusterSize == 1 &&
+  if (&kindOf(k.problem) == &kDense && clusterSize == 1 &&
       (k.problem.hasFewRows() || parts != 1))
     prefetchWeights();
   queue.open();

@@ -14,7 +14,7 @@ struct TmaTiling {
 
   /// With `spare` registers beside the accumulators.
   KernelBuilder::Roles roles(int64_t spare = 64) const {
-    return {groups, accumulators + spare, slab[1 - axis]};
+    return {groups, accumulators + spare, slab[1 - axis], producerRegisters};
   }
 
   /// Split-K takes a tile that is one accumulator.
@@ -30,6 +30,8 @@ struct TmaTiling {
   /// The number of accumulators in each thread.
   int64_t accumulators;
   int64_t stageBytes;
+  /// Looking for a tile's group takes more than the least.
+  int64_t producerRegisters;
 };
 
 /// Empty if `tma` is not possible, or is slower than copies by all warps.

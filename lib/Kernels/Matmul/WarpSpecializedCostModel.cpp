@@ -16,8 +16,13 @@ static constexpr int64_t kSpareRegisters = 32;
 /// memory of split-K.
 static constexpr double kEpilogueClocks = 1000, kSplitClocks = 1500;
 
+static bool gathersRows(Problem problem) {
+  return isGathered(problem, operandsOf(problem).all.front());
+}
+
 /// What is wrong with `schedule`, whatever the operands' addresses.
-static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
+static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
+                               bool gathers) {
   ArrayRef<int64_t> tile = schedule.getTile();
   ArrayRef<int64_t> warps = schedule.getWarps();
   int64_t count = warps[kRows] * warps[kCols];
@@ -25,7 +30,7 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
       count > 3 * tile::kWarpgroup)
     return "with tma it takes 4, 8 or 12 warps, all along M or all along N";
   if (schedule.getCluster() > 2 ||
-      (schedule.getCluster() > 1 && kindOf(problem).isSparse))
+      (schedule.getCluster() > 1 && &kindOf(problem) != &kDense))
     return "only a dense product has clusters, and of 2 blocks";
   if (schedule.getPingpong() && count != 2 * tile::kWarpgroup)
     return "pingpong takes 8 warps";
@@ -33,6 +38,10 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule) {
   if (schedule.getSplit() > 1 && !tiling.allowsSplitK())
     return "with tma, split takes 4 warps, a tile of 64 along them and no "
            "cluster";
+  if (gathers &&
+      (schedule.getStages() < 3 || (tiling.axis == kCols && tiling.groups > 1)))
+    return "gathered rows take 3 or more stages, and no two consumers may "
+           "share them";
   int64_t bytes = elementBytes(factorsOf(problem.root()).front());
   Point granule;
   granule[tiling.axis] = tiling.consumers * tile::kWgmmaRows;
@@ -61,7 +70,8 @@ static Point findGranule(Problem problem) {
   Point granule = {8, 8};
   StreamedOperands operands = operandsOf(problem);
   for (const StreamedOperand &operand : operands.all)
-    if (TmaView::of(problem, operand)->axis != operand.axisOfK)
+    if (std::optional<TmaView> view = TmaView::of(problem, operand);
+        view && view->axis != operand.axisOfK)
       granule[1 - operand.axisOfK] = 16;
   return granule;
 }
@@ -73,7 +83,8 @@ std::string raddle::checkWarpSpecializedGemm(Problem &problem,
   if (!allowsTma(problem))
     return "tma needs sm_90a, tensor cores, and operands that are not empty "
            "and lie in memory in aligned rows; those of fp8 or f32 along K";
-  if (std::string fault = checkTiling(problem, schedule); !fault.empty())
+  if (std::string fault = checkTiling(problem, schedule, gathersRows(problem));
+      !fault.empty())
     return fault;
   Point granule = findGranule(problem);
   for (int64_t axis : {kRows, kCols})
@@ -89,7 +100,7 @@ class CostModel {
 public:
   explicit CostModel(Problem &problem)
       : problem(problem), chip(problem.chip), space(*problem.space),
-        isSparse(kindOf(problem).isSparse),
+        isSparse(kindOf(problem).isSparse), gathers(gathersRows(problem)),
         bytes(elementBytes(factorsOf(problem.root()).front())),
         extentK(operandsOf(problem).dimK.extent),
         granule(findGranule(problem)) {}
@@ -98,8 +109,11 @@ public:
     // With few rows, loading the weights dominates, so take the narrowest tile,
     // which allows split-K.
     if (problem.hasFewRows() && !isSparse) {
-      consider(kCols, roundUp(estimateRows(problem), granule[kRows]), {1, 1},
-               1);
+      int64_t rows = estimateRows(problem);
+      // A group has about its share of the rows.
+      if (space.group)
+        rows = std::min(rows, 2 * rows / estimate(space.group->extent) + 8);
+      consider(kCols, roundUp(rows, granule[kRows]), {1, 1}, 1);
       if (!candidates.empty())
         return candidates;
     }
@@ -194,6 +208,7 @@ private:
                                                                : 64;
     if (across % granule[1 - axis] != 0 ||
         slabs * std::ssize(space.roots()) * across / 2 > mostAccumulators ||
+        (space.group && pingpong) ||
         (axis == kCols && across > 96 && (isSparse || pingpong)) ||
         (isSparse &&
          (pingpong || !llvm::isPowerOf2_64(across / std::gcd(across, 3)))))
@@ -208,7 +223,7 @@ private:
           problem.op.getContext(), {shape[kRows], shape[kCols], tileK}, warps,
           stages, /*tma=*/true, cluster, split, shares.pingpong);
     };
-    if (!checkTiling(problem, scheduleWith(2, 1)).empty())
+    if (!checkTiling(problem, scheduleWith(3, 1), gathers).empty())
       return;
     TmaTiling tiling(problem, scheduleWith(2, 1));
     for (int64_t split : tiling.allowsSplitK() ? listSplits(problem, tileK)
@@ -222,7 +237,7 @@ private:
                      2 * tile::kSwizzleAlignment -
                      (split > 1 ? 128 : groups * TmaEpilogue::kMostBytes);
       if (int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
-          stages >= 3)
+          stages >= (gathers ? 4 : 3))
         candidates.push_back(costOf(scheduleWith(stages, split)));
     }
   }
@@ -244,7 +259,7 @@ private:
   Problem &problem;
   const Chip &chip;
   const KernelSpace &space;
-  bool isSparse;
+  bool isSparse, gathers;
   int64_t bytes;
   Expr extentK;
   Point granule;

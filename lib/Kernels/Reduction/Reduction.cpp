@@ -132,7 +132,9 @@ Expr Reduction::chooseParts() {
       hasResults(/*perRow=*/false))
     return k.problem.exprs().constant(1);
   int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
-  return countParts(rowTiles, chip.multiprocessors * perMultiprocessor,
+  constexpr int64_t kTypicalTiles = 8;
+  Expr tiles = k.problem.fixesOrder() ? k.problem.exprs().constant(kTypicalTiles) : rowTiles;
+  return countParts(tiles, chip.multiprocessors * perMultiprocessor,
                     ceilDiv(space.col.extent, tile[kCols]), /*leastSteps=*/2);
 }
 
@@ -389,7 +391,7 @@ void Reduction::emit() {
     inCluster.emplace(k, *split, cluster);
     // A short row would leave most of a block's threads without elements.
     int64_t half = tile[kCols] / 2;
-    if (k.problem.isTuned() && cols.range().lower <= half &&
+    if (k.problem.isTuned() && !k.problem.fixesOrder() && cols.range().lower <= half &&
         cols.range().upper > half)
       k.problem.guard.large.emplace_back(cols, half);
   }

@@ -21,6 +21,9 @@ static constexpr int64_t kThreads = 256;
 static constexpr int64_t kSharedBesideStages = 2048 + kDriverSharedBytes;
 /// The columns of a stage are a multiple of this, so that copies are aligned.
 static constexpr int64_t kStageGranule = 16;
+/// The neighbours that a thread takes if the order of sums is fixed, whatever
+/// their type and alignment.
+static constexpr int64_t kFixedRun = 8;
 
 int64_t raddle::residentRowBlocks(const Chip &chip, int64_t elements,
                                   int64_t threads, int64_t sharedBytes) {
@@ -57,11 +60,17 @@ Orientation::Orientation(Problem &problem, bool mayAssumeSizes) {
   constexpr int64_t kSmallWindow = 64;
   isPooling = !problem.op.getBody()->getOps<WindowOp>().empty() &&
               space.col.extent.range().upper <= kSmallWindow;
-  axis = isPooling || (!walks(space.col) && walks(space.row)) ? kRows : kCols;
+  // The rows of a transposed matrix would become contiguous if there were one.
+  auto first = cast<ReduceOp>(problem.root());
+  bool staysAlong = problem.fixesOrder() && first.reduces(1) &&
+                    first.getInput().getType().getRank() == 2;
+  axis = isPooling || (!walks(space.col) && walks(space.row) && !staysAlong) ? kRows : kCols;
   run =
       problem.runFor(accesses, (axis == kRows ? space.row : space.col).variable,
                      mayAssumeSizes ? Problem::Assume::AlignmentAndSizes
                                     : Problem::Assume::Alignment);
+  if (problem.fixesOrder() && axis == kCols)
+    run = std::gcd(kFixedRun, space.col.extent.asConstant().value_or(0));
   constexpr int64_t kMostPooled = 100;
   if (isPooling)
     run = std::min(
@@ -82,9 +91,12 @@ public:
       : problem(problem), space(*problem.space), orientation(problem),
         run(orientation.run), rows(estimate(space.row.extent)),
         cols(std::max<int64_t>(space.col.extent.range().upper, 1)),
-        mostHeld(run > 1 ? 32 : (problem.isTuned() ? 16 : 8)) {}
+        isFixed(problem.fixesOrder()),
+        mostHeld(run > 1 ? 32 : (problem.isTuned() || isFixed ? 16 : 8)) {}
 
   ScheduleAttr choose() {
+    if (isFixed)
+      return inFixedOrder();
     bool isLong = cols > (run > 1 ? 512 : 256) * mostHeld;
     if (orientation.axis == kRows) {
       // Blocks that each take whole contiguous rows would be too few.
@@ -106,9 +118,28 @@ private:
                              stages, /*tma=*/false, cluster);
   }
 
+  /// Only the length of a row decides which thread takes which of its elements.
+  ScheduleAttr inFixedOrder() const {
+    constexpr int64_t kAlong = 8, kAcross = kThreads / kAlong, kFewCols = 16;
+    if (orientation.axis == kRows) {
+      if (orientation.isPooling || cols <= kFewCols)
+        return schedule({kThreads / 2 * run, cols}, kThreads / 2);
+      return schedule({kAlong * run, std::min(roundUp(cols, kAcross), 4 * kAcross)}, kThreads);
+    }
+    if (cols <= 2 * kThreads * mostHeld)
+      return persistent().value_or(inRegisters(/*mayBeWide=*/true));
+    bool isStatic = space.col.extent.asConstant().has_value();
+    if (isStatic && suitsCluster())
+      return inCluster(run);
+    int64_t threads = isStatic ? kThreads : kThreads / 2;
+    return schedule({1, threads * perStep()}, threads);
+  }
+
   /// The elements of a thread in one step of a loop: 64 bytes, unless the row
   /// may be short or the states of many reductions take the registers.
   int64_t perStep() const {
+    if (isFixed)
+      return 2 * kFixedRun;
     int64_t elements = std::min<int64_t>(64 / orientation.bytes, 32);
     if (!space.col.extent.asConstant())
       elements = std::min<int64_t>(elements, 16);
@@ -230,7 +261,7 @@ private:
     };
     int64_t blocks = std::min(blocksFor(kThreads * mostHeld), kPortableCluster);
     int64_t needed = blocksFor(2 * kThreads * mostHeld);
-    if (!problem.isTuned() || needed > problem.chip.clusterBlocks)
+    if (!(problem.isTuned() || isFixed) || needed > problem.chip.clusterBlocks)
       return schedule({1, kThreads * perStep()}, kThreads, blocks);
     blocks = std::max(blocks, needed);
     int64_t share =
@@ -242,6 +273,7 @@ private:
   const KernelSpace &space;
   Orientation orientation;
   int64_t run, rows, cols;
+  bool isFixed;
   /// The elements of a whole row that a thread holds with ease.
   int64_t mostHeld;
 };

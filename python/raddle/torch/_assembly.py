@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
-from raddle.torch._builder import ELEMENTS, Builder, Value
+from raddle.torch._builder import ELEMENTS, Builder, Value, stored_as
 from raddle.torch._compat import PythonReferenceAnalysis, sympy_interp
 from raddle.torch._importer import Importer, shape_env_of
 from raddle.torch._nodes import asks_for_size, example, is_number, is_write, source_of
@@ -151,7 +151,7 @@ class _PartFunction:
         is_fixed = all(map(is_static, shape + strides))
         known = [formula(size) for size in shape] if is_fixed else None
         declared = [formula(stride) if is_static(stride) else -1 for stride in strides]
-        self.arguments.append(Argument(ELEMENTS[fake.dtype], known, declared, is_aligned))
+        self.arguments.append(Argument(ELEMENTS[stored_as(fake.dtype)], known, declared, is_aligned))
         self.tensors.append(tensor)
         layout = f"strided<[{', '.join('?' if stride < 0 else str(stride) for stride in declared)}]>"
         attributes = {"align": ALIGNMENT if is_aligned else None, "strides": layout if strides else None}

@@ -44,6 +44,7 @@ class Options:
     tuning: str | os.PathLike[str] | None = None
     report_dir: str | os.PathLike[str] | None = None
     cuda_graphs: bool = False
+    batch_invariant: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any], mode: str | None) -> "Options":
@@ -67,7 +68,11 @@ class Options:
             Path(folder, "0-imported.mlir").write_text(text)
         on_gpu = device.type == "cuda"
         target = self.target or (_target_for(device) if on_gpu else "sm_90a")
-        choices: dict[str, Any] = {"attention": self.attention, "tuning": self.tuning}
+        choices: dict[str, Any] = {
+            "attention": self.attention,
+            "tuning": self.tuning,
+            "batch_invariant": self.batch_invariant,
+        }
         if self.report_dir:
             os.makedirs(self.report_dir, exist_ok=True)
             report = make_report(text, target, shapes, **choices)

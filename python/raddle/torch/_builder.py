@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -21,6 +22,8 @@ from raddle.torch._sizes import Arithmetic, Shape, Size, formula, is_one, is_sta
 #: MLIR's integers have no sign, so the ops on a uint8 are chosen by its dtype.
 ELEMENTS = {getattr(torch, name): element for element, name in DTYPE_NAMES.items()} | {torch.uint8: "i8"}
 UNSIGNED = (torch.bool, torch.uint8)
+#: Only the ops of `lowering.wide` take these. They enter and leave a function as i64.
+WIDE = {torch.float64: "f64", torch.complex64: "i64"}
 
 #: A `Value`, or a number that may be symbolic.
 Operand: TypeAlias = Any
@@ -53,6 +56,8 @@ def bytes_of(tensor: torch.Tensor) -> npt.NDArray[np.uint8]:
 def _literal(number: Any, dtype: torch.dtype) -> str:
     if dtype == torch.bool:
         return "true" if number else "false"
+    if dtype == torch.complex64:
+        return str(np.complex64(number).view(np.int64))
     if not dtype.is_floating_point:
         half = 1 << (8 * dtype.itemsize - 1)
         return str((int(number) + half) % (2 * half) - half)
@@ -61,7 +66,7 @@ def _literal(number: Any, dtype: torch.dtype) -> str:
     with unset_fake_temporarily():
         rounded = torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype)
         if math.isfinite(exact := rounded.item()):
-            return np.format_float_scientific(np.float32(exact), min_digits=1)
+            return np.format_float_scientific(exact if dtype in WIDE else np.float32(exact), min_digits=1)
     return f"0x{bytes_of(rounded)[::-1].tobytes().hex().upper()}"
 
 
@@ -83,11 +88,19 @@ def _attributes(values: dict[str, Any]) -> str:
     return f" {{{', '.join(items)}}}" if items else ""
 
 
+def element_of(dtype: torch.dtype) -> str:
+    if element := ELEMENTS.get(dtype) or WIDE.get(dtype):
+        return element
+    raise Declined(f"kernels have no {dtype}")
+
+
+def stored_as(dtype: torch.dtype) -> torch.dtype:
+    return torch.int64 if dtype in WIDE else dtype
+
+
 def spell_type(dtype: torch.dtype, shape: Shape) -> str:
-    if dtype not in ELEMENTS:
-        raise Declined(f"kernels have no {dtype}")
     sizes = (str(formula(size)) if is_static(size) else "?" for size in shape)
-    return f"tensor<{'x'.join([*sizes, ELEMENTS[dtype]])}>"
+    return f"tensor<{'x'.join([*sizes, element_of(dtype)])}>"
 
 
 def broadcast_shapes(*shapes: Shape) -> list[Size]:
@@ -111,6 +124,8 @@ class Value:
     uniform: Any = None
     #: The value that this one is a reshape of.
     origin: "Value | None" = None
+    #: The integers that this value is a conversion of.
+    integers: "Value | None" = None
 
     @property
     def rank(self) -> int:
@@ -157,6 +172,11 @@ class Value:
     def to(self, dtype: torch.dtype) -> "Value":
         if dtype == self.dtype:
             return self
+        if dtype == torch.complex64:
+            return self.builder.complex(self.to(torch.float32), 0)
+        if self.dtype == torch.complex64:
+            real, imaginary = (part.to(dtype) for part in self.parts())
+            return real + imaginary if dtype == torch.bool else real
         if dtype == torch.bool:
             return self.builder.compare("ne", self, 0)
         widens = dtype.itemsize > self.dtype.itemsize or self.dtype == torch.bool
@@ -176,11 +196,26 @@ class Value:
         else:
             op = "trunci" if not widens else "extui" if self.dtype in UNSIGNED else "extsi"
         text = f"arith.{op} {self.name} : {self.type} to {spell_type(dtype, self.shape)}"
-        return self.builder.value(text, dtype, self.shape)
+        result = self.builder.value(text, dtype, self.shape)
+        return replace(result, integers=self) if op.endswith("itofp") else result
 
     def widened(self) -> "Value":
-        """Converts to the type that PyTorch computes in, which is f32 for all floats."""
-        return self.to(torch.float32) if self.is_float else self
+        """Converts to the type that PyTorch computes in, which is f32 for all narrower floats."""
+        return self.to(torch.float32) if self.is_float and self.dtype not in WIDE else self
+
+    def bitcast(self, dtype: torch.dtype) -> "Value":
+        if dtype == self.dtype:
+            return self
+        spelled = spell_type(dtype, self.shape)
+        if spelled == self.type:
+            return Value(self.builder, self.name, dtype, self.shape)
+        return self.builder.value(f"arith.bitcast {self.name} : {self.type} to {spelled}", dtype, self.shape)
+
+    def parts(self) -> tuple["Value", "Value"]:
+        """The real and the imaginary part of a complex64."""
+        bits = self.bitcast(torch.int64)
+        low, high = (x.to(torch.int32) for x in (bits, self.builder.map("arith.shrui", bits, 32)))
+        return low.bitcast(torch.float32), high.bitcast(torch.float32)
 
     def _view(self, op: str, shape: Shape, offsets: str = "", **attributes: Any) -> "Value":
         b = self.builder
@@ -228,7 +263,7 @@ class Value:
     def pad(self, low: Sequence[int], shape: Shape, fill: Any) -> "Value":
         if same(self.shape, shape):
             return self
-        number = _literal(fill, self.dtype) + ("" if self.dtype == torch.bool else f" : {ELEMENTS[self.dtype]}")
+        number = _literal(fill, self.dtype) + ("" if self.dtype == torch.bool else f" : {element_of(self.dtype)}")
         return self._view("pad", shape, low=low if any(low) else None, fill=number)
 
 
@@ -267,11 +302,26 @@ class Builder:
         types = f"({', '.join(operand.type for operand in operands)}) -> {spell_type(dtype, shape)}"
         return self.value(f"raddle.{head}{_attributes(attributes)} : {types}", dtype, shape)
 
+    def ops(
+        self, head: str, operands: Sequence[Value], results: Sequence[tuple[torch.dtype, Shape]], **attributes: Any
+    ) -> list[Value]:
+        """An op with several results. `head` is its name and what follows that."""
+        types = ", ".join(operand.type for operand in operands), ", ".join(spell_type(*each) for each in results)
+        name = self.emit(f"raddle.{head}{_attributes(attributes)} : ({types[0]}) -> ({types[1]})", len(results))
+        return [Value(self, f"{name}#{number}", dtype, tuple(shape)) for number, (dtype, shape) in enumerate(results)]
+
     def specialize(self, *sizes: Size) -> None:
         """Adds guards that make these sizes static, because a kernel gains much from knowing them."""
         for size in sizes:
             if self.may_guard and not is_static(size) and size.node.has_hint():
                 int(size)
+
+    @contextmanager
+    def watching(self) -> Iterator[list[str]]:
+        """Afterwards, the list has the text of each op that was written meanwhile."""
+        first, written = len(self._lines), list[str]()
+        yield written
+        written += (text for _, text, _ in self._lines[first:])
 
     # Sizes
 
@@ -301,9 +351,11 @@ class Builder:
 
     def full(self, shape: Shape, number: Any, dtype: torch.dtype) -> Value:
         known, spelled = formula(number), spell_type(dtype, shape)
-        if isinstance(known, complex):
-            raise Declined("kernels have no complex numbers")
+        if isinstance(known, complex) and not dtype.is_complex:
+            raise Declined("it mixes a complex number with real ones")
         if isinstance(known, sympy.Basic):
+            if isinstance(number, torch.SymFloat) and dtype in WIDE:
+                raise Declined("kernels receive a Python float as an f32")
             if isinstance(number, torch.SymFloat) and dtype.is_floating_point:
                 scalar = self.emit(f"arith.truncf {self.numbers.real(known)} : f64 to f32")
                 return self.splat(scalar, torch.float32, shape).to(dtype)
@@ -312,7 +364,7 @@ class Builder:
         if all(map(is_static, shape)):
             result = self.value(f"arith.constant dense<{literal}> : {spelled}", dtype, shape)
         else:
-            suffix = "" if dtype == torch.bool else f" : {ELEMENTS[dtype]}"
+            suffix = "" if dtype == torch.bool else f" : {element_of(dtype)}"
             result = self.splat(self.emit(f"arith.constant {literal}{suffix}"), dtype, shape)
         return replace(result, uniform=known)
 
@@ -322,7 +374,7 @@ class Builder:
 
     def constant(self, data: torch.Tensor, resource: str | None = None) -> Value:
         """The data is written inline, unless `resource` names it."""
-        spelled = spell_type(data.dtype, data.shape)
+        spelled = spell_type(stored_as(data.dtype), data.shape)
         if data.numel() == 0:
             return self.full(data.shape, 0, data.dtype)
         if resource:
@@ -331,7 +383,9 @@ class Builder:
             content = f"dense<{bytes_of(data).astype(bool).reshape(data.shape).tolist()}>".lower()
         else:
             content = f'dense<"0x{bytes_of(data).tobytes().hex()}">'
-        return self.value(f"arith.constant {content} : {spelled}", data.dtype, data.shape)
+        return self.value(f"arith.constant {content} : {spelled}", stored_as(data.dtype), data.shape).bitcast(
+            data.dtype
+        )
 
     # Pointwise ops
 
@@ -345,6 +399,11 @@ class Builder:
         values = self.align(*operands)
         names = ", ".join(value.name for value in values)
         return self.value(f"{op} {names} : {values[0].type}", dtype or values[0].dtype, values[0].shape)
+
+    def complex(self, real: Value, imaginary: Operand) -> Value:
+        low, high = (x.bitcast(torch.int32).to(torch.int64) for x in self.align(real, imaginary))
+        bits = self.map("arith.ori", self.map("arith.andi", low, 2**32 - 1), self.map("arith.shli", high, 32))
+        return bits.bitcast(torch.complex64)
 
     def exp(self, x: Value, *, rounded_to: torch.dtype) -> Value:
         """Uses the fast approximation unless the result stays in f32."""
@@ -392,11 +451,12 @@ class Builder:
 
     def declare(self, dtype: torch.dtype, shape: Shape, **attributes: Any) -> Value:
         """Adds a tensor argument. The first size that is a symbol defines that symbol."""
-        name = self.argument(spell_type(dtype, shape), [*map(traced, shape)], **attributes)
+        spelled = spell_type(stored_as(dtype), shape)
+        name = self.argument(spelled, [*map(traced, shape)], **attributes)
         for dim, size in enumerate(map(formula, shape)):
             if isinstance(size, sympy.Symbol) and size not in self.numbers.symbols:
-                self.define(size, self.dim(name, spell_type(dtype, shape), dim))
-        return Value(self, name, dtype, tuple(shape))
+                self.define(size, self.dim(name, spelled, dim))
+        return Value(self, name, stored_as(dtype), tuple(shape)).bitcast(dtype)
 
     def define(self, symbol: sympy.Symbol, index: str) -> None:
         self.numbers.symbols[symbol], bounds = index, self.numbers.bounds(symbol)
@@ -408,6 +468,7 @@ class Builder:
 
     def finish(self, name: str, results: Sequence[tuple[Value, dict[str, Any]]], promises: bool = True) -> str:
         """Each result comes with its attributes. Without `promises`, the arguments get no `raddle.align`."""
+        results = [(value.bitcast(stored_as(value.dtype)), attributes) for value, attributes in results]
         dropped = {} if promises else {"align": None}
         arguments = ", ".join(text + _raddle_attributes(attributes | dropped) for text, attributes in self._arguments)
         needed = {"", *(value.name.partition("#")[0] for value, _ in results)}

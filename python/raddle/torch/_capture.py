@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import GraphModule
 
-from raddle.torch import _compat, lowering
+from raddle.torch import _compat, _random, lowering
 from raddle.torch._builder import ELEMENTS
 from raddle.torch._compat import always_copies, aot_module_simplified, make_boxed_func
 from raddle.torch._errors import Declined
@@ -123,6 +123,7 @@ def decompositions() -> dict[Any, Rule]:
     for name in ("addcdiv", "addcmul", "addr", "celu", "leaky_relu", "softplus"):
         op = getattr(aten, name).default
         table[op] = partial(_checking_numbers, op, table[op])
+    table |= _random.rules()
     table[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
     table[aten._native_multi_head_attention.default] = _multi_head_attention
     for op in table.keys() & {aten._adaptive_avg_pool2d.default, aten.adaptive_max_pool2d.default}:

@@ -9,6 +9,7 @@ from torch._C import DisableTorchFunction, _is_any_autocast_enabled, _log_api_us
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import config, convert_frame
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch._dynamo.cache_size import exceeds_recompile_limit
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 from torch._dynamo.guards import install_guard

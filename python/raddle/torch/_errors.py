@@ -32,7 +32,7 @@ class Declined(Exception):
 
 
 def name_of(node: Node) -> str:
-    """Returns a name such as "aten.sort", or "aten.cummax (in aten.other)" for a node from a decomposition."""
+    """Returns a name such as "aten.cummax", or "aten.cummax (in aten.other)" for a node from a decomposition."""
     name, whole = (str(getattr(op, "overloadpacket", op)) for op in (node.target, node.meta.get("original_aten")))
     return name if whole in (name, "None") else f"{name} (in {whole})"
 

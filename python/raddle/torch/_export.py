@@ -18,11 +18,13 @@ from raddle import _compiler
 from raddle._arrays import ALIGNMENT
 from raddle._program import Program
 from raddle._report import Report, Shapes, make_report
-from raddle.torch._builder import Builder, Value, bytes_of, spell_type
+from raddle.torch._builder import Builder, Value, bytes_of, quote, spell_type
 from raddle.torch._errors import Declined, name_of, place_of, refuse
 from raddle.torch._importer import Importer, check_tensor, shape_env_of
 from raddle.torch._model import Captured, Trace, changed_state, identity_of
+from raddle.torch._names import Distinct
 from raddle.torch._nodes import computes_size, constant_of, example, is_number, source_of
+from raddle.torch._random import SEED
 from raddle.torch._rehearsal import Rehearsal
 from raddle.torch._size_checks import SizeChecks
 from raddle.torch._sizes import formula
@@ -41,22 +43,28 @@ def export(
     *,
     kwargs: Mapping[str, Any] | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
 ) -> Program:
     """Compiles a module or a function, with its weights, to a program with the function `main`. It needs no GPU.
 
     The arguments are the tensors of `args` and `kwargs`, then those of the model that it changes, such as a cache. The
     results are the tensors that the model returns, then the arguments that it changes, which are written in place.
     """
-    return export_functions({"main": Trace(model, args, dynamic_shapes, kwargs or {})}, target, tuning=tuning)
+    functions = {"main": Trace(model, args, dynamic_shapes, kwargs or {})}
+    return export_functions(functions, target, tuning=tuning, batch_invariant=batch_invariant)
 
 
 def export_functions(
-    functions: Mapping[str, Trace], target: str | None = None, *, tuning: str | os.PathLike[str] | None = None
+    functions: Mapping[str, Trace],
+    target: str | None = None,
+    *,
+    tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
 ) -> Program:
     """Exports several functions. They share the weights, and each takes every tensor that any of them changes."""
     weights = _Weights()
     text, _ = _write(functions, weights)
-    return Program(_compiler.build(text, target, weights=weights.data, tuning=tuning))
+    return Program(_compiler.build(text, target, weights=weights.data, tuning=tuning, batch_invariant=batch_invariant))
 
 
 def report(
@@ -67,11 +75,14 @@ def report(
     *,
     kwargs: Mapping[str, Any] | None = None,
     tuning: str | os.PathLike[str] | None = None,
+    batch_invariant: bool = False,
 ) -> Report:
     """Reports on what `export` compiles, for the sizes of `args`. The model may be on the meta device."""
     weights = _Weights(needs_data=False)
     text, shapes = _write({"main": Trace(model, args, dynamic_shapes, kwargs or {})}, weights)
-    return make_report(text, target, shapes["main"], tuning=tuning, weights=weights.data)
+    return make_report(
+        text, target, shapes["main"], tuning=tuning, weights=weights.data, batch_invariant=batch_invariant
+    )
 
 
 def to_mlir(
@@ -97,7 +108,9 @@ def _write(functions: Mapping[str, Trace], weights: "_Weights | None") -> tuple[
     with preserved([trace.model for trace in functions.values()], _adapt) as state:
         captured = {name: Captured(trace, state) for name, trace in functions.items()}
         changed = changed_state(captured.values())
-        writers = {name: _Function(each, changed, weights) for name, each in captured.items()}
+        draws = any(each.graph.find_nodes(op="call_function", target=SEED) for each in captured.values())
+        seed = SEED(torch.device("cpu")) if draws else None
+        writers = {name: _Function(each, changed, weights, seed) for name, each in captured.items()}
         text = "".join(writer.write(name) for name, writer in writers.items())
         Rehearsal([tensor for _, tensor in changed.values()], state).run(list(captured.values()))
     return text, {name: writer.traced_shapes for name, writer in writers.items()}
@@ -140,9 +153,14 @@ class _Weights:
 
 class _Function:
     def __init__(
-        self, captured: Captured, changed: Mapping[object, tuple[str, Tensor]], weights: _Weights | None
+        self,
+        captured: Captured,
+        changed: Mapping[object, tuple[str, Tensor]],
+        weights: _Weights | None,
+        seed: Tensor | None,
     ) -> None:
-        self._captured, self._changed, self._weights = captured, changed, weights
+        """`seed` is the first value of the random state, if any function draws random numbers."""
+        self._captured, self._changed, self._weights, self._seed = captured, changed, weights, seed
         self._shape_env = shape_env_of(captured.graph)
         self._builder = Builder(self._shape_env, self._lacks, may_guard=False)
         self.traced_shapes = self._builder.traced_shapes
@@ -150,17 +168,19 @@ class _Function:
         self._checks = SizeChecks(self._builder, self._shape_env)
         self._state: dict[object, Value] = {}
         self._arguments: list[Value] = []
+        self._names: list[str] = []
+        self._distinct = Distinct()
 
     def write(self, name: str) -> str:
         captured, values = self._captured, self._importer.values
         node = captured.graph.output_node()
         self._builder.place = place_of(node)
         try:
-            for node in captured.arguments:
-                values[node] = self._declare(example(node))
+            for node, label in zip(captured.arguments, captured.argument_names, strict=True):
+                values[node] = self._declare(label, example(node))
             for identity, (path, tensor) in self._changed.items():
-                first = self._weights.spell_first_value(path, tensor) if self._weights and not tensor.is_meta else None
-                self._state[identity] = self._declare(tensor, initial_value=first)
+                self._state[identity] = self._declare_state(path, tensor)
+            advanced = self._take_seed()
             self._checks.relate(self._arguments, captured.minima)
             for node in captured.graph.nodes:
                 self._lower(node)
@@ -169,26 +189,45 @@ class _Function:
             for guard in self._shape_env.guards if self._shape_env else ():
                 self._checks.require_guard(guard, place_of(node))
             results: list[tuple[Value, dict[str, Any]]] = []
-            for node in captured.results:
-                results.append((self._result(node), {}))
+            distinct = Distinct(self._names)
+            for node, label in zip(captured.results, captured.result_names, strict=True):
+                results.append((self._result(node), {"name": quote(distinct(label))}))
         except Declined as reason:
             what = {"placeholder": "an argument", "output": "the model"}.get(node.op) or name_of(node)
             raise refuse(place_of(node), what, str(reason)) from None
         written = {self._importer.read(old): self._importer.read(write) for old, write in captured.writes.items()}
+        written |= advanced
         results += [
-            (written[old], {"in_place": number}) for number, old in enumerate(self._arguments) if old in written
+            (written[old], {"in_place": number, "name": quote(self._names[number])})
+            for number, old in enumerate(self._arguments)
+            if old in written
         ]
         return self._builder.finish(name, results)
 
-    def _declare(self, tensor: Tensor, **attributes: Any) -> Value:
+    def _declare(self, name: str, tensor: Tensor, **attributes: Any) -> Value:
         check_tensor(tensor)
+        self._names.append(self._distinct(name))
+        attributes["name"] = quote(self._names[-1])
         self._arguments.append(self._builder.declare(tensor.dtype, tensor.shape, **attributes))
         return self._arguments[-1]
+
+    def _declare_state(self, path: str, tensor: Tensor) -> Value:
+        first = self._weights.spell_first_value(path, tensor) if self._weights and not tensor.is_meta else None
+        return self._declare(path, tensor, initial_value=first)
+
+    def _take_seed(self) -> dict[Value, Value]:
+        """Declares the random state, and gives its next value if this function draws from it."""
+        if self._seed is None:
+            return {}
+        seed, b = self._declare_state("seed", self._seed), self._builder
+        draws = self._captured.graph.find_nodes(op="call_function", target=SEED)
+        self._importer.values |= dict.fromkeys(draws, seed)
+        return {seed: b.op("random", b.align(seed, -1), torch.int64, ())} if draws else {}
 
     def _take_state(self, node: Node) -> Value:
         (name, tensor), weights = self._captured.state[node], self._weights
         if identity_of(tensor) not in self._state:
-            check_tensor(tensor)
+            check_tensor(tensor, may_be_wide=weights is not None)
             order = list(range(tensor.ndim))
             # The implicit GEMM of a convolution reads its weight with the channels last.
             if weights and all(user.target is aten.convolution.default and user.args[1] is node for user in node.users):
@@ -197,7 +236,7 @@ class _Function:
             if weights and (weights.needs_data or not tensor.is_meta):
                 value = self._builder.constant(stored, weights.add(name, stored))
             else:
-                value = self._declare(stored, align=ALIGNMENT if weights else None)
+                value = self._builder.declare(stored.dtype, stored.shape, align=ALIGNMENT if weights else None)
             self._state[identity_of(tensor)] = value.untranspose(order)
         return self._state[identity_of(tensor)]
 
@@ -207,7 +246,12 @@ class _Function:
             self._builder.place = place_of(node)
             condition = importer.read(source_of(node)) if node.all_input_nodes else node.args[0]
             self._checks.require(sympy.sympify(formula(condition)))
-        elif node.op == "call_function" and constant_of(node) is None and not computes_size(node):
+        elif (
+            node.op == "call_function"
+            and node.target is not SEED
+            and constant_of(node) is None
+            and not computes_size(node)
+        ):
             importer.lower(node)
             if getattr(node.target, "overloadpacket", None) is aten.squeeze:
                 for condition in kept_by_squeeze(example(source_of(node)), *node.args[1:]):
@@ -218,6 +262,7 @@ class _Function:
         if is_number(node):
             dtype = torch.float32 if isinstance(value, float | torch.SymFloat) else torch.int64
             return self._builder.full([], value, dtype)
+        check_tensor(example(node))
         if value.dtype == torch.uint8:
             raise Declined(
                 "it gives a uint8 result, and an artifact's integers are signed; "

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export.graph_signature import InputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, TensorArgument
 from torch.fx import Graph, GraphModule, Node
 
+from raddle.torch import _names
 from raddle.torch._capture import compile_as_aten
 from raddle.torch._compat import IntermediateBaseAOTOutput, PlainAOTOutput, storage_id, tree_leaves, tree_map_only
 from raddle.torch._errors import UnsupportedError
@@ -119,6 +120,13 @@ class Captured:
         self.arguments = [node for node in inputs if node not in self.state and isinstance(example(node), Tensor)]
         self.writes = {source_of(node): node for node in self.graph.nodes if is_write(node)}
         self.results = _results_of(self.graph)
+        signature, trees = exported.graph_signature, exported.call_spec
+        passed = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+        names = zip(_names.of_arguments(module.forward, trees.in_spec), passed, strict=True)
+        self.argument_names = [name for name, argument in names if isinstance(argument, TensorArgument)]
+        returned = [spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
+        names = zip(_names.of_results(trees.out_spec), returned, strict=True)
+        self.result_names = [name for name, result in names if not isinstance(result, ConstantArgument)]
         # PyTorch gives 2 for a size that has no stated minimum, but a call may pass 0 or 1.
         stated = {getattr(dim, "min", None) for dim in tree_leaves(shapes)}
         self.minima = {size: int(r.lower) for size, r in exported.range_constraints.items() if r.lower in stated}

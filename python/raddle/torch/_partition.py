@@ -13,6 +13,7 @@ from raddle.torch._builder import Builder, Value
 from raddle.torch._errors import Declined, fall_back, name_of, place_of
 from raddle.torch._importer import Importer, check_tensor, shape_env_of
 from raddle.torch._nodes import computes_size, constant_of, example, is_number, is_view, is_write, source_of, tensors_in
+from raddle.torch._random import SEED
 from raddle.torch._sizes import formula, is_dense, memory_order
 
 aten = torch.ops.aten
@@ -141,7 +142,7 @@ class Partition:
         if node.target is operator.getitem:
             return tensors_in(example(source_of(node)))[0].device
         namespace, _, name = getattr(node.target, "name", str)().partition("::")
-        if namespace in _COLLECTIVES or name.partition(".")[0] in _ASSERTIONS:
+        if namespace in _COLLECTIVES or name.partition(".")[0] in _ASSERTIONS or node.target is SEED:
             return None
         operands = [x for x in node.all_input_nodes if not is_number(x) and constant_of(x) is None]
         if self._is_scalar_work(node, operands):
@@ -179,7 +180,7 @@ class Partition:
             raise Declined("as_strided reads the memory around its result")
         # A 0-d f64 is read as an f32, which is right only where a narrower float decides the type of the op.
         tensors = [tensor for x in (node, *node.all_input_nodes) for tensor in tensors_in(example(x))]
-        if not any(tensor.is_floating_point() and tensor.ndim for tensor in tensors):
+        if not any((tensor.is_floating_point() or tensor.is_complex()) and tensor.ndim for tensor in tensors):
             for tensor in tensors:
                 check_tensor(tensor)
         self._trial.lower(node)
@@ -190,5 +191,7 @@ class Partition:
             raise Declined("it takes something other than tensors and numbers")
         if _is_cpu_scalar(node) and fake.dtype == torch.float64:
             return Value(self._trial.builder, node.name, torch.float32, ())
-        check_tensor(fake)
+        check_tensor(fake, may_be_wide=True)
+        if fake.is_conj():
+            raise Declined("it has a lazily conjugated tensor")
         return Value(self._trial.builder, node.name, fake.dtype, tuple(fake.shape))

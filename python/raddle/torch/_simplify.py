@@ -12,6 +12,7 @@ from raddle.torch import lowering
 from raddle.torch._builder import ELEMENTS
 from raddle.torch._compat import unset_fake_temporarily
 from raddle.torch._nodes import constant_of, example, is_number, is_view, is_write, source_of
+from raddle.torch._random import share_seeds
 from raddle.torch._sizes import is_one, is_static, same
 
 aten = torch.ops.aten
@@ -33,6 +34,7 @@ def simplify(graph: Graph) -> None:
             node.target, node.args = torch.ops.raddle.unfold_scatter.default, (node.args[0], windows, *geometry)
         elif node.target in (aten.index.Tensor, aten.index_put.default):
             _move_indices(node)
+    share_seeds(graph)
     _fold_counting(graph)
     for node in reversed(graph.nodes):
         is_pure = lowering.find(node.target) or node.target is operator.getitem

@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 
 from raddle.ops import _autocast
 from raddle.torch._compat import _reduction, suggest_memory_format
+from raddle.torch._flex import flex_attention
 
 aten = torch.ops.aten
 
@@ -185,6 +186,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default], attention),
     **dict.fromkeys([F.interpolate, F.upsample, F.upsample_nearest], interpolate),
     F.upsample_bilinear: upsample_bilinear,
+    torch.ops.higher_order.flex_attention: flex_attention,
     F.dropout: dropout,
     **dict.fromkeys([torch.dropout, aten.dropout, aten.dropout.default], dropout_op),
     **dict.fromkeys(["unfold", Tensor.unfold, aten.unfold, aten.unfold.default], unfold),

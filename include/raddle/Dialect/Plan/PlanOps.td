@@ -75,7 +75,7 @@ def Plan_ArgumentOp : Plan_BufferOp<"argument"> {
                        DefaultValuedAttr<I64Attr, "0">:$align,
                        OptionalAttr<Plan_StridesAttr>:$strides,
                        OptionalAttr<ElementsAttr>:$initial_value,
-                       UnitAttr:$takes_unsigned);
+                       UnitAttr:$takes_unsigned, OptionalAttr<StrAttr>:$tensor_name);
   let assemblyFormat = "$tensor_type attr-dict";
 }
 
@@ -86,7 +86,8 @@ def Plan_ResultOp : Plan_BufferOp<"result"> {
   }];
   let arguments = (ins Variadic<Index>:$sizes, TypeAttr:$element,
                        DefaultValuedAttr<I64Attr, "0">:$align,
-                       OptionalAttr<I64Attr>:$in_place);
+                       OptionalAttr<I64Attr>:$in_place,
+                       OptionalAttr<StrAttr>:$tensor_name);
   let assemblyFormat = "$element `[` $sizes `]` attr-dict";
 }
 

@@ -248,6 +248,24 @@ def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock, AllTypesMatch<["input", "r
   let hasVerifier = 1;
 }
 
+def Tile_SortOp : Tile_Op<"sort", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Sorts each row of signed i32 or i64 by a bitonic network";
+  let description = [{
+    The width is a power of two. Only the first `count` columns of the result
+    are defined, which spares some steps. If a row spans several warps, they
+    exchange elements through the shared memory at byte offset `scratch`, which
+    must be free, and is so again after a barrier.
+  }];
+  let arguments = (ins AllOfType<[Tile_Registers, RankedTensorOf<[I32, I64]>], "register tile of i32 or i64">:$input,
+                       Tile_Width:$count, OptionalAttr<I64Attr>:$scratch);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$input `count` $count (`scratch` $scratch^)? attr-dict `:` type($input)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    static int64_t scratchBytes(::mlir::RankedTensorType input, int64_t threads);
+  }];
+}
+
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator]> {
   let summary = "Ends a region, and gives the combined state of a reduction or a scan";
   let arguments = (ins Variadic<AnyType>:$values);

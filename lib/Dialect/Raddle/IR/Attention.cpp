@@ -11,8 +11,29 @@ using namespace mlir;
 using namespace raddle;
 using namespace raddle::ops;
 
-static LogicalResult verifyKeyOrValue(SdpaOp op, StringRef name, Value tensor) {
+/// The query's shape, where packed sequences count as its batch.
+static SmallVector<int64_t> unpackedShape(SdpaOp op) {
+  SmallVector<int64_t> query(shapeOf(op.getQuery()));
+  if (op.getEnds())
+    query[0] = shapeOf(op.getEnds())[0];
+  return query;
+}
+
+static LogicalResult verifyEnds(SdpaOp op) {
+  if (failed(expectRank(op, "ends", op.getEnds(), 1)))
+    return failure();
   Shape query = shapeOf(op.getQuery());
+  if (query.size() != 4 || query[0] != 1)
+    return op.emitOpError()
+           << "with ends, query must be [1, Hq, T, D], but is " << show(query);
+  if (op.getNanMaskedRows())
+    return op.emitOpError() << "cannot have both ends and nan_masked_rows";
+  return success();
+}
+
+static LogicalResult verifyKeyOrValue(SdpaOp op, StringRef name, Value tensor) {
+  SmallVector<int64_t> unpacked = unpackedShape(op);
+  Shape query = unpacked;
   if (failed(expectRank(op, name, tensor, query.size())))
     return failure();
   Shape shape = shapeOf(tensor);
@@ -63,6 +84,7 @@ static LogicalResult verifyScore(SdpaOp op, Shape scores) {
 
 LogicalResult SdpaOp::verify() {
   if (failed(expectRank(*this, "query", getQuery(), 3, /*orMore=*/true)) ||
+      (getEnds() && failed(verifyEnds(*this))) ||
       failed(verifyKeyOrValue(*this, "key", getKey())) ||
       failed(verifyKeyOrValue(*this, "value", getValue())))
     return failure();
@@ -78,8 +100,9 @@ LogicalResult SdpaOp::verify() {
   SmallVector<int64_t> scores = withLast(query, key.end()[-2]);
   if ((getMask() &&
        failed(expectBroadcast(*this, "mask", getMask(), scores))) ||
-      (getLengths() && failed(expectBroadcast(*this, "lengths", getLengths(),
-                                              query.drop_back(3)))) ||
+      (getLengths() &&
+       failed(expectBroadcast(*this, "lengths", getLengths(),
+                              Shape(unpackedShape(*this)).drop_back(3)))) ||
       failed(verifyScore(*this, scores)))
     return failure();
   if (!getCausal() && (getOffset() || getFromEnd() || getWindow()))
@@ -88,8 +111,12 @@ LogicalResult SdpaOp::verify() {
     return emitOpError()
            << "cannot have both nan_masked_rows and zero_nan_rows";
   if (failed(expectShape(*this, "result", getResult(),
-                         withLast(query, value.back()))))
+                         withLast(query, getLogSumExp() ? 1 : value.back()))))
     return failure();
+  if (Type element = getType().getElementType();
+      getLogSumExp() && !element.isF32())
+    return emitOpError() << "log_sum_exp gives f32, but the result has "
+                         << element;
   return expectProductTypes(*this, getQuery(), getTf32());
 }
 
@@ -98,11 +125,13 @@ void SdpaOp::inferShapes(ShapeRules &rules) {
   Exprs key = rules.sizesOf(getKey());
   Exprs value = rules.sizesOf(getValue());
   size_t heads = query.size() - 3;
+  Exprs batch = getEnds() ? rules.sizesOf(getEnds())
+                          : Exprs(ArrayRef(query).take_front(heads));
   for (Value cache : {getKey(), getValue()}) {
     Exprs shape = rules.sizesOf(cache);
     for (size_t dim = 0; dim < heads; ++dim)
       if (tensorType(cache).getDimSize(dim) != 1)
-        rules.equal(shape[dim], query[dim], "leading sizes");
+        rules.equal(shape[dim], batch[dim], "leading sizes");
     rules.atMost(min(query[heads], rules.constant(1)), shape[heads],
                  "needs a key and a value head");
     // With no heads at all, the check must not divide by 0.
@@ -120,12 +149,14 @@ void SdpaOp::inferShapes(ShapeRules &rules) {
     rules.broadcasts(input, withLast(query, key[heads + 1]),
                      "sizes of a score input and the scores");
   if (getLengths())
-    rules.broadcasts(getLengths(), ArrayRef(query).take_front(heads),
-                     "sizes of lengths and the batch");
-  rules.define(withLast(query, value.back()));
+    rules.broadcasts(getLengths(), batch, "sizes of lengths and the batch");
+  rules.define(
+      withLast(query, getLogSumExp() ? rules.constant(1) : value.back()));
 }
 
 std::optional<SizeSource> SdpaOp::getSizeSource(int64_t dim) {
+  if (getLogSumExp() && dim > getQueryDim())
+    return std::nullopt;
   return sourceInProduct(getQuery(), getValue(), dim);
 }
 
@@ -151,23 +182,54 @@ OperandRange SdpaOp::getFactors() { return getOperands().take_front(3); }
 /// Masks, causality and GQA do not reduce the count.
 Expr SdpaOp::countMultiplyAdds(SizeQuery &sizes) {
   Expr keys = sizes.sizesOf(getKey()).end()[-2];
-  return (sizes.elementsOf(getQuery()) + sizes.elementsOf(getResult())) * keys;
+  Expr scores = sizes.elementsOf(getQuery()) * keys;
+  return getLogSumExp() ? scores
+                        : scores + sizes.elementsOf(getResult()) * keys;
 }
 
 /// How many query heads share a tile. With few queries, GQA packs the heads
 /// that share a KV head into one tile, so that keys and values are read once.
+/// Any packed sequence may have few queries.
 static int64_t headsPerTile(SizeQuery &sizes, SdpaOp sdpa) {
   auto headsOf = [&](Value tensor) { return sizes.sizesOf(tensor).end()[-3]; };
   constexpr int64_t kFewQueries = 16;
-  if (sizes.sizesOf(sdpa.getQuery()).end()[-2].range().upper > kFewQueries ||
+  Expr queries = sizes.sizesOf(sdpa.getQuery()).end()[-2];
+  if ((queries.range().upper > kFewQueries && !sdpa.getEnds()) ||
       headsOf(sdpa.getKey()) != headsOf(sdpa.getValue()))
     return 1;
   Expr group = floorDiv(headsOf(sdpa.getQuery()), headsOf(sdpa.getKey()));
   return std::max<int64_t>(group.asConstant().value_or(1), 1);
 }
 
+/// The heads of a query are neighbours, so each sequence is a range of rows.
+static RootSpace packedSpace(const Exprs &shape, int64_t heads,
+                             Expr sequences) {
+  ExprContext &context = sequences.context();
+  Exprs rows = {shape[2], context.constant(heads)};
+  RootSpace space(context, floorDiv(shape[1], rows[1]), rows, shape[3]);
+  Exprs within = delinearize(space.row.variable, rows);
+  space.results = {
+      {{context.constant(0), space.batch.variable * heads + within[1],
+        within[0], space.col.variable}}};
+  space.group.emplace("sequence", sequences);
+  space.rowsPerEnd = heads;
+  return space;
+}
+
 RootSpace SdpaOp::getSpace(SizeQuery &sizes) {
-  return batchedSpace(sizes.sizesOf(getResult()), headsPerTile(sizes, *this));
+  Exprs shape =
+      withLast(sizes.sizesOf(getResult()), sizes.sizesOf(getValue()).back());
+  int64_t heads = headsPerTile(sizes, *this);
+  if (getLogSumExp())
+    shape.back() = max(shape.back(), sizes.context().constant(1));
+  RootSpace space = getEnds()
+                        ? packedSpace(shape, heads, sizes.sizeOf(getEnds(), 0))
+                        : batchedSpace(shape, heads);
+  if (getLogSumExp()) {
+    space.results[0].index.back() = sizes.context().constant(0);
+    space.results[0].perRow = true;
+  }
+  return space;
 }
 
 StreamedOperands SdpaOp::describeOperands(SizeQuery &sizes,
@@ -184,6 +246,8 @@ StreamedOperands SdpaOp::describeOperands(SizeQuery &sizes,
                                                : Expr();
     });
     index.end()[-3] = floorDiv(head, group);
+    if (space.group)
+      index[0] = space.group->variable;
     return broadcastIndex(cache, index);
   };
   operands.all.push_back({getKey(),

@@ -217,6 +217,50 @@ Value raddle::buildCombined(ImplicitLocOpBuilder &b, ReduceKind kind, Value lhs,
   return buildEither<MinimumFOp, MinSIOp>(b, lhs, rhs);
 }
 
+Value raddle::buildRandomBits(ImplicitLocOpBuilder &b, Value seed,
+                              Value counter, ConstantBuilder constant) {
+  using namespace arith;
+  auto number = [&](uint64_t bits) {
+    return constant(b.getI64Type(), static_cast<int64_t>(bits));
+  };
+  auto fold = [&](Value x, uint64_t shift) -> Value {
+    return XOrIOp::create(b, x, ShRUIOp::create(b, x, number(shift)));
+  };
+  auto times = [&](Value x, uint64_t factor) -> Value {
+    return MulIOp::create(b, x, number(factor));
+  };
+  auto mix = [&](Value x) {
+    x = times(fold(x, 30), 0xBF58476D1CE4E5B9);
+    return fold(times(fold(x, 27), 0x94D049BB133111EB), 31);
+  };
+  Value start = mix(seed);
+  Value steps = AddIOp::create(b, counter, number(1));
+  return mix(AddIOp::create(b, start, times(steps, 0x9E3779B97F4A7C15)));
+}
+
+Value raddle::buildOrdinal(ImplicitLocOpBuilder &b, Value numbers,
+                           ConstantBuilder constant) {
+  using namespace arith;
+  auto element = dyn_cast<FloatType>(getElementTypeOrSelf(numbers));
+  if (!element)
+    return numbers;
+  Type word = b.getIntegerType(element.getWidth());
+  auto shaped = dyn_cast<ShapedType>(numbers.getType());
+  Value bits =
+      BitcastOp::create(b, shaped ? shaped.clone(word) : word, numbers);
+  Value greatest = constant(word, llvm::maxIntN(element.getWidth()));
+  Value magnitude = AndIOp::create(b, bits, greatest);
+  Value zero = constant(word, 0);
+  Value isNegative = CmpIOp::create(b, CmpIPredicate::slt, bits, zero);
+  Value ordinal =
+      SelectOp::create(b, isNegative, SubIOp::create(b, zero, magnitude), bits);
+  APInt infinity =
+      APFloat::getInf(element.getFloatSemantics()).bitcastToAPInt();
+  Value isNan = CmpIOp::create(b, CmpIPredicate::sgt, magnitude,
+                               constant(word, infinity.getSExtValue()));
+  return SelectOp::create(b, isNan, greatest, ordinal);
+}
+
 Value raddle::buildFloatCast(ImplicitLocOpBuilder &b, Value tensor,
                              Type element) {
   RankedTensorType type = tensorType(tensor);

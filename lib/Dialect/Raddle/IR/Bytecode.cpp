@@ -19,9 +19,10 @@ static LogicalResult read(DialectBytecodeReader &reader, OperationState &state,
   constexpr uint64_t kFirstWithSegmentsLast = 6;
   bool hasSegmentsLast = reader.getBytecodeVersion() >= kFirstWithSegmentsLast;
   auto take = [&](Attribute dictionary) {
-    return Op::setPropertiesFromAttr(
-        state.getOrAddProperties<typename Op::Properties>(), dictionary,
-        [&] { return reader.emitError(); });
+    // What is registered adds the groups of operands that the op has gained.
+    return state.name.setOpPropertiesFromAttribute(
+        state.name, &state.getOrAddProperties<typename Op::Properties>(),
+        dictionary, [&] { return reader.emitError(); });
   };
   NamedAttrList attributes;
   for (StringRef name : places) {

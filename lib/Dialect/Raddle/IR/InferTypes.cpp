@@ -64,7 +64,9 @@ static SmallVector<Type> outlineResults(Operation *draft) {
         element = getElementTypeOrSelf(draft->getOperands().back());
       })
       .Case([&](ProductOpInterface) {
-        element = isFp8(element) ? b.getF32Type() : element;
+        auto sdpa = dyn_cast<SdpaOp>(draft);
+        if (isFp8(element) || (sdpa && sdpa.getLogSumExp()))
+          element = b.getF32Type();
       })
       .Case([&](WindowOp window) { rank += countOf(window.getShapeAttr()); })
       .Case([&](ReduceOp reduce) {
@@ -131,6 +133,7 @@ INFER_TYPES_OF(ConcatOp)
 INFER_TYPES_OF(ConvOp)
 INFER_TYPES_OF(Fp8RowwiseMmOp)
 INFER_TYPES_OF(GatherOp)
+INFER_TYPES_OF(GroupedMmOp)
 INFER_TYPES_OF(MatmulOp)
 INFER_TYPES_OF(QuantizeFp8RowwiseOp)
 INFER_TYPES_OF(ReduceOp)

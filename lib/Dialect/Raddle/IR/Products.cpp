@@ -171,6 +171,69 @@ StreamedOperands Fp8RowwiseMmOp::describeOperands(SizeQuery &sizes,
 }
 
 //===----------------------------------------------------------------------===//
+// grouped_mm
+//===----------------------------------------------------------------------===//
+
+LogicalResult GroupedMmOp::verify() {
+  Shape lhs = shapeOf(getLhs());
+  Shape rhs = shapeOf(getRhs());
+  if (failed(expectRank(*this, "lhs", getLhs(), 2)) ||
+      failed(expectRank(*this, "rhs", getRhs(), 3)) ||
+      failed(expectShape(*this, "ends", getEnds(), rhs[0])) ||
+      failed(expectContraction(*this, lhs[1], rhs[1])) ||
+      failed(expectShape(*this, "result", getResult(), {lhs[0], rhs[2]})))
+    return failure();
+  if (getNumOperands() == 4)
+    return emitOpError() << "needs both scales or neither";
+  if (getLhsScale() &&
+      (failed(expectShape(*this, "lhs scale", getLhsScale(), lhs[0])) ||
+       failed(
+           expectShape(*this, "rhs scale", getRhsScale(), {rhs[0], rhs[2]}))))
+    return failure();
+  return expectProductTypes(*this, getLhs(), getTf32());
+}
+
+void GroupedMmOp::inferShapes(ShapeRules &rules) {
+  Exprs lhs = rules.sizesOf(getLhs());
+  Exprs rhs = rules.sizesOf(getRhs());
+  rules.equal(rhs[0], rules.sizesOf(getEnds())[0], "numbers of groups");
+  rules.equal(lhs[1], rhs[1], "contracted sizes");
+  if (getLhsScale()) {
+    rules.equal(lhs[0], rules.sizesOf(getLhsScale())[0],
+                "sizes of lhs and its scale");
+    rules.equal({rhs[0], rhs[2]}, rules.sizesOf(getRhsScale()),
+                "sizes of rhs and its scale");
+  }
+  rules.define({lhs[0], rhs[2]});
+}
+
+std::optional<SizeSource> GroupedMmOp::getSizeSource(int64_t dim) {
+  return sourceInProduct(getLhs(), getRhs(), dim);
+}
+
+OperandRange GroupedMmOp::getFactors() { return getOperands().take_front(2); }
+
+/// The rows after the last end count too.
+Expr GroupedMmOp::countMultiplyAdds(SizeQuery &sizes) {
+  return sizes.elementsOf(getLhs()) * sizes.sizesOf(getResult()).back();
+}
+
+RootSpace GroupedMmOp::getSpace(SizeQuery &sizes) {
+  RootSpace space = rowwiseSpace(sizes.sizesOf(getResult()), 1);
+  space.group.emplace("group", sizes.sizeOf(getRhs(), 0));
+  return space;
+}
+
+StreamedOperands GroupedMmOp::describeOperands(SizeQuery &sizes,
+                                               const RootSpace &space) {
+  StreamedOperands operands = describeLhs(sizes, space, getLhs());
+  Exprs index = {space.group->variable, operands.dimK.variable,
+                 space.col.variable};
+  operands.all.push_back({getRhs(), index, operands.dimK, space.col});
+  return operands;
+}
+
+//===----------------------------------------------------------------------===//
 // quantize_fp8_rowwise
 //===----------------------------------------------------------------------===//
 

@@ -29,10 +29,26 @@ struct InlineEverything : DialectInlinerInterface {
   }
 };
 
+/// `all` with at least `count` groups of operands, of which the new are empty.
+Attribute withOperandGroups(Attribute all, size_t count) {
+  constexpr StringLiteral kSegments = "operandSegmentSizes";
+  auto dictionary = dyn_cast<DictionaryAttr>(all);
+  auto old =
+      dictionary ? dictionary.getAs<DenseI32ArrayAttr>(kSegments) : nullptr;
+  if (!old || old.asArrayRef().size() >= count)
+    return all;
+  SmallVector<int32_t> sizes(old.asArrayRef());
+  sizes.resize(count);
+  NamedAttrList padded(dictionary);
+  padded.set(kSegments, DenseI32ArrayAttr::get(all.getContext(), sizes));
+  return padded.getDictionary(all.getContext());
+}
+
 /// What is registered for `Op`. The generated code would drop a misspelt name
-/// in the generic form's `<{...}>`, before any verifier could see it.
+/// in the generic form's `<{...}>`, before any verifier could see it. It would
+/// also refuse an op that was stored before it gained an optional operand.
 template <typename Op>
-struct RefusingStrayProperties : Op {
+struct WithCheckedProperties : Op {
   using Op::Op;
 
   static TypeID resolveTypeID() { return TypeID::get<Op>(); }
@@ -40,6 +56,8 @@ struct RefusingStrayProperties : Op {
   static LogicalResult
   setPropertiesFromAttr(auto &properties, Attribute all,
                         function_ref<InFlightDiagnostic()> emitError) {
+    if constexpr (requires { properties.operandSegmentSizes; })
+      all = withOperandGroups(all, properties.operandSegmentSizes.size());
     if (failed(Op::setPropertiesFromAttr(properties, all, emitError)))
       return failure();
     for (NamedAttribute property : cast<DictionaryAttr>(all))
@@ -52,7 +70,7 @@ struct RefusingStrayProperties : Op {
 
 template <typename... Ops>
 void registerOps(Dialect &dialect) {
-  (RegisteredOperationName::insert<RefusingStrayProperties<Ops>>(dialect), ...);
+  (RegisteredOperationName::insert<WithCheckedProperties<Ops>>(dialect), ...);
 }
 
 } // namespace
@@ -80,6 +98,13 @@ LogicalResult RaddleDialect::verifyOperationAttribute(Operation *op,
            {kTf32Attr, kFastAccumAttr, kKeepdimAttr, kUniqueAttr},
            attr.getName().strref())))
     return success();
+  if (attr.getName() == kBatchInvariantAttr)
+    return isa<UnitAttr>(attr.getValue()) &&
+                   isa<FunctionOpInterface, ModuleOp>(op)
+               ? success()
+               : op->emitOpError()
+                     << attr.getName()
+                     << " is a unit attribute of functions and modules";
   if (attr.getName() == kAlternativesAttr && isa<KernelOp>(op)) {
     auto list = dyn_cast<ArrayAttr>(attr.getValue());
     if (!list || !llvm::all_of(list, llvm::IsaPred<ScheduleAttr>))
@@ -178,6 +203,28 @@ static LogicalResult verifyInPlace(FunctionOpInterface function,
   return success();
 }
 
+/// `all` has the attributes of each argument, or of each result.
+static LogicalResult verifyName(Operation *op, StringRef kind, unsigned number,
+                                ArrayAttr all) {
+  auto nameOf = [](Attribute one) {
+    return cast<DictionaryAttr>(one).get(RaddleDialect::kNameAttr);
+  };
+  if (auto name = dyn_cast<StringAttr>(nameOf(all[number]));
+      !name || name.empty() || name.getValue().contains('\0'))
+    return op->emitOpError()
+           << "the name of " << kind << " " << number
+           << " must be a string that is not empty and has no zero byte";
+  // Only the last name compares them all, which keeps this linear.
+  if (llvm::any_of(all.getValue().drop_front(number + 1), nameOf))
+    return success();
+  DenseSet<Attribute> taken;
+  for (Attribute name : llvm::map_range(all, nameOf))
+    if (name && !taken.insert(name).second)
+      return op->emitOpError()
+             << "has two " << kind << "s with the name " << name;
+  return success();
+}
+
 LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                       unsigned argument,
                                                       NamedAttribute attr) {
@@ -186,6 +233,8 @@ LogicalResult RaddleDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return verifyStrides(function, argument, attr.getValue());
   if (function && attr.getName() == kInitialValueAttr)
     return verifyInitialValue(function, argument, attr.getValue());
+  if (function && attr.getName() == kNameAttr)
+    return verifyName(op, "argument", argument, function.getAllArgAttrs());
   return verifyAlignment(op, "argument " + Twine(argument), attr);
 }
 
@@ -193,9 +242,11 @@ LogicalResult RaddleDialect::verifyRegionResultAttribute(Operation *op,
                                                          unsigned,
                                                          unsigned result,
                                                          NamedAttribute attr) {
-  if (auto function = dyn_cast<FunctionOpInterface>(op);
-      function && attr.getName() == kInPlaceAttr)
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  if (function && attr.getName() == kInPlaceAttr)
     return verifyInPlace(function, result, attr.getValue());
+  if (function && attr.getName() == kNameAttr)
+    return verifyName(op, "result", result, function.getAllResultAttrs());
   return verifyAlignment(op, "result " + Twine(result), attr);
 }
 

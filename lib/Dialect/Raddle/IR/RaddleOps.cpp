@@ -18,7 +18,7 @@ static bool canFail(Operation *op) {
   };
   auto sdpa = dyn_cast<SdpaOp>(op);
   return op->hasTrait<ChecksData>() || (sdpa && sdpa.getLengths()) ||
-         llvm::any_of(op->getOperandTypes(), isDynamic);
+         endsOf(op) || llvm::any_of(op->getOperandTypes(), isDynamic);
 }
 
 #include "raddle/Dialect/Raddle/IR/RaddleInterfaces.cpp.inc"
@@ -40,6 +40,18 @@ bool raddle::isPointwise(Operation *op) {
              op->getDialect()) &&
          op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
          isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+Value raddle::endsOf(Operation *op) {
+  if (auto product = dyn_cast<GroupedMmOp>(op))
+    return product.getEnds();
+  auto sdpa = dyn_cast<SdpaOp>(op);
+  return sdpa ? sdpa.getEnds() : Value();
+}
+
+bool raddle::isBatchInvariant(Operation *op) {
+  return op && (op->hasAttr(RaddleDialect::kBatchInvariantAttr) ||
+                isBatchInvariant(op->getParentOp()));
 }
 
 LogicalResult raddle::verifyNoStrayAttributes(Operation *op) {

@@ -29,7 +29,13 @@ public:
     if (op.getLengths())
       lengths = checkLengths();
     MixedSizes keyRows = groupRows(op.getKey());
-    Value weights = buildWeights(keyRows);
+    Value scores = buildScores(keyRows);
+    if (op.getLogSumExp())
+      return buildResultCast(b,
+                             buildReshape(b, buildLogSumExp(scores),
+                                          join(queryRows, b.getIndexAttr(1))),
+                             op);
+    Value weights = buildWeights(scores);
 
     Value value = op.getValue();
     int64_t valueHeads = tensorType(value).getDimSize(headDim);
@@ -250,14 +256,30 @@ private:
                            : scores;
   }
 
-  /// The probabilities, with `rows`, in the type of the second GEMM.
-  Value buildWeights(const MixedSizes &rows) {
-    auto lastDim = static_cast<int64_t>(headDim + 2);
+  Value buildScores(const MixedSizes &rows) {
     auto swapLast = llvm::to_vector(llvm::seq(lastDim + 1));
     std::swap(swapLast[lastDim - 1], swapLast[lastDim]);
     Value query = regroup(op.getQuery(), queryRows, rows, headSize);
     Value key = TransposeOp::create(b, broadcastBatch(op.getKey()), swapLast);
-    Value scores = maskScores(buildBmm(query, key, b.getF32Type()), rows);
+    return maskScores(buildBmm(query, key, b.getF32Type()), rows);
+  }
+
+  Value buildLogSumExp(Value scores) {
+    auto top = ReduceOp::create(b, ReduceKind::Max, scores, lastDim);
+    top.setAllowEmpty(true);
+    // A row of -inf must not become NaN.
+    Value shift = arith::MaximumFOp::create(
+        b, top, buildLike(b, top, std::numeric_limits<float>::lowest()));
+    Value excess = arith::SubFOp::create(
+        b, scores,
+        buildBroadcastAlong(b, shift, lastDim, buildSizes(b, scores)));
+    Value total = ReduceOp::create(b, ReduceKind::Sum,
+                                   math::ExpOp::create(b, excess), lastDim);
+    return arith::AddFOp::create(b, math::LogOp::create(b, total), shift);
+  }
+
+  /// The probabilities, in the type of the second GEMM.
+  Value buildWeights(Value scores) {
     Type element = tensorType(op.getValue()).getElementType();
     Type type = tensorType(scores).clone(op.getF32Weights() ? b.getF32Type()
                                          : isFp8(element)   ? b.getF16Type()
@@ -279,6 +301,7 @@ private:
   MixedSizes queryRows;
   OpFoldResult headSize;
   size_t headDim;
+  int64_t lastDim = static_cast<int64_t>(headDim) + 2;
   OpFoldResult keys;
   /// The op's lengths, checked and as i64.
   Value lengths;
@@ -300,6 +323,8 @@ struct DecomposeSdpaPass : raddle::impl::DecomposeSdpaBase<DecomposeSdpaPass> {
 
 static void decompose(RewriterBase &rewriter, SdpaOp op, Hiding hiding,
                       bool isBrief) {
+  if (op.getEnds())
+    op = unpackSdpa(rewriter, op);
   Inheritance inheritance(op);
   rewriter.replaceOp(op, Decomposition(rewriter, op, hiding, isBrief).build());
 }

@@ -140,12 +140,23 @@ static void expandMask(RewriterBase &rewriter, AdditiveMaskOp op) {
   rewriter.replaceOp(op, buildResultCast(b, bias, op));
 }
 
+static void expandRandom(RewriterBase &rewriter, RandomOp op) {
+  ImplicitLocOpBuilder b = builderAt(rewriter, op);
+  Value seed = op.getSeed();
+  Value bits = buildRandomBits(
+      b, seed, buildShapeCast(b, op.getCounter(), seed.getType()),
+      ConstantsLike{b, seed});
+  rewriter.replaceOp(op, buildShapeCast(b, bits, op.getType()));
+}
+
 void raddle::expandComposite(RewriterBase &rewriter, Operation *op) {
   Inheritance inheritance(op);
   if (auto softmax = dyn_cast<SoftmaxOp>(op))
     return expandSoftmax(rewriter, softmax);
   if (auto mask = dyn_cast<AdditiveMaskOp>(op))
     return expandMask(rewriter, mask);
+  if (auto random = dyn_cast<RandomOp>(op))
+    return expandRandom(rewriter, random);
   expandQuantize(rewriter, cast<QuantizeFp8RowwiseOp>(op));
 }
 
@@ -170,6 +181,7 @@ static LogicalResult expandSincos(math::SincosOp op,
 void raddle::populateExpandForKernelsPatterns(RewritePatternSet &patterns) {
   patterns.add(expandOutsideKernels<SoftmaxOp>);
   patterns.add(expandOutsideKernels<QuantizeFp8RowwiseOp>);
+  patterns.add(expandOutsideKernels<RandomOp>);
   patterns.add(expandSincos);
 }
 

@@ -56,6 +56,16 @@ inline mlir::Value buildCount(mlir::ImplicitLocOpBuilder &b,
   return buildSplat(b, buildNumber(b, count, b.getI64Type()), sizes);
 }
 
+/// A `ConstantBuilder` for the sizes of `tensor`.
+struct ConstantsLike {
+  mlir::Value operator()(mlir::Type type, int64_t number) const {
+    return buildSplat(b, b.getIntegerAttr(type, number), buildSizes(b, tensor));
+  }
+
+  mlir::ImplicitLocOpBuilder &b;
+  mlir::Value tensor;
+};
+
 /// Rounds `tensor` and gives it the type of the `result` that it replaces.
 inline mlir::Value buildResultCast(mlir::ImplicitLocOpBuilder &b,
                                    mlir::Value tensor, mlir::Value result) {

@@ -4,6 +4,8 @@
 #include "SimplifySdpa.h"
 #include "SoftmaxMatch.h"
 
+#include "raddle/Analysis/KernelSpace.h"
+
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/IRMapping.h"
@@ -20,7 +22,7 @@ using namespace raddle;
 /// bf16.
 static constexpr double kAbsorbing = -1e30;
 /// The largest head that one kernel takes.
-static constexpr int64_t kMaxHeadSize = 256;
+static constexpr int64_t kMaxHeadSize = 576;
 static constexpr size_t kMostScoreOps = 128;
 
 static Type elementOf(Value tensor) { return getElementTypeOrSelf(tensor); }
@@ -91,6 +93,13 @@ public:
 
   bool find() {
     Value input = matchWeights(second.getLhs());
+    if (!input) {
+      matched.clear();
+      zeroesNanRows = false;
+      input = matchWeightsWithSink(second.getLhs());
+    }
+    if (input)
+      logSumExp = findLogSumExp(input);
     if (!input || !findScores(input) || !isSelfContained() || !findOperands() ||
         !chooseShape(input))
       return false;
@@ -114,6 +123,7 @@ private:
   Value buildKey(const Exprs &shape);
   Value buildMask(const Exprs &shape);
   void buildScore(SdpaOp sdpa, const Exprs &shape);
+  Value addSink(Value output, Value total, const Exprs &shape);
 
   ImplicitLocOpBuilder &b;
   BmmOp first, second;
@@ -130,6 +140,8 @@ private:
   SmallVector<Addend> addends;
   /// The two ends of the score function.
   Value functionInput, functionOutput;
+  /// Of the same scores, if the graph takes it.
+  Value logSumExp;
 };
 
 } // namespace
@@ -159,6 +171,9 @@ bool Match::isSelfContained() {
   auto isInside = [&](Operation *user) {
     return user == second || matched.contains(user) || isa<tensor::DimOp>(user);
   };
+  auto isLater = [&](Operation *user) {
+    return user->getBlock() == second->getBlock() && second->isBeforeInBlock(user);
+  };
   auto isElementwise = [](Value value) {
     Operation *op = value.getDefiningOp();
     if (isa<CheckOp>(op))
@@ -172,8 +187,12 @@ bool Match::isSelfContained() {
   return visited.size() <= kMostScoreOps &&
          llvm::all_of(scores, isElementwise) &&
          !matched.contains(second.getRhs().getDefiningOp()) &&
+         !(sink && matched.contains(sink.getDefiningOp())) &&
+         (!logSumExp || editor.canBuild(sizes.sizesOf(logSumExp))) &&
          !isPinned(second) && llvm::all_of(matched, [&](Operation *op) {
-           return !isPinned(op) && llvm::all_of(op->getUsers(), isInside);
+           return !isPinned(op) && (op->getResult(0) == logSumExp
+                      ? llvm::all_of(op->getUsers(), isLater)
+                      : llvm::all_of(op->getUsers(), isInside));
          });
 }
 
@@ -407,6 +426,20 @@ void Match::buildScore(SdpaOp sdpa, const Exprs &shape) {
   YieldOp::create(inner, score);
 }
 
+/// The sink takes its share of each row's weight. `output` has the sizes `shape`.
+Value Match::addSink(Value output, Value total, const Exprs &shape) {
+  Exprs perRow = shape;
+  perRow.back() = sizes.context().constant(1);
+  Type f32 = b.getF32Type();
+  Value excess = arith::SubFOp::create(
+      b, buildFloatCast(b, editor.reshape(sink, perRow), f32), total);
+  Value one = buildLike(b, total, 1.0);
+  Value sum = arith::AddFOp::create(b, one, math::ExpOp::create(b, excess));
+  Value share = buildBroadcast(b, arith::DivFOp::create(b, one, sum), editor.build(shape));
+  return buildFloatCast(
+      b, arith::MulFOp::create(b, buildFloatCast(b, output, f32), share), elementOf(output));
+}
+
 void Match::rewrite() {
   Expr depth = sizes.sizesOf(first.getLhs()).back();
   Exprs original = sizes.sizesOf(second);
@@ -446,8 +479,23 @@ void Match::rewrite() {
     original = shape;
   }
   editor.moveTo(second);
+  Value output = sdpa;
+  if (sink || logSumExp) {
+    Exprs perRow = perQuery(sizes.context().constant(1));
+    auto total = cast<SdpaOp>(b.clone(*sdpa));
+    total.setLogSumExp(true);
+    total.getResult().setType(editor.typeOf(perRow, b.getF32Type()));
+    if (sink)
+      output = addSink(sdpa, total, shape);
+    if (logSumExp) {
+      Value own = editor.reshape(total, perRow, sizes.sizesOf(logSumExp));
+      logSumExp.replaceAllUsesWith(buildShapeCast(
+          b, buildFloatCast(b, own, elementOf(logSumExp)), logSumExp.getType()));
+      editor.discard(logSumExp);
+    }
+  }
   replaced.replaceAllUsesWith(buildShapeCast(
-      b, editor.reshape(sdpa, shape, original), replaced.getType()));
+      b, editor.reshape(output, shape, original), replaced.getType()));
   editor.discard(replaced);
 
   // A size that is read from the scores must not keep them alive.
@@ -492,6 +540,32 @@ static void separateScale(math::FmaOp op) {
   IRRewriter(op).replaceOp(op, arith::AddFOp::create(b, scaled, op.getC()));
 }
 
+/// An attention op and its log-sum-exp share a kernel only while they are alike.
+static void simplifyWithTwin(GraphEditor &editor, SdpaOp op,
+                             void (*simplify)(GraphEditor &, SdpaOp)) {
+  SdpaOp twin;
+  for (Operation *user : op.getQuery().getUsers()) {
+    auto other = dyn_cast<SdpaOp>(user);
+    if (!other || other->getBlock() != op->getBlock())
+      continue;
+    if (other->isBeforeInBlock(op) && isLogSumExpOf(op, other))
+      return;
+    if (op->isBeforeInBlock(other) && isLogSumExpOf(other, op))
+      twin = other;
+  }
+  simplify(editor, op);
+  if (!twin)
+    return;
+  for (Value operand : twin->getOperands())
+    editor.discard(operand);
+  twin->setOperands(op->getOperands());
+  twin.getProperties() = op.getProperties();
+  twin.setLogSumExp(true);
+  twin.getScore().getBlocks().clear();
+  IRMapping values;
+  op.getScore().cloneInto(&twin.getScore(), values);
+}
+
 /// Later ops go first, so that each still has the operands whose sizes are
 /// known.
 template <typename OpType>
@@ -524,7 +598,11 @@ struct RecognizeSdpaPass : raddle::impl::RecognizeSdpaBase<RecognizeSdpaPass> {
       recognized += recognize(editor, second);
     });
     for (auto *simplify : {shareHeads, splitMask, absorbBand})
-      editEach<SdpaOp>(getOperation(), simplify);
+      editEach<SdpaOp>(getOperation(), [&](GraphEditor &editor, SdpaOp op) {
+        // Packed queries count their positions in another way.
+        if (!op.getEnds())
+          simplifyWithTwin(editor, op, simplify);
+      });
   }
 
   PassStatistic recognized{this, "num-recognized",

@@ -207,3 +207,85 @@ Value SoftmaxMatch::matchWeights(Value weights) {
              ? skipExact(softmax.getInput())
              : Value();
 }
+
+Value SoftmaxMatch::matchWeightsWithSink(Value weights) {
+  auto slice = take<SliceOp>(skipRounding(weights));
+  if (!slice || !slice.getOffsets().empty() || slice.getType().getRank() == 0)
+    return {};
+  int64_t last = slice.getType().getRank() - 1;
+  Exprs shape = sizes.sizesOf(slice);
+  shape.back() = keys + 1;
+  if (!runsAlong(slice, last) || slice.getStep(last) != 1 ||
+      slice.getStaticOffsets().back() != 0 ||
+      sizes.sizesOf(slice.getInput()) != shape ||
+      llvm::any_of(llvm::seq(last), [&](int64_t dim) { return slice.getStep(dim) != 1; }))
+    return {};
+  SoftmaxMatch longer(editor, slice.getInput(), last);
+  longer.rounded = rounded;
+  Value input = longer.matchWeights(slice.getInput());
+  // Models subtract the maximum, which changes no weight.
+  if (auto shifted = longer.take<arith::SubFOp>(longer.skipRounding(input))) {
+    input = longer.skipExact(shifted.getLhs());
+    Value compared = longer.reduced(longer.perRow(shifted.getRhs()), ReduceKind::Max);
+    if (longer.skipExact(compared) != input)
+      return {};
+  }
+  auto both = longer.take<ConcatOp>(input);
+  if (!both || longer.zeroesMaskedRows || both.getInputs().size() != 2 ||
+      sizes.sizesOf(both) != shape || both.getDimAttr().getInt() != last ||
+      sizes.sizeOf(both.getInputs()[1], last) != 1)
+    return {};
+  matched.insert_range(longer.matched);
+  sink = both.getInputs()[1];
+  zeroesMaskedRows = true;
+  return skipExact(both.getInputs()[0]);
+}
+
+/// Whether `shift` is the maximum of each row of `input`, but for a guard against
+/// infinities.
+bool SoftmaxMatch::takeShift(Value shift, Value input) {
+  Operation *op = skipReshapes(shift).getDefiningOp();
+  if (isa_and_present<ReduceOp>(op))
+    return skipExact(reduced(shift, ReduceKind::Max)) == input;
+  auto choice = dyn_cast_if_present<arith::SelectOp>(op);
+  auto test = choice ? take<arith::CmpFOp>(choice.getCondition()) : nullptr;
+  if (!test ||
+      test.getPredicate() != arith::CmpFPredicate::OEQ ||
+      !std::isinf(uniformFloatOf(test.getRhs()).value_or(0)) ||
+      uniformFloatOf(choice.getTrueValue()) != 0)
+    return false;
+  matched.insert(choice);
+  auto magnitude = take<math::AbsFOp>(test.getLhs());
+  Value top = choice.getFalseValue();
+  return skipReshapes(magnitude ? magnitude.getOperand() : test.getLhs()) == skipReshapes(top) &&
+         takeShift(top, input);
+}
+
+/// Matches `log(sum(exp(input - shift))) + shift`.
+bool SoftmaxMatch::isLogSumExp(arith::AddFOp sum, Value input) {
+  matched.insert(sum);
+  auto log = take<math::LogOp>(skipReshapes(sum.getLhs()));
+  auto exp = take<math::ExpOp>(
+      log ? skipExact(reduced(log.getOperand(), ReduceKind::Sum)) : Value());
+  auto shifted = exp ? take<arith::SubFOp>(skipExact(exp.getOperand())) : nullptr;
+  if (!shifted || skipExact(shifted.getLhs()) != input)
+    return false;
+  Value shift = perRow(shifted.getRhs());
+  return shift == skipReshapes(sum.getRhs()) && takeShift(shift, input);
+}
+
+Value SoftmaxMatch::findLogSumExp(Value input) {
+  constexpr size_t kMostSearched = 64;
+  llvm::SetVector<Operation *> users(input.user_begin(), input.user_end());
+  for (size_t next = 0; next < std::min(users.size(), kMostSearched); ++next) {
+    Operation *op = users[next];
+    SoftmaxMatch trial = *this;
+    if (auto sum = dyn_cast<arith::AddFOp>(op); sum && trial.isLogSumExp(sum, input)) {
+      matched = trial.matched;
+      return sum;
+    }
+    if (isPointwise(op) || isView(op) || isa<ReduceOp>(op))
+      users.insert_range(op->getUsers());
+  }
+  return {};
+}

@@ -16,12 +16,18 @@ public:
 
   /// Gives the input of the softmax that `weights` are, or null.
   mlir::Value matchWeights(mlir::Value weights);
+  /// Likewise for a softmax of rows that end in one more score, the `sink`,
+  /// whose weight is dropped.
+  mlir::Value matchWeightsWithSink(mlir::Value weights);
+  /// Gives the log-sum-exp that the graph takes of the rows `input`, or null.
+  mlir::Value findLogSumExp(mlir::Value input);
   /// Whether `op` is a view with the same rows in the same order.
   bool keepsRows(mlir::Operation *op);
 
   /// The ops that were stepped over.
   llvm::SetVector<mlir::Operation *> matched;
   bool zeroesMaskedRows = false;
+  mlir::Value sink;
 
 protected:
   GraphEditor &editor;
@@ -53,6 +59,8 @@ private:
   std::optional<double> takeFloor(mlir::Value &value, bool skipsNan);
   mlir::Value matchExpandedSoftmax(mlir::Value weights);
   bool findsMaskedRows(mlir::Value flags, mlir::Value input);
+  bool isLogSumExp(mlir::arith::AddFOp sum, mlir::Value input);
+  bool takeShift(mlir::Value shift, mlir::Value input);
   bool findsNans(mlir::arith::SelectOp choice);
 
   /// How far the elements of a row are apart.

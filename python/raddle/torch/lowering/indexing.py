@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, broadcast_shapes, put
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import Shape, Size, formula, is_one, same
-from raddle.torch.lowering.pointwise import convert, filling, fitting, scaled
+from raddle.torch.lowering.pointwise import convert, divide, filling, fitting, scaled
 from raddle.torch.lowering.table import lowers
 from raddle.torch.lowering.views import from_start, progression, slice_start
 
@@ -142,6 +142,18 @@ def index(b: Builder, out: Tensor, x: Value, indices: Sequence[Value | None]) ->
     return gather(b, x, place.indices, wrap=True).transpose(place.order)
 
 
+def _put_masked(b: Builder, x: Value, mask: Value, updates: Value) -> Value:
+    """`x[mask] = updates`, with a row of `updates` for each true element, or one row for all."""
+    count, row = updates.shape[0], x.shape[mask.rank :]
+    matrix, mask = x.reshape([prod(mask.shape), prod(row)]), mask.reshape([prod(mask.shape), 1])
+    rows = updates.to(x.dtype).broadcast([count, *row]).reshape([count, prod(row)])
+    if is_one(count):
+        return b.where(mask, rows, matrix)
+    total = b.op("reduce sum", [mask], torch.int64, [1], dims=[0])
+    result, agrees = b.align(_fill_in_order(b, matrix, mask, rows), b.compare("eq", total, count))
+    return b.check(result, agrees, "the mask and the values have different numbers of rows")
+
+
 @lowers("index_put.default")
 def index_put(
     b: Builder, out: Tensor, x: Value, indices: Sequence[Value | None], updates: Value, accumulate: bool = False
@@ -151,6 +163,8 @@ def index_put(
         mask = mask.reshape([*mask.shape, *[1] * (x.rank - len(skipped) - mask.rank)])
         update = updates.reshape([]).to(x.dtype)
         return b.where(mask, x + update if accumulate else update, x)
+    if mask and mask.dtype == torch.bool and not skipped and not accumulate and updates.rank == x.rank - mask.rank + 1:
+        return _put_masked(b, x, mask, updates)
     place = _place(x, indices)
     picked = _picked_shape(x, place.indices)
     updates = updates.reshape(updates.shape[max(updates.rank - len(place.shape), 0) :]).broadcast(place.shape)
@@ -158,7 +172,7 @@ def index_put(
     return scatter(b, x, place.indices, updates, wrap=True, accumulate=accumulate)
 
 
-def _put_along(accumulate: bool, b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Operand) -> Value:
+def _put_along(flag: str | None, b: Builder, out: Any, x: Value, dim: int, index: Value, updates: Operand) -> Value:
     if 0 in map(formula, index.shape):
         return x
     rank = max(x.rank, 1)
@@ -171,11 +185,70 @@ def _put_along(accumulate: bool, b: Builder, out: Tensor, x: Value, dim: int, in
             indices[other] = index
         elif not same([size], [x.shape[other]]):
             indices[other] = b.iota(_along(x, other, size), other)
-    return scatter(b, x, indices, source, accumulate=accumulate)
+    return scatter(b, x, indices, source, **({flag: True} if flag else {}))
 
 
-lowers("scatter.src", "scatter.value")(partial(_put_along, False))
-lowers("scatter_add.default")(partial(_put_along, True))
+lowers("scatter.src", "scatter.value")(partial(_put_along, None))
+lowers("scatter_add.default")(partial(_put_along, "accumulate"))
+
+
+def _put_extremes(b: Builder, x: Value, dim: int, index: Value, updates: Value, *, least: bool) -> Value:
+    """A scatter keeps the greatest of integers, so floats become integers of the same order, with NaN on top."""
+    word = torch.int64 if x.dtype == torch.int64 else torch.int32
+
+    def fold(bits: Value) -> Value:
+        return b.where(b.compare("lt", bits, 0), b.map("arith.xori", bits, 2**31 - 1), bits)
+
+    def encode(value: Value) -> Value:
+        ordinal = fold(value.widened().bitcast(word)) if x.is_float else value.to(word)
+        ordinal = ~ordinal if least else ordinal
+        return b.where(b.compare("ne", value, value), 2**31 - 1, ordinal) if x.is_float else ordinal
+
+    best = _put_along("maximum", b, None, encode(x), dim, index, encode(updates))
+    best = ~best if least else best
+    return (fold(best).bitcast(torch.float32) if x.is_float else best).to(x.dtype).reshape(x.shape)
+
+
+@lowers("scatter_reduce.two")
+def put_reduced(
+    b: Builder, out: Tensor, x: Value, dim: int, index: Value, updates: Value, kind: str, *, include_self: bool = True
+) -> Value:
+    if kind == "prod" or (x.dtype == torch.bool and kind in ("sum", "mean")):
+        raise Declined("it multiplies, or adds bools")
+    zeros, ones = b.full(x.shape, 0, torch.int32), b.full(updates.shape, 1, torch.int32)
+    counts = _put_along("accumulate", b, out, zeros, dim, index, ones).reshape(x.shape)
+    is_replaced = b.compare("gt", counts, 0)
+    if kind in ("amax", "amin"):
+        limits = (-inf, inf) if x.is_float else (0, 1) if x.dtype == torch.bool else _limits(x.dtype)
+        start = x if include_self else b.where(is_replaced, limits[kind == "amin"], x)
+        return _put_extremes(b, start, dim, index, updates, least=kind == "amin")
+    start = x if include_self else b.where(is_replaced, 0, x)
+    sums = _put_along("accumulate", b, out, start, dim, index, updates).reshape(x.shape)
+    if kind == "sum":
+        return sums
+    counts = b.arithmetic("max", counts + int(include_self), 1)
+    return (
+        sums.widened() / counts.to(torch.float32) if x.is_float else divide(b, out, sums, counts, rounding_mode="floor")
+    )
+
+
+def _limits(dtype: torch.dtype) -> tuple[int, int]:
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+def _fill_in_order(b: Builder, x: Value, mask: Value, rows: Value) -> Value:
+    """The n-th row of the matrix `x` where the column `mask` holds becomes the n-th of `rows`."""
+    counts = b.op("scan sum", [mask.to(torch.int64)], torch.int64, mask.shape, dim=0)
+    # One more row stands for all that are not replaced, so `rows` may be empty.
+    padded = rows.pad([1, 0], [rows.shape[0] + 1, rows.shape[1]], 0)
+    return b.where(mask, gather(b, padded, {0: b.where(mask, counts, 0)}), x)
+
+
+@lowers("masked_scatter.default")
+def masked_scatter(b: Builder, out: Tensor, x: Value, mask: Value, source: Value) -> Value:
+    column = [prod(out.shape), 1]
+    x, mask = (value.broadcast(out.shape).reshape(column) for value in (x, mask))
+    return _fill_in_order(b, x, mask, source.reshape([prod(source.shape), 1]))
 
 
 @lowers("max_unpool2d.default", "max_unpool3d.default")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from raddle.torch._builder import UNSIGNED, Builder, Operand, Value, spell_type
+from raddle.torch._builder import UNSIGNED, WIDE, Builder, Operand, Value
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import formula, is_one, traced
 from raddle.torch.lowering.table import lowers
@@ -23,7 +22,7 @@ def convert(b: Builder, operand: Operand, dtype: torch.dtype) -> Value:
 
 def fitting(number: Operand, dtype: torch.dtype) -> Operand:
     """Declines a number that `dtype` cannot hold. As in PyTorch, an unsigned type also accepts negative numbers."""
-    if isinstance(number, Value) or dtype == torch.bool or isinstance(formula(number), complex):
+    if isinstance(number, Value) or dtype == torch.bool or dtype.is_complex or isinstance(formula(number), complex):
         return number
     if dtype.is_floating_point:
         most, known = torch.finfo(dtype).max, formula(number)
@@ -56,7 +55,7 @@ def _is_int64(number: Any, dtype: torch.dtype) -> bool:
 
 def promote(b: Builder, dtype: torch.dtype, *operands: Operand) -> list[Value]:
     """Converts the operands of an op that gives `dtype`. As in PyTorch, a number is not rounded to half first."""
-    if not dtype.is_floating_point or all(isinstance(x, Value) and x.dtype == dtype for x in operands):
+    if not dtype.is_floating_point or dtype in WIDE or all(isinstance(x, Value) and x.dtype == dtype for x in operands):
         return [convert(b, x, dtype) for x in operands]
     return [convert(b, x.to(dtype) if isinstance(x, Value) and x.rank else x, torch.float32) for x in operands]
 
@@ -73,10 +72,7 @@ def scaled(x: Value, factor: Any) -> Value:
 def bitcast(b: Builder, out: Tensor, x: Value, dtype: torch.dtype) -> Value:
     if dtype.itemsize != x.dtype.itemsize or torch.bool in (dtype, x.dtype):
         raise Declined("it changes the width of the elements")
-    spelled = spell_type(dtype, x.shape)
-    if spelled == x.type:
-        return replace(x, dtype=dtype, uniform=None, origin=None)
-    return b.value(f"arith.bitcast {x.name} : {x.type} to {spelled}", dtype, x.shape)
+    return x.bitcast(dtype)
 
 
 # Arithmetic
@@ -199,13 +195,17 @@ def _ignoring_nan(name: str, b: Builder, out: Tensor, x: Value, y: Value) -> Val
 # Comparisons and bits
 
 
-def _comparison(relation: str, b: Builder, out: Tensor, x: Value, y: Operand) -> Value:
+def result_type(x: Operand, y: Operand) -> torch.dtype:
     def stand_in(operand: Operand) -> Any:
         if isinstance(operand, Value):
             return torch.empty([1] * operand.rank, dtype=operand.dtype, device="meta")
         return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(operand), operand)
 
-    dtype = torch.result_type(stand_in(x), stand_in(y))
+    return torch.result_type(stand_in(x), stand_in(y))
+
+
+def _comparison(relation: str, b: Builder, out: Tensor, x: Value, y: Operand) -> Value:
+    dtype = result_type(x, y)
     return b.compare(relation, x.to(dtype), convert(b, y, dtype))
 
 
@@ -255,6 +255,7 @@ def elu(b: Builder, out: Tensor, x: Value, alpha: float = 1, scale: float = 1, i
     return b.where(b.compare("gt", x, 0), scaled(x, scale), below)
 
 
+lowers("raddle::check")(lambda b, out, x, condition, message: b.check(*b.align(x, condition), message))
 lowers("neg")(lambda b, out, x: -x)
 lowers("abs")(lambda b, out, x: x if x.dtype in UNSIGNED else b.map("math.absf" if x.is_float else "math.absi", x))
 lowers("sign")(lambda b, out, x: b.compare("gt", x, 0).to(x.dtype) - b.compare("lt", x, 0).to(x.dtype))

@@ -1,4 +1,4 @@
-"""Dense, fp8 and block-sparse GEMMs, and attention."""
+"""Dense, fp8, grouped and block-sparse GEMMs."""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raddle.torch._builder import Builder, Value, spell_type
+from raddle.torch._builder import Builder, Value
 from raddle.torch._errors import Declined
-from raddle.torch._sizes import Shape, formula, is_one, same
+from raddle.torch._sizes import is_one, is_static
 from raddle.torch.lowering.pointwise import scaled
 from raddle.torch.lowering.table import lowers, with_defaults
 
@@ -54,10 +54,7 @@ def product_with_vector(b: Builder, out: Tensor, left: Value, right: Value) -> V
 def quantize(b: Builder, out: Sequence[Tensor], x: Value, bound: Value | None, dtype: torch.dtype) -> list[Value]:
     operands = [x] if bound is None else [x, bound.to(torch.float32)]
     results = [(dtype, x.shape), (torch.float32, x.shape[:-1])]
-    names, types = ", ".join(value.name for value in operands), ", ".join(value.type for value in operands)
-    spelled = ", ".join(spell_type(*result) for result in results)
-    name = b.emit(f"raddle.quantize_fp8_rowwise {names} : ({types}) -> ({spelled})", results=2)
-    return [Value(b, f"{name}#{number}", *result) for number, result in enumerate(results)]
+    return b.ops(f"quantize_fp8_rowwise {', '.join(value.name for value in operands)}", operands, results)
 
 
 @lowers("raddle::fp8_rowwise_mm")
@@ -106,6 +103,74 @@ def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *
     return fp8_product(b, out, x, weight.transpose([1, 0]), x_scales[0], scales[0], bias, out.dtype, fast)
 
 
+# Groups
+
+
+@lowers("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_product(
+    b: Builder,
+    out: Tensor,
+    x: Value,
+    weight: Value,
+    offs: Value | None = None,
+    bias: Any = None,
+    *_: Any,
+    scales: Any = (),
+) -> Value:
+    if offs is None and not scales:
+        return product(b, out, x, weight)
+    if offs is None or (x.rank, weight.rank) != (2, 3) or bias is not None:
+        raise Declined("only rows in groups with a matrix for each have a kernel, and without a bias")
+    x, weight = float_operands(x, weight)
+    b.specialize(weight.shape[0])
+    operands = [x, weight.reshape([weight.shape[0], x.shape[1], weight.shape[2]]), offs.reshape(weight.shape[:1])]
+    name = "grouped_mm {}, {}, {}" + (" scales({}, {})" if scales else "")
+    return b.op(name, [*operands, *scales], out.dtype, out.shape, tf32=uses_tf32(x))
+
+
+@lowers("_scaled_grouped_mm")
+def scaled_grouped_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, *rest: Any
+) -> Value:
+    offs, bias, result_scale, *_ = with_defaults(rest, None, None, None)
+    if x_scale.dtype != torch.float32 or (x_scale.rank, scale.rank) != (1, 2) or result_scale is not None:
+        raise Declined("its scales are not one for each row, and one for each column of each group")
+    scales = [x_scale.reshape(x.shape[:1]), scale.reshape([weight.shape[0], weight.shape[-1]])]
+    return grouped_product(b, out, x, weight, offs, bias, scales=scales)
+
+
+# Triangular systems
+
+#: The inverse takes 2 log2(n) GEMMs of n by n, so it suits only the small systems of linear attention.
+LARGEST_SYSTEM = 128
+
+
+@lowers("linalg_solve_triangular")
+def solve_triangular(
+    b: Builder, out: Tensor, a: Value, rhs: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Value:
+    """Inverts diagonal blocks that double in size: the inverse of D + C is X - X C X, where X is that of D."""
+    b.specialize(a.shape[-1])
+    if not is_static(a.shape[-1]) or (size := int(a.shape[-1])) > LARGEST_SYSTEM:
+        raise Declined(f"its matrix is not known to have at most {LARGEST_SYSTEM} rows")
+    a = a.with_rank(max(a.rank, 3))
+
+    def times(x: Value, y: Value) -> Value:
+        return b.op("bmm", [x, y], x.dtype, [*x.shape[:-1], y.shape[-1]])
+
+    inner, outer = (b.iota([size, size], dim) for dim in ((0, 1) if upper else (1, 0)))
+    diagonal = b.full(a.shape, 1, a.dtype) if unitriangular else 1 / a
+    inverse = b.where(b.compare("eq", inner, outer), diagonal, 0)
+    for half in (1 << level for level in range(max(size - 1, 0).bit_length())):
+        joins = b.compare("eq", inner / half + 1, outer / half) & b.compare(
+            "eq", inner / (2 * half), outer / (2 * half)
+        )
+        inverse = inverse - times(times(inverse, b.where(joins, a, 0)), inverse)
+    shape = [1] * (3 - out.ndim) + [*out.shape]
+    inverse, rhs = inverse.broadcast([*shape[:-2], size, size]), rhs.broadcast(shape)
+    return times(inverse, rhs) if left else times(rhs, inverse)
+
+
 # Block-sparse
 
 
@@ -125,68 +190,3 @@ def sparse_linear(
     tokens = x.reshape([prod(x.shape[:-1]), x.shape[-1]]).transpose([1, 0])
     column = b.full([1, 1], 0, x.dtype) if bias is None else bias.reshape([*bias.shape, 1])
     return sparse_product(b, out, column, crow, col, values, tokens, 1, bias is not None).transpose([1, 0])
-
-
-# Attention
-
-
-def _attend(
-    b: Builder, shape: Shape, q: Value, k: Value, v: Value, mask: Value | None, scale: Any, **causality: bool
-) -> Value:
-    b.specialize(q.shape[-1], v.shape[-1])
-    rank = max(len(shape), 3)
-    *lead, heads, queries, _ = [1] * (rank - len(shape)) + [*shape]
-    q, k, v = (operand.with_rank(rank) for operand in float_operands(q, k, v))
-    if not same([heads, heads], [k.shape[-3], v.shape[-3]]):
-        b.specialize(heads, k.shape[-3], v.shape[-3])
-    keys = k.shape[-2]
-    operands = [q.broadcast([*lead, heads, queries, q.shape[-1]]), *(x.fit([*lead, *x.shape[-3:]]) for x in (k, v))]
-    if mask is not None and not (mask.dtype == torch.bool and mask.uniform):
-        operands.append(mask.fit([*lead, heads, queries, keys]))
-    scale = None if scale is None else float(formula(scale))
-    shape = [*lead, heads, queries, v.shape[-1]]
-    return b.op("sdpa", operands, q.dtype, shape, **causality, scale=scale, tf32=uses_tf32(q))
-
-
-@lowers("raddle::attention")
-def attention(
-    b: Builder, out: Tensor, q: Value, k: Value, v: Value, mask: Value | None, causal: bool, scale: Any, gqa: bool
-) -> Value:
-    return _attend(b, out.shape, q, k, v, mask, scale, causal=causal)
-
-
-# PyTorch picks one of these for attention inside its own functions. Their other results serve the backward pass.
-
-
-def _first_of(out: Sequence[Any], dropout: float, result: Value) -> list[Value | None]:
-    if dropout:
-        raise Declined("it has dropout")
-    return [result, *[None] * (len(out) - 1)]
-
-
-@lowers("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention.default")
-def flash_attention(b: Builder, out: Any, q: Value, k: Value, v: Value, *rest: Any, **options: Any) -> Any:
-    dropout, causal, *_ = with_defaults(rest, 0, False)
-    # CUDA's kernel, which has more results, aligns the causal diagonal with the last key.
-    mask, causality = options.get("attn_mask"), {"causal": causal, "from_end": causal and len(out) > 2}
-    return _first_of(out, dropout, _attend(b, out[0].shape, q, k, v, mask, options.get("scale"), **causality))
-
-
-@lowers("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
-def biased_attention(b: Builder, out: Any, q: Value, k: Value, v: Value, *rest: Any, scale: Any = None) -> Any:
-    bias, _, dropout, causal, *_ = with_defaults(rest, None, False, 0, False)
-    return _first_of(out, dropout, _attend(b, out[0].shape, q, k, v, bias, scale, causal=causal))
-
-
-@lowers("_efficient_attention_forward")
-def attention_with_tokens_first(
-    b: Builder, out: Sequence[Any], q: Value, k: Value, v: Value, bias: Value | None, *rest: Any, **options: Any
-) -> list[Value | None]:
-    """`causal_lower_right` uses this op. `diagonal` is 0 for no mask, 1 for top left and 2 for bottom right."""
-    query_starts, key_starts, _, _, dropout, diagonal = rest[:6]
-    if query_starts or key_starts or options.get("seqlen_k") or options.get("window_size"):
-        raise Declined("it has packed sequences or a window")
-    swap = [0, 2, 1, 3]
-    q, k, v = (operand.transpose(swap) for operand in (q, k, v))
-    shape, causality = [out[0].shape[dim] for dim in swap], {"causal": diagonal > 0, "from_end": diagonal == 2}
-    return _first_of(out, dropout, _attend(b, shape, q, k, v, bias, options.get("scale"), **causality).transpose(swap))

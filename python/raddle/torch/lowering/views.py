@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar, statically_known_true
 
-from raddle.torch._builder import Builder, Value, put
+from raddle.torch._builder import Builder, Operand, Value, put
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import Size, formula, is_static
 from raddle.torch.lowering.pointwise import fitting
@@ -42,7 +42,7 @@ def arange(b: Builder, out: Tensor, start: Any, end: Any, step: Any = 1, **optio
         return progression(b, out.shape, 0, start, step)
     if not out.is_floating_point():
         raise Declined("it counts in floats for an integer result")
-    return b.map("math.fma", b.iota(out.shape, 0).to(torch.float32), step, start)
+    return b.map("math.fma", b.iota(out.shape, 0).to(torch.promote_types(out.dtype, torch.float32)), step, start)
 
 
 lowers("prims::iota")(lambda b, out, length, *, start, step, **_: progression(b, out.shape, 0, start, step))
@@ -50,8 +50,8 @@ lowers("prims::iota")(lambda b, out, length, *, start, step, **_: progression(b,
 
 @lowers("view.default", "squeeze", "unsqueeze", "alias", "clone", "detach", "lift_fresh_copy")
 @lowers("_to_copy", "prims::convert_element_type")
-def same_order(b: Builder, out: Tensor, x: Value, *shape: Any, **options: Any) -> Value:
-    return x
+def same_order(b: Builder, out: Tensor, x: Operand, *shape: Any, **options: Any) -> Value:
+    return x if isinstance(x, Value) else b.full([], x, out.dtype)
 
 
 @lowers("expand")

@@ -95,3 +95,26 @@ func.func @fused(%x: tensor<8xf32>) -> tensor<8xf32> {
 }
 
 {-# dialect_resources: { builtin: { weight: "0x040000000000803F00000040" } } #-}
+
+!rows = tensor<4x32xf32>
+!tokens = tensor<1x2x4x16xf32>
+!keys = tensor<2x2x2x16xf32>
+func.func @serving(%x: !rows {raddle.name = "x"}, %w: tensor<2x32x8xf32>, %ends: tensor<2xi32>, %seed: tensor<4xi64>)
+    -> (tensor<4x3xf32> {raddle.name = "best"}, tensor<4x32xi64>, tensor<4xi64>, tensor<4x8xf32>, !tokens, tensor<1x2x4x1xf32>)
+    attributes {raddle.batch_invariant} {
+  %best, %at = raddle.sort %x {dim = 1, descending} : (!rows) -> (tensor<4x3xf32>, tensor<4x3xi64>)
+  %sorted, %order = raddle.sort %x {dim = 1} : (!rows) -> (!rows, tensor<4x32xi64>)
+  %ranks = raddle.search %sorted, %x {right} : (!rows, !rows) -> tensor<4x32xi64>
+  %bits = raddle.random %seed, %seed : (tensor<4xi64>, tensor<4xi64>) -> tensor<4xi64>
+  %share = arith.constant dense<0.9> : tensor<4xf32>
+  %count = arith.constant dense<10> : tensor<4xi32>
+  %drawn = raddle.sample %x, %share, %count, %share, %bits
+      : (!rows, tensor<4xf32>, tensor<4xi32>, tensor<4xf32>, tensor<4xi64>) -> tensor<4xi64>
+  %y = raddle.grouped_mm %x, %w, %ends : (!rows, tensor<2x32x8xf32>, tensor<2xi32>) -> tensor<4x8xf32>
+  %q = raddle.reshape %x : (!rows) -> !tokens
+  %k = raddle.reshape %x : (!rows) -> !keys
+  %o = raddle.sdpa %q, %k, %k ends(%ends) : (!tokens, !keys, !keys, tensor<2xi32>) -> !tokens
+  %sum = raddle.sdpa %q, %k, %k ends(%ends) {log_sum_exp} : (!tokens, !keys, !keys, tensor<2xi32>) -> tensor<1x2x4x1xf32>
+  return %best, %ranks, %drawn, %y, %o, %sum
+      : tensor<4x3xf32>, tensor<4x32xi64>, tensor<4xi64>, tensor<4x8xf32>, !tokens, tensor<1x2x4x1xf32>
+}

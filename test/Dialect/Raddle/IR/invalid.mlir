@@ -922,6 +922,142 @@ func.func @scatter_c6(%a: tensor<3xf32>, %b: tensor<8xf32>, %c: tensor<3xi64>) {
 
 // -----
 
+func.func @sdpa_c14(%a: tensor<2x4x8x16xf16>, %b: tensor<2x4x8x16xf16>, %c: tensor<2x4x8x16xf16>, %d: tensor<2xi32>) {
+  // expected-error @below {{with ends, query must be [1, Hq, T, D], but is [2, 4, 8, 16]}}
+  %0 = raddle.sdpa %a, %b, %c ends(%d) : (tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2x4x8x16xf16>, tensor<2xi32>) -> tensor<2x4x8x16xf16>
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c1(%a: tensor<8x16xf16>, %b: tensor<3x16x4xf16>, %c: tensor<4xi32>) {
+  // expected-error @below {{ends must have shape [3], but has [4]}}
+  %0 = raddle.grouped_mm %a, %b, %c : (tensor<8x16xf16>, tensor<3x16x4xf16>, tensor<4xi32>) -> tensor<8x4xf16>
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c2(%a: tensor<8x16xf16>, %b: tensor<3x32x4xf16>, %c: tensor<3xi32>) {
+  // expected-error @below {{contract}}
+  %0 = raddle.grouped_mm %a, %b, %c : (tensor<8x16xf16>, tensor<3x32x4xf16>, tensor<3xi32>) -> tensor<8x4xf16>
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c3(%a: tensor<8x16xf16>, %b: tensor<3x16x4xf16>, %c: tensor<3xi32>) {
+  // expected-error @below {{result must have shape [8, 4], but has [3, 4]}}
+  %0 = raddle.grouped_mm %a, %b, %c : (tensor<8x16xf16>, tensor<3x16x4xf16>, tensor<3xi32>) -> tensor<3x4xf16>
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c4(%a: tensor<8x16xf16>, %b: tensor<3x16x4xf16>, %c: tensor<3xi32>, %d: tensor<8xf32>, %e: tensor<4xf32>) {
+  // expected-error @below {{rhs scale must have shape [3, 4], but has [4]}}
+  %0 = raddle.grouped_mm %a, %b, %c scales(%d, %e) : (tensor<8x16xf16>, tensor<3x16x4xf16>, tensor<3xi32>, tensor<8xf32>, tensor<4xf32>) -> tensor<8x4xf16>
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c5(%a: tensor<8x16xf16>, %b: tensor<3x16x4xf16>, %c: tensor<3xi32>) {
+  // expected-error @below {{tf32 needs f32 operands}}
+  %0 = raddle.grouped_mm %a, %b, %c {tf32} : (tensor<8x16xf16>, tensor<3x16x4xf16>, tensor<3xi32>) -> tensor<8x4xf16>
+  return
+}
+
+// -----
+
+func.func @sort_c1(%a: tensor<8xf32>) {
+  // expected-error @below {{dimension 1 is out of range}}
+  %0:2 = raddle.sort %a {dim = 1} : (tensor<8xf32>) -> (tensor<8xf32>, tensor<8xi64>)
+  return
+}
+
+// -----
+
+func.func @sort_c2(%a: tensor<8xf32>) {
+  // expected-error @below {{cannot take 9 of 8 elements}}
+  %0:2 = raddle.sort %a {dim = 0} : (tensor<8xf32>) -> (tensor<9xf32>, tensor<9xi64>)
+  return
+}
+
+// -----
+
+func.func @sort_c3(%a: tensor<8xf32>, %b: index) {
+  // expected-error @below {{takes no count, because its results have the static length 4}}
+  %0:2 = raddle.sort %a count(%b) {dim = 0} : (tensor<8xf32>) -> (tensor<4xf32>, tensor<4xi64>)
+  return
+}
+
+// -----
+
+func.func @sort_keys_c1(%a: tensor<2x8xi32>, %b: index) {
+  // expected-error @below {{result must have shape [2, ?], but has [3, 8]}}
+  %0 = raddle.sort_keys %a count(%b) {span = 8} : (tensor<2x8xi32>) -> tensor<3x8xi32>
+  return
+}
+
+// -----
+
+func.func @sort_keys_c2(%a: tensor<8xi32>, %b: index) {
+  // expected-error @below {{needs powers of two with run <= span <= 4096, but has 1 and 12}}
+  %0 = raddle.sort_keys %a count(%b) {span = 12} : (tensor<8xi32>) -> tensor<8xi32>
+  return
+}
+
+// -----
+
+func.func @count_sort_c1(%a: tensor<8xi32>) {
+  // expected-error @below {{ends must have a static size}}
+  %0:3 = raddle.count_sort %a : (tensor<8xi32>) -> (tensor<8xi32>, tensor<8xi32>, tensor<?xi32>)
+  return
+}
+
+// -----
+
+func.func @search_c1(%a: tensor<3x8xf32>, %b: tensor<2x5xf32>) {
+  // expected-error @below {{sorted of shape [3, 8] does not broadcast to [2, 8]}}
+  %0 = raddle.search %a, %b : (tensor<3x8xf32>, tensor<2x5xf32>) -> tensor<2x5xi64>
+  return
+}
+
+// -----
+
+func.func @search_c2(%a: tensor<8xf32>, %b: tensor<5xf32>) {
+  // expected-error @below {{result must have shape [5], but has [8]}}
+  %0 = raddle.search %a, %b : (tensor<8xf32>, tensor<5xf32>) -> tensor<8xi64>
+  return
+}
+
+// -----
+
+func.func @random_c1(%a: tensor<4xi64>, %b: tensor<5xi64>) {
+  // expected-error @below {{counter must have shape [4], but has [5]}}
+  %0 = raddle.random %a, %b : (tensor<4xi64>, tensor<5xi64>) -> tensor<4xi64>
+  return
+}
+
+// -----
+
+func.func @sample_c1(%a: tensor<2x0xf32>, %b: tensor<2xf32>, %c: tensor<2xi32>, %d: tensor<2xf32>, %e: tensor<2xi64>) {
+  // expected-error @below {{needs 1 to 2147483647 tokens, but has 0}}
+  %0 = raddle.sample %a, %b, %c, %d, %e : (tensor<2x0xf32>, tensor<2xf32>, tensor<2xi32>, tensor<2xf32>, tensor<2xi64>) -> tensor<2xi64>
+  return
+}
+
+// -----
+
+func.func @sample_c2(%a: tensor<2x9xf32>, %b: tensor<2xf32>, %c: tensor<2xi32>, %d: tensor<1xf32>, %e: tensor<2xi64>) {
+  // expected-error @below {{top-p must have shape [2], but has [1]}}
+  %0 = raddle.sample %a, %b, %c, %d, %e : (tensor<2x9xf32>, tensor<2xf32>, tensor<2xi32>, tensor<1xf32>, tensor<2xi64>) -> tensor<2xi64>
+  return
+}
+
+// -----
+
 // expected-error @below {{a stride from 0 for each dimension of 'tensor<4x8xf32>', but are strided<[1]>}}
 func.func private @strides(tensor<4x8xf32> {raddle.strides = strided<[1]>})
 
@@ -964,3 +1100,18 @@ func.func @attribute_of_another_op(%x: tensor<4x8xf32>) {
   %1 = raddle.softmax %x {dim = 1, keepdim} : (tensor<4x8xf32>) -> tensor<4x8xf32>
   return
 }
+
+// -----
+
+// expected-error @below {{the name of result 0 must be a string that is not empty}}
+func.func private @empty_name() -> (tensor<8xf32> {raddle.name = ""})
+
+// -----
+
+// expected-error @below {{has two arguments with the name "x"}}
+func.func private @same_names(tensor<8xf32> {raddle.name = "x"}, tensor<8xf32> {raddle.name = "x"})
+
+// -----
+
+// expected-error @below {{is a unit attribute of functions and modules}}
+func.func private @invariant_or_not() attributes {raddle.batch_invariant = false}

@@ -83,6 +83,18 @@ mlir::TypedAttr identityOf(ReduceKind kind, mlir::Type type);
 mlir::Value buildCombined(mlir::ImplicitLocOpBuilder &b, ReduceKind kind,
                           mlir::Value lhs, mlir::Value rhs);
 
+/// Gives an integer constant of a type, in the shape of the operands at hand.
+using ConstantBuilder = llvm::function_ref<mlir::Value(mlir::Type, int64_t)>;
+
+/// The elements of `raddle.random`, for scalars, tensors or tiles of one type.
+mlir::Value buildRandomBits(mlir::ImplicitLocOpBuilder &b, mlir::Value seed,
+                            mlir::Value counter, ConstantBuilder constant);
+
+/// Signed integers of the same width that compare as `raddle.sort` compares
+/// `numbers`, which are scalars, a tensor or a tile.
+mlir::Value buildOrdinal(mlir::ImplicitLocOpBuilder &b, mlir::Value numbers,
+                         ConstantBuilder constant);
+
 /// Converts a float tensor's elements, rounding once.
 mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                            mlir::Type element);

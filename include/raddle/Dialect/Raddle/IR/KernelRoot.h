@@ -26,6 +26,10 @@ struct RootSpace {
         row("row", context.product(rows)), col("col", context.product(cols)) {}
 
   Dimension batch, row, col;
+  /// If the rows come in groups whose ends are data: the number of a row's
+  /// group, and how many rows an end counts for.
+  std::optional<Dimension> group;
+  int64_t rowsPerEnd = 1;
   /// One for each result of the root.
   llvm::SmallVector<TensorPlacement, 1> results;
 };

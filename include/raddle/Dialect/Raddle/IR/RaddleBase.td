@@ -30,6 +30,7 @@ def Raddle_Dialect : Dialect {
     | Attribute | On | Meaning |
     |---|---|---|
     | `raddle.align = 16` | either | The address is a multiple of this many bytes. |
+    | `raddle.name = "tokens"` | either | Callers can find it by this name, which no other argument or no other result has. |
     | `raddle.strides = strided<[?, 1]>` | argument | The argument has these strides, in elements. Each call gives those that are `?`. |
     | `raddle.initial_value = dense<0.0> : tensor<4xf32>` | argument | The argument holds these elements before the first call. |
     | `raddle.in_place = 0` | result | The result is written into that argument, which has the same type. Ops still read the argument's old values. |
@@ -38,6 +39,9 @@ def Raddle_Dialect : Dialect {
     argument's static type. The artifact stores it for callers, while ops read
     whatever a call passes. An argument cannot have both an initial value and
     `raddle.strides`.
+
+    In a function with the unit attribute `raddle.batch_invariant`, the bits of a
+    row's result depend neither on the other rows nor on their number.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
@@ -70,6 +74,10 @@ def Raddle_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kStridesAttr = "raddle.strides";
     /// On an argument: the elements that it holds before the first call.
     static constexpr ::llvm::StringLiteral kInitialValueAttr = "raddle.initial_value";
+    /// On an argument or a result: the name by which callers find it.
+    static constexpr ::llvm::StringLiteral kNameAttr = "raddle.name";
+    /// On a function: no row's result may depend on other rows or their number.
+    static constexpr ::llvm::StringLiteral kBatchInvariantAttr = "raddle.batch_invariant";
     /// On a result: the number of the argument that it is written into.
     static constexpr ::llvm::StringLiteral kInPlaceAttr = "raddle.in_place";
   }];

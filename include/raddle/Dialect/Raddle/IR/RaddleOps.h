@@ -69,6 +69,12 @@ inline bool isAtomic(ScatterOp op) {
          (element.isInteger(32) || element.isInteger(64));
 }
 
+/// The operand whose elements end the groups of a root's rows, or null.
+mlir::Value endsOf(mlir::Operation *op);
+
+/// Whether `op` lies in a function with `raddle.batch_invariant`.
+bool isBatchInvariant(mlir::Operation *op);
+
 inline bool isFp8(mlir::Type type) {
   return llvm::isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type>(type);
 }

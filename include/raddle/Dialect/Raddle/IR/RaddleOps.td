@@ -109,6 +109,17 @@ def Raddle_SdpaOp : Raddle_ProductOp<"sdpa", Raddle_AttentionFamily,
     with `from_end`. It sees the keys `p - window < j <= p`. By default `offset`
     is 0 and `window` is unlimited. A mask applies in addition to this rule.
 
+    With `ends`, the queries of B sequences are packed one after another. `query`
+    is then [1, Hq, T, D], while `key` and `value` keep a leading size of B.
+    Sequence `b` has the queries from `ends[b - 1]`, or 0, up to `ends[b]`, and
+    the causal rule counts `i` and L within it. The queries after the last end
+    see no key. Ends that decrease, or lie outside 0 to T, fail the call.
+
+    With `log_sum_exp`, the result is instead [..., Hq, L, 1] in f32. It is the
+    logarithm of the softmax's denominator, and -inf for a query that sees no
+    key. Such an op shares the kernel of an earlier one that differs only in this
+    flag. An attention sink `s` multiplies the output by `sigmoid(result - s)`.
+
     The `score` region maps each scaled score, and the elements of its inputs at
     the same position, to the score that the masks then apply to.
 
@@ -135,24 +146,28 @@ def Raddle_SdpaOp : Raddle_ProductOp<"sdpa", Raddle_AttentionFamily,
     - (C11) `score` takes an f32 and an element of each input, and yields an f32.
     - (C12) `score` holds only constants and `arith` and `math` ops on elements.
     - (C13) `nan_masked_rows` excludes `zero_nan_rows`.
+    - (C14) `ends` is [B]. It needs rank 4, a query whose first size is 1, and no
+      `nan_masked_rows`. B then stands for that size in (C2) and (C9).
   }];
   let arguments = (ins Raddle_AnyFloatTensor:$query, Raddle_AnyFloatTensor:$key,
                        Raddle_AnyFloatTensor:$value,
                        Optional<Raddle_MaskTensor>:$mask,
                        Optional<RankedTensorOf<[I32, I64]>>:$lengths,
-                       Variadic<Raddle_Tensor>:$scoreInputs, UnitAttr:$causal,
+                       Variadic<Raddle_Tensor>:$scoreInputs,
+                       Optional<Raddle_IndexTensor>:$ends, UnitAttr:$causal,
                        OptionalAttr<F64Attr>:$scale, UnitAttr:$tf32,
                        OptionalAttr<Raddle_DistanceAttr<-16777216>>:$offset,
                        UnitAttr:$from_end,
                        OptionalAttr<Raddle_DistanceAttr<1>>:$window,
                        UnitAttr:$nan_masked_rows, UnitAttr:$f32_weights,
-                       UnitAttr:$zero_nan_rows);
+                       UnitAttr:$zero_nan_rows, UnitAttr:$log_sum_exp);
   let results = (outs Raddle_FloatTensor:$result);
   let regions = (region MaxSizedRegion<1>:$score);
   let useCustomPropertiesEncoding = 1;
   let assemblyFormat = [{
     $query `,` $key `,` $value (`,` $mask^)? (`lengths` `(` $lengths^ `)`)?
-    (`score` `(` $scoreInputs `)` $score^)? attr-dict `:` functional-type(operands, results)
+    (`score` `(` $scoreInputs `)` $score^)? (`ends` `(` $ends^ `)`)?
+    attr-dict `:` functional-type(operands, results)
   }];
   let builders = [
     OpBuilder<(ins "::mlir::Type":$result, "::mlir::Value":$query,
@@ -160,12 +175,14 @@ def Raddle_SdpaOp : Raddle_ProductOp<"sdpa", Raddle_AttentionFamily,
                    "::mlir::Value":$mask, "bool":$causal,
                    "::mlir::FloatAttr":$scale, CArg<"bool", "false">:$tf32), [{
       build($_builder, $_state, result, query, key, value, mask, /*lengths=*/{},
-            /*scoreInputs=*/{}, causal, scale, tf32, /*offset=*/{},
+            /*scoreInputs=*/{}, /*ends=*/{}, causal, scale, tf32, /*offset=*/{},
             /*from_end=*/false, /*window=*/{}, /*nan_masked_rows=*/false,
-            /*f32_weights=*/false, /*zero_nan_rows=*/false);
+            /*f32_weights=*/false, /*zero_nan_rows=*/false, /*log_sum_exp=*/false);
     }]>
   ];
   let extraClassDeclaration = [{
+    /// The dimension of the result that runs along the queries.
+    int64_t getQueryDim() { return getQuery().getType().getRank() - 2; }
     int64_t getOffsetValue() { return getOffset() ? getOffsetAttr().getInt() : 0; }
     /// What `score` yields for `arguments`, where `apply` gives the result of
     /// each of its ops. Without a region that is the first argument.
@@ -216,6 +233,41 @@ def Raddle_MatmulOp : Raddle_GemmOp<"matmul"> {
     - (C4) The result has the operands' type or f32; for fp8, any float type up
       to f32; for f64, that; for integers, one at least as wide.
     - (C5) `tf32` needs f32 operands.
+  }];
+}
+
+def Raddle_GroupedFamily : Raddle_KernelFamily<"Grouped", 8, "grouped">;
+
+def Raddle_GroupedMmOp : Raddle_ProductOp<"grouped_mm", Raddle_GroupedFamily,
+    [Raddle_ChecksData, AllElementTypesMatch<["lhs", "rhs"]>, SameVariadicOperandSize]> {
+  let summary = "GEMM in which each group of rows has its own right operand";
+  let description = [{
+    For `lhs` [M, K] and `rhs` [G, K, N], group `g` has the rows from
+    `ends[g - 1]`, or 0, up to `ends[g]`. For such a row `m`, `result[m, n]` is
+    the sum over `k` of `lhs[m, k] * rhs[g, k, n]`, times
+    `lhsScale[m] * rhsScale[g, n]` if there are scales. It is computed in f32 and
+    rounded once. `tf32` lets f32 operands be rounded to TF32.
+
+    The rows after the last end are 0, and the matrix of an empty group is not
+    read. Ends that decrease, or lie outside 0 to M, fail the call.
+
+    ```mlir
+    %y = raddle.grouped_mm %x, %w, %ends : (tensor<?x512xbf16>, tensor<8x512x1024xbf16>, tensor<8xi32>) -> tensor<?x1024xbf16>
+    ```
+
+    - (C1) `lhs` has rank 2, `rhs` has rank 3, and `ends` is [G].
+    - (C2) The contracted sizes agree.
+    - (C3) The result is [M, N].
+    - (C4) `lhsScale` is [M] and `rhsScale` is [G, N]; there are both or neither.
+    - (C5) The types are those of `raddle.matmul`, and `tf32` needs f32.
+  }];
+  let arguments = (ins Raddle_AnyFloatTensor:$lhs, Raddle_AnyFloatTensor:$rhs,
+                       Raddle_IndexTensor:$ends, Optional<Raddle_F32Tensor>:$lhsScale,
+                       Optional<Raddle_F32Tensor>:$rhsScale, UnitAttr:$tf32);
+  let results = (outs Raddle_FloatTensor:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `,` $ends (`scales` `(` $lhsScale^ `,` $rhsScale `)`)? attr-dict
+    `:` functional-type(operands, results)
   }];
 }
 
@@ -700,6 +752,152 @@ def Raddle_SegmentSumOp : Raddle_RootOp<"segment_sum", Raddle_SegmentSumFamily> 
   let assemblyFormat = [{
     $input `by` $table (`sizes` `(` $sizes^ `)`)? attr-dict
     `:` `(` type($input) `,` type($table) `)` `->` type($result)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Sorting and sampling
+//===----------------------------------------------------------------------===//
+
+def Raddle_SortOp : Raddle_ComputeOp<"sort", [AllElementTypesMatch<["input", "values"]>]> {
+  let summary = "Stable sort or top-k along one dimension";
+  let description = [{
+    `indices` lists the positions along `dim` in the ascending order of their
+    elements, or with `descending` in the reverse order of the elements, and
+    `values` has those elements. Equal elements keep their order either way.
+    Integers are signed, the two zeros are equal, and all NaNs are equal and
+    greater than any number. A NaN may lose its sign and its payload.
+
+    The results may be shorter along `dim` than `input`, and then hold only the
+    first entries. That length is `count` if the type has a `?` there. Without
+    `count`, a `?` is the length of `input`.
+
+    ```mlir
+    %best, %at = raddle.sort %x {dim = 1, descending} : (tensor<?x128xf32>) -> (tensor<?x8xf32>, tensor<?x8xi64>)
+    ```
+
+    - (C1) `dim` is a dimension of `input`, with fewer than 2^31 elements.
+    - (C2) The results have one shape, which is that of `input` but may be
+      shorter along `dim`.
+    - (C3) `count` needs a `?` along `dim`.
+  }];
+  let arguments = (ins Raddle_NumberTensor:$input, Optional<Index>:$count, I64Attr:$dim,
+                       UnitAttr:$descending);
+  let results = (outs Raddle_NumberTensor:$values, RankedTensorOf<[I64]>:$indices);
+  let assemblyFormat = [{
+    $input (`count` `(` $count^ `)`)? attr-dict `:` functional-type($input, results)
+  }];
+}
+
+def Raddle_SortFamily : Raddle_KernelFamily<"Sort", 9, "sort">;
+
+def Raddle_SortKeysOp : Raddle_RootOp<"sort_keys", Raddle_SortFamily,
+    [AllElementTypesMatch<["keys", "result"]>]> {
+  let summary = "Sorts spans of distinct integers";
+  let description = [{
+    `--raddle-expand-sorts` makes this op, and its syntax may change.
+
+    Each `span` consecutive keys of a row are put in ascending order, and the
+    result has the first `count` of the row. The keys of a row must differ from
+    each other. Each `run` consecutive keys must already be in order.
+
+    - (C1) `keys` has rank 1 or more, and the result has its shape but may be
+      shorter along the last dimension.
+    - (C2) `run` and `span` are powers of two, and `run` is at most `span`. A
+      `run` of 1 needs a `span` of at most 4096.
+  }];
+  let arguments = (ins Raddle_IndexTensor:$keys, Index:$count, I64Attr:$span,
+                       DefaultValuedAttr<I64Attr, "1">:$run);
+  let results = (outs Raddle_IndexTensor:$result);
+  let assemblyFormat = "$keys `count` `(` $count `)` attr-dict `:` functional-type($keys, $result)";
+  let extraClassDeclaration = [{
+    /// The longest span that one block sorts.
+    static constexpr int64_t kLongestNetwork = 4096;
+  }];
+}
+
+def Raddle_CountSortFamily : Raddle_KernelFamily<"CountSort", 10, "count_sort">;
+
+def Raddle_CountSortOp : Raddle_RootOp<"count_sort", Raddle_CountSortFamily> {
+  let summary = "Stable sort of small numbers";
+  let description = [{
+    `--raddle-expand-sorts` makes this op, and its syntax may change.
+
+    The N `keys` must lie from 0 to G - 1. `order` lists their positions as
+    `raddle.sort` does, `ranks` is the inverse of that permutation, and `ends[g]`
+    counts the keys up to `g`.
+
+    - (C1) `keys`, `order` and `ranks` are [N], and `ends` has a static shape [G].
+  }];
+  let arguments = (ins RankedTensorOf<[I32]>:$keys);
+  let results = (outs RankedTensorOf<[I32]>:$order, RankedTensorOf<[I32]>:$ranks,
+                      RankedTensorOf<[I32]>:$ends);
+}
+
+def Raddle_SearchFamily : Raddle_KernelFamily<"Search", 11, "search">;
+
+def Raddle_SearchOp : Raddle_RootOp<"search", Raddle_SearchFamily,
+    [Raddle_RepeatsSizes, AllElementTypesMatch<["sorted", "values"]>]> {
+  let summary = "Binary search in sorted rows";
+  let description = [{
+    `result[..., i]` counts the elements of `sorted[...]` that are less than
+    `values[..., i]`, or with `right` those that are not greater. The order is
+    that of `raddle.sort`. For a row that is not in that order, the result is
+    some number from 0 to the row's length.
+
+    - (C1) The operands have rank 1 or more, and the sizes of `sorted` broadcast
+      to those of `values`, the last of each aside.
+    - (C2) The result has the shape of `values`.
+  }];
+  let arguments = (ins Raddle_NumberTensor:$sorted, Raddle_NumberTensor:$values,
+                       UnitAttr:$right);
+  let results = (outs RankedTensorOf<[I64]>:$result);
+}
+
+def Raddle_RandomOp : Raddle_ComputeOp<"random", [Raddle_RepeatsSizes]> {
+  let summary = "Random bits from a seed and a counter";
+  let description = [{
+    Each element of the result is `mix(mix(seed) + (counter + 1) * 0x9E3779B97F4A7C15)`,
+    where `mix` is the output function of Steele, Lea and Flood's SplitMix64. It
+    is thus number `counter` of that generator's stream for the state `mix(seed)`.
+    The numbers are not fit for cryptography.
+
+    - (C1) The operands and the result have one shape.
+  }];
+  let arguments = (ins RankedTensorOf<[I64]>:$seed, RankedTensorOf<[I64]>:$counter);
+  let results = (outs RankedTensorOf<[I64]>:$result);
+}
+
+def Raddle_SampleFamily : Raddle_KernelFamily<"Sample", 12, "sample">;
+
+def Raddle_SampleOp : Raddle_RootOp<"sample", Raddle_SampleFamily, [Raddle_RepeatsSizes]> {
+  let summary = "Draws a token from each row of logits";
+  let description = [{
+    A token of row `r` of `logits` [R, V] has the weight
+    `exp(logit / temperature[r])`, and a NaN counts as -inf. Top-k keeps a token
+    if fewer than `topK[r]` have a greater logit, or if `topK[r]` is not positive.
+    Top-p then keeps it if the tokens with a greater logit have less than the
+    share `topP[r]` of the weight that top-k has kept, or if `topP[r]` is 1 or
+    more. The greatest logit always stays.
+
+    `result[r]` is drawn from the kept tokens by their weights. It is the token
+    `t` with the greatest `log(weight / -log1p(-u))`, where `u` is
+    `raddle.random` of `seed[r]` and `t`, as an unsigned fraction. A temperature
+    that is not positive gives the first token with the greatest logit.
+
+    `--raddle-expand-sorts` adds the operand `shortlist`, whose syntax may change.
+    It must list the up to 128 groups of 64 tokens with the greatest maxima.
+
+    - (C1) `logits` has rank 2, and V is from 1 to 2^31 - 1.
+    - (C2) The other operands and the result are [R], but `shortlist` is [R, ?].
+  }];
+  let arguments = (ins Raddle_FloatTensor:$logits, Raddle_F32Tensor:$temperature,
+                       Raddle_IndexTensor:$topK, Raddle_F32Tensor:$topP,
+                       RankedTensorOf<[I64]>:$seed,
+                       Optional<RankedTensorOf<[I64]>>:$shortlist);
+  let results = (outs RankedTensorOf<[I64]>:$result);
+  let extraClassDeclaration = [{
+    static constexpr int64_t kGroupSize = 64, kListedGroups = 128;
   }];
 }
 

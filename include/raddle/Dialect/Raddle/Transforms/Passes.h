@@ -25,8 +25,12 @@ enum class Hiding : uint8_t { BySum, BySelect };
 void decomposeSdpa(mlir::RewriterBase &rewriter, SdpaOp op,
                    Hiding hiding = Hiding::BySum);
 
-/// Replaces a softmax, a quantisation or an additive mask by reductions, views
-/// and pointwise ops.
+/// Replaces attention on packed queries by attention in which every sequence
+/// has all queries, and returns that op.
+SdpaOp unpackSdpa(mlir::RewriterBase &rewriter, SdpaOp op);
+
+/// Replaces a softmax, a quantisation, an additive mask or random bits by
+/// reductions, views and pointwise ops.
 void expandComposite(mlir::RewriterBase &rewriter, mlir::Operation *op);
 
 /// Undoes what front ends do to a graph: drops the views and the masks that

@@ -48,7 +48,8 @@ def ExpandComposites : GraphRewrite<"raddle-expand-composites"> {
     fusion and the kernels need to know only `raddle.reduce`. The arithmetic is
     f32, and the reductions inherit the op's `raddle.schedule`. A
     `raddle.additive_mask` becomes selects, of which a causal one compares
-    indices. A `math.sincos` becomes a `math.sin` and a `math.cos`.
+    indices. A `math.sincos` becomes a `math.sin` and a `math.cos`, and a
+    `raddle.random` becomes integer arithmetic.
   }];
 }
 
@@ -74,12 +75,34 @@ def Fuse : FusionForChip<"raddle-fuse"> {
     Moves every op on tensors into a `raddle.kernel`. A function that already has
     kernels is left alone. The pass runs these steps in order, and each is also a
     pass of its own, for debugging and tests: `--raddle-expand-composites`,
+    `--raddle-expand-sorts`, `--raddle-split-gates`,
     `--raddle-expand-outer-products`, `--raddle-split-wide-concats`,
     `--raddle-expand-long-scans`, `--raddle-expand-scatters`,
     `--raddle-scatter-through-views`, `--raddle-expand-convolutions`,
     `--raddle-expand-wide-products`, `--raddle-form-kernels` and
     `--raddle-place-in-memory`. If a step would change the function's FLOP count,
-    the pass first records it as `raddle.flops`.
+    the pass first records it as `raddle.flops`. Unlike the first step's own pass,
+    it leaves each `raddle.additive_mask` whole.
+  }];
+}
+
+def ExpandSorts : GraphRewrite<"raddle-expand-sorts"> {
+  let summary = "Rewrite sorts as sorts of integer keys";
+  let description = [{
+    This step of `--raddle-fuse` joins each element and its position into one
+    integer, for `raddle.sort_keys`. A top-k of long rows first picks the groups
+    with the best elements, and so does `raddle.sample`. A sort of small numbers
+    becomes a `raddle.count_sort`, which also gives their running counts and the
+    inverse permutation.
+  }];
+}
+
+def SplitGates : GraphRewrite<"raddle-split-gates"> {
+  let summary = "Split grouped GEMMs whose halves gate each other";
+  let description = [{
+    Where only the two halves of a `raddle.grouped_mm`'s columns are used, this
+    step of `--raddle-fuse` makes each half a GEMM of its own. They are siblings
+    in one kernel, whose epilogue can then combine them.
   }];
 }
 

@@ -11,6 +11,11 @@ using namespace raddle;
 static constexpr int64_t kChunk = 1024;
 static constexpr int64_t kLong = 8 * kChunk;
 
+/// Whether the chunks must not depend on the number of rows.
+static bool ignoresRows(ScanOp op) {
+  return isBatchInvariant(op) && op.getType().getElementType().isFloat();
+}
+
 /// A warp scans a row alone, so a few long ones would leave the chip idle.
 static bool isLong(SizeAnalysis &sizes, ScanOp op) {
   constexpr int64_t kEnoughRows = 512;
@@ -18,7 +23,8 @@ static bool isLong(SizeAnalysis &sizes, ScanOp op) {
   int64_t length = type.getDimSize(op.getDim());
   double elements = 1;
   for (int64_t size : type.getShape())
-    elements *= ShapedType::isStatic(size) ? static_cast<double>(size) : 1;
+    if (ShapedType::isStatic(size) && !ignoresRows(op))
+      elements *= static_cast<double>(size);
   if (ShapedType::isDynamic(length))
     return elements < kEnoughRows &&
            sizes.sizeOf(op.getInput(), op.getDim()).range().upper >= kLong &&
@@ -76,7 +82,7 @@ static void expand(ScanOp op) {
     return ScanOp::create(b, tensor.getType(), op.getKind(), tensor, at);
   };
 
-  auto [count, length] = cut(b, sizes, dim);
+  auto [count, length] = ignoresRows(op) ? cut(b, {sizes[dim]}, 0) : cut(b, sizes, dim);
   MixedSizes padded = sizes, outer = sizes;
   padded[dim] = buildProduct(b, {count, length});
   outer[dim] = count;

@@ -8,6 +8,8 @@
 
 namespace raddle {
 #define GEN_PASS_DEF_FUSE
+#define GEN_PASS_DEF_EXPANDSORTS
+#define GEN_PASS_DEF_SPLITGATES
 #define GEN_PASS_DEF_EXPANDOUTERPRODUCTS
 #define GEN_PASS_DEF_SPLITWIDECONCATS
 #define GEN_PASS_DEF_EXPANDLONGSCANS
@@ -51,8 +53,9 @@ static LogicalResult fuse(FunctionOpInterface function, const Chip &chip) {
       }))
     recordFlops(function);
   for (auto *step :
-       {expandOuterProducts, splitWideConcats, expandLongScans, expandScatters,
-        scatterThroughViews, expandConvolutions, expandWideProducts}) {
+       {expandSorts, splitGates, expandOuterProducts, splitWideConcats,
+        expandLongScans, expandScatters, scatterThroughViews,
+        expandConvolutions, expandWideProducts}) {
     step(function);
     eraseDeadOps(function);
   }
@@ -109,6 +112,8 @@ struct StepForChip : Base<StepForChip<Base, step>> {
 
 // These define the `create...` functions.
 template struct StepForChip<raddle::impl::FuseBase, fuse>;
+template struct Step<raddle::impl::ExpandSortsBase, expandSorts>;
+template struct Step<raddle::impl::SplitGatesBase, splitGates>;
 template struct Step<raddle::impl::ExpandOuterProductsBase,
                      expandOuterProducts>;
 template struct Step<raddle::impl::SplitWideConcatsBase, splitWideConcats>;

@@ -46,7 +46,7 @@ static bool needsManyBlocksPerRow(const KernelSpace &space, const Chip &chip) {
     return false;
   // A block takes this many rows of an outer reduction, for whole sectors.
   int64_t rowsPerBlock = isOuter ? 16 : 1;
-  int64_t rows = estimate(space.row.extent);
+  int64_t rows = isBatchInvariant(reduce) ? rowsPerBlock : estimate(space.row.extent);
   rowsPerBlock = std::min(rows, rowsPerBlock);
   constexpr int64_t kLongRow = 1 << 15;
   return rows / rowsPerBlock < 64 &&
@@ -294,9 +294,20 @@ bool FusionGroups::joinSibling(Operation *root) {
   return true;
 }
 
+/// The operand in which `op` does a binary search, or null.
+static Value probedBy(Operation *op) {
+  auto keys = dyn_cast<SortKeysOp>(op);
+  return isa<SearchOp>(op) || (keys && keys.getRun() > 1) ? op->getOperand(0)
+                                                          : Value();
+}
+
 void FusionGroups::addRoot(Operation *op) {
   for (Value operand : factorsOf(op))
     prepareOperand(op, operand);
+  // These are read many times, at any place.
+  if (Value probed = probedBy(op);
+      probed && facts.lookup(probed).cost > kMaxRepeatedCost)
+    store(probed);
   // Every layer tends to have the same mask.
   if (auto sdpa = dyn_cast<SdpaOp>(op); sdpa && sdpa.getMask())
     storeIfExpensive(sdpa.getMask(), sizes.elementsOf(sdpa.getMask()) * 8);
@@ -335,6 +346,8 @@ static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
   KernelSpace space(sizes, product);
   bool isLhs = !isa<SdpaOp>(product) && operand == factorsOf(product)[0];
   double uses = estimate(isLhs ? space.col.extent : space.row.extent);
+  if (space.family == Family::Grouped && !isLhs)
+    uses /= estimate(space.group->extent);
   if (space.family == Family::BlockSparse && !isLhs)
     uses *= estimate(space.batch.extent);
   constexpr double kOneTile = 64;
@@ -349,6 +362,24 @@ static bool isReturned(Value value) {
   });
 }
 
+/// Whether the kernel of `product` is made to look up the rows of `operand`:
+/// the tokens of experts, and paged keys and values.
+static bool copiesThroughGathers(Operation *product, Value operand) {
+  if (auto sdpa = dyn_cast<SdpaOp>(product))
+    return operand != sdpa.getQuery();
+  return isa<GroupedMmOp>(product) && operand == product->getOperand(0);
+}
+
+static bool gathersRows(Operation *op) {
+  auto gather = dyn_cast<GatherOp>(op);
+  return gather &&
+         llvm::all_of(gather.getIndices(),
+                      [](Value index) {
+                        return tensorType(index).getShape().back() == 1;
+                      }) &&
+         !llvm::is_contained(gather.getDims(), gather.getType().getRank() - 1);
+}
+
 void FusionGroups::prepareOperand(Operation *product, Value operand) {
   Value base = operand;
   // A view inside a group is free to store; prefer that to sharing its input.
@@ -361,10 +392,16 @@ void FusionGroups::prepareOperand(Operation *product, Value operand) {
            !isStored(view->getOperand(0));
   };
   // The copies of a convolution's windows fill in its padding.
+  bool mayGather = copiesThroughGathers(product, operand);
+  int indicesAfter = kNone;
   for (bool inWindow = false; !isStored(base);) {
     Operation *op = base.getDefiningOp();
-    if (isView(op) ? isOwnView(op) : !inWindow || !isZeroPad(op))
+    if (mayGather && gathersRows(op)) {
+      mayGather = false;
+      indicesAfter = latestGroup(op);
+    } else if (isView(op) ? isOwnView(op) : !inWindow || !isZeroPad(op)) {
       break;
+    }
     inWindow = isa<WindowOp>(op);
     base = op->getOperand(0);
   }
@@ -382,7 +419,7 @@ void FusionGroups::prepareOperand(Operation *product, Value operand) {
   store(base, /*besideAny=*/true);
   for (Value view = operand; view != base;
        view = view.getDefiningOp()->getOperand(0))
-    facts[view].after = facts.lookup(base).after;
+    facts[view].after = std::max(facts.lookup(base).after, indicesAfter);
 }
 
 /// The value whose elements a kernel writes for `value`.

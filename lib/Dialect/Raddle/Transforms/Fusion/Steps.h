@@ -11,6 +11,8 @@ namespace raddle {
 
 struct Chip;
 
+void expandSorts(mlir::FunctionOpInterface function);
+void splitGates(mlir::FunctionOpInterface function);
 void expandOuterProducts(mlir::FunctionOpInterface function);
 void splitWideConcats(mlir::FunctionOpInterface function);
 void expandLongScans(mlir::FunctionOpInterface function);
@@ -23,6 +25,8 @@ mlir::LogicalResult formKernels(mlir::FunctionOpInterface function,
 void placeInMemory(mlir::FunctionOpInterface function);
 
 void eraseDeadOps(mlir::FunctionOpInterface function);
+/// Rewrites the sorts of small numbers, for `expandSorts`.
+void countSorts(mlir::FunctionOpInterface function);
 /// Takes the steps out of transposed convolutions, for `expandConvolutions`.
 void splitPhases(mlir::FunctionOpInterface function);
 

@@ -1,0 +1,232 @@
+"""Paged caches, packed sequences and the log-sum-exp."""
+
+import numpy as np
+import pytest
+from graphs import Graph, kernels
+from harness import check, error_of, random, run
+
+TARGETS = ["sm_80", "sm_90a"]
+HEADS, KV_HEADS, SIZE = 4, 2, 64
+
+
+def attend(q, k, v, is_seen):
+    """One sequence, with its heads first. Gives the output and the log-sum-exp."""
+    k, v = (np.repeat(x.astype(np.float64), len(q) // len(x), 0) for x in (k, v))
+    scores = np.where(is_seen, q.astype(np.float64) @ k.swapaxes(1, 2) / np.sqrt(q.shape[-1]), -np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        total = np.log(np.exp(scores).sum(-1, keepdims=True))
+        return np.nan_to_num(np.exp(scores - total)) @ v, total
+
+
+def paged(g, pool, table):
+    sequences, pages = table.shape
+    rows = g.gather(pool, {0: g.reshape(table, [sequences * pages, 1, 1, 1])})
+    return g.transpose(g.reshape(rows, [sequences, pages * pool.shape[1], *pool.shape[2:]]), 0, 2, 1, 3)
+
+
+class Cache:
+    """Pools whose unused slots hold NaN, and a table whose unused entries are -1."""
+
+    def __init__(self, lengths, page, size=SIZE):
+        self.lengths, pages = np.array(lengths, np.int32), -(-max(lengths) // page) + 1
+        self.table = np.random.default_rng(page).permutation(len(lengths) * pages).reshape(-1, pages).astype(np.int32)
+        self.rows = [random([len(lengths), pages * page, KV_HEADS, size], "bf16", seed) for seed in (1, 2)]
+        self.pools = [np.empty([self.table.size, page, KV_HEADS, size], rows.dtype) for rows in self.rows]
+        for pool, rows in zip(self.pools, self.rows, strict=True):
+            rows[np.arange(pages * page) >= self.lengths[:, None]] = np.nan
+            pool[self.table.ravel()] = rows.reshape(pool.shape)
+        self.valid_table = self.table.copy()
+        self.table[np.arange(pages) * page >= self.lengths[:, None]] = -1
+
+    def operands(self, g):
+        pools = [g.argument(pool.shape, "bf16") for pool in self.pools]
+        table, lengths = g.argument(self.table.shape, "i32"), g.argument(self.lengths.shape, "i32")
+        return [paged(g, pool, table) for pool in pools], lengths
+
+    def of(self, sequence):
+        return [rows[sequence, : self.lengths[sequence]].swapaxes(0, 1) for rows in self.rows]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("queries", [1, 3, 150])
+@pytest.mark.parametrize("page", [1, 7, 16, 48, 256])
+def test_paged_caches(page, queries, target):
+    cache, g = Cache([300, 150, 517], page), Graph()
+    q = g.argument([3, HEADS, queries, SIZE], "bf16")
+    keys, lengths = cache.operands(g)
+    text = g.text(g.sdpa(q, *keys, lengths=lengths, attributes="causal, from_end"))
+    q = random(q.shape, "bf16")
+    outputs = run(text, q, *cache.pools, cache.table, cache.lengths, target=target)
+    assert kernels(outputs) == ["attention"] and "slow path" not in outputs.log
+    for number, length in enumerate(cache.lengths):
+        wanted, _ = attend(q[number], *cache.of(number), np.tri(queries, length, length - queries, bool))
+        np.testing.assert_allclose(outputs[0][number], wanted, atol=0.02)
+    check(text, q, *cache.pools, cache.valid_table, cache.lengths, target=target)
+
+
+@pytest.mark.parametrize("page_number", [-1, 10**6])
+def test_a_bad_page_fails_the_call(page_number):
+    cache, g = Cache([100], 16), Graph()
+    q = g.argument([1, HEADS, 1, SIZE], "bf16")
+    keys, lengths = cache.operands(g)
+    cache.table[0, 6] = page_number
+    inputs = random(q.shape, "bf16"), *cache.pools, cache.table, cache.lengths
+    assert "index out of range" in error_of(g.text(g.sdpa(q, *keys, lengths=lengths)), *inputs)
+
+
+def packed(cache, tokens, attributes, heads=HEADS):
+    g = Graph()
+    q = g.argument([1, heads, tokens, SIZE], "bf16")
+    keys, lengths = cache.operands(g)
+    options = {"lengths": lengths, "ends": g.argument(cache.lengths.shape, "i64")}
+    output = g.sdpa(q, *keys, **options, attributes=attributes)
+    total = g.sdpa(q, *keys, **options, attributes=", ".join(filter(None, [attributes, "log_sum_exp"])), element="f32")
+    return g.text(output, total)
+
+
+RULES = {
+    "": lambda i, j, queries, keys: j >= 0 * i,
+    "causal": lambda i, j, queries, keys: j <= i,
+    "causal, from_end": lambda i, j, queries, keys: j <= i + keys - queries,
+    "causal, from_end, offset = 2, window = 40": lambda i, j, queries, keys: (i + keys - queries + 2 - j) // 40 == 0,
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    ("counts", "heads", "dynamic"),
+    [([1, 130, 0, 1, 33], HEADS, False), ([1, 1, 2, 1, 1], HEADS, True), ([70, 1, 5, 9, 64], KV_HEADS, True)],
+)
+def test_packed_sequences(counts, heads, dynamic, rule, target):
+    cache, ends = Cache([400, 130, 20, 0, 90], 16), np.cumsum(counts)
+    q = random([1, heads, ends[-1] + 3, SIZE], "bf16")
+    text = packed(cache, "?" if dynamic else q.shape[2], rule, heads)
+    outputs = check(text, q, *cache.pools, cache.valid_table, cache.lengths, ends, target=target)
+    assert len(outputs.launches) == 1
+    for number, (count, end, length) in enumerate(zip(counts, ends, cache.lengths, strict=True)):
+        is_seen = RULES[rule](np.arange(count)[:, None], np.arange(length), count, length)
+        wanted = attend(q[0, :, end - count : end], *cache.of(number), is_seen)
+        for got, right, tolerance in zip(outputs, wanted, (0.02, 1e-5), strict=True):
+            np.testing.assert_allclose(got[0, :, end - count : end], right, atol=tolerance)
+    assert not outputs[0][:, :, -3:].any() and (outputs[1][:, :, -3:] == -np.inf).all()
+
+
+def test_decomposed_packed_sequences():
+    cache = Cache([40, 13, 0], 16)
+    inputs = random([1, HEADS, 20, SIZE], "bf16"), *cache.pools, cache.valid_table, cache.lengths, np.array([5, 18, 19])
+    check(packed(cache, "?", "causal, from_end"), *inputs, flags=["--attention=decomposed"])
+
+
+@pytest.mark.parametrize("ends", [[5, 4], [-1, 4], [5, 21]])
+@pytest.mark.parametrize("device", ["sim", "reference"])
+def test_bad_ends_fail_the_call(ends, device):
+    cache = Cache([40, 13], 16)
+    inputs = random([1, HEADS, 20, SIZE], "bf16"), *cache.pools, cache.valid_table, cache.lengths, np.array(ends)
+    assert "has an end that is out of range or out of order" in error_of(packed(cache, 20, ""), *inputs, device=device)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("queries", "keys", "element"), [(1, 2000, "f16"), (200, 200, "bf16"), (70, 33, "f32")])
+def test_a_sink_is_an_epilogue(queries, keys, element, target):
+    g = Graph()
+    shapes = [2, HEADS, queries, SIZE], *[[2, KV_HEADS, keys, SIZE]] * 2, [HEADS, 1, 1]
+    *operands, sinks = (g.argument(shape, element if len(shape) == 4 else "f32") for shape in shapes)
+    output = g.sdpa(*operands, element="f32", attributes="causal, offset = -3" * (queries > 1))
+    total = g.sdpa(*operands, element="f32", attributes="causal, offset = -3, " * (queries > 1) + "log_sum_exp")
+    share = g.map("math.exp", g.map("arith.subf", g.broadcast(sinks, total.shape), total))
+    share = g.broadcast(g.map("arith.addf", share, g.constant(1.0, share)), output.shape)
+    q, k, v, sinks = inputs = [random(x.shape, x.element, seed) for seed, x in enumerate(g.arguments)]
+    outputs = check(g.text(g.map("arith.divf", output, share), total), *inputs, target=target)
+    assert len(outputs.launches) == 1
+    for number in range(2):
+        plain, logarithm = attend(q[number], k[number], v[number], queries == 1 or np.tri(queries, keys, -3, bool))
+        np.testing.assert_allclose(outputs[0][number], plain / (1 + np.exp(sinks - logarithm)), atol=0.02)
+        np.testing.assert_allclose(outputs[1][number], logarithm, atol=1e-5)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("factor", [1, 1e4, 3e8])
+def test_the_log_sum_exp_alone(factor, target):
+    g = Graph()
+    operands = [g.argument([1, 2, 130, SIZE], "bf16") for _ in range(3)]
+    q, k, v = (random([1, 2, 130, SIZE], "bf16", seed) for seed in range(3))
+    q = (q.astype(np.float32) * factor).astype(k.dtype)
+    (got,) = run(g.text(g.sdpa(*operands, element="f32", attributes="log_sum_exp")), q, k, v, target=target)
+    scores = q.astype(np.float64) @ k.astype(np.float64).swapaxes(2, 3) / 8
+    np.testing.assert_allclose(got, np.logaddexp.reduce(scores, -1, keepdims=True), rtol=2e-6)
+
+
+@pytest.mark.parametrize("target", ["sm_86", *TARGETS])
+@pytest.mark.parametrize(("heads", "queries", "page"), [(16, 1, 0), (128, 1, 64), (16, 2, 16), (2, 70, 0)])
+def test_latent_attention_reads_its_cache_once(heads, queries, page, target):
+    g, lengths = Graph(), np.array([300, 77], np.int32)
+    q, rows = random([2, heads, queries, 576], "bf16"), random([2, 1, 320, 576], "bf16", 1)
+    rows[1, :, 77:] = np.nan
+    query = g.argument(q.shape, "bf16")
+    if page:
+        stored = [rows.reshape(-1, page, 1, 576)[::-1], np.arange(640 // page, dtype=np.int32)[::-1].reshape(2, -1)]
+        keys = paged(g, g.argument(stored[0].shape, "bf16"), g.argument(stored[1].shape, "i32"))
+    else:
+        stored, keys = [rows], g.argument(rows.shape, "bf16")
+    values = g.slice(keys, [0] * 4, [2, 1, 320, 512])
+    output = g.sdpa(query, keys, values, lengths=g.argument([2], "i32"), attributes="causal, from_end")
+    outputs = run(g.text(output), q, *stored, lengths, target=target)
+    assert kernels(outputs) == ["attention"]
+    for number, length in enumerate(lengths):
+        own = rows[number, :, :length]
+        wanted, _ = attend(q[number], own, own[..., :512], np.tri(queries, length, length - queries, bool))
+        np.testing.assert_allclose(outputs[0][number], wanted, atol=0.02)
+    if heads * queries == 16:
+        assert outputs.launches[0]["global_bytes_loaded"] < 1.8 * lengths.sum() * 576 * 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("sizes", "queries"), [((192, 128), 150), ((576, 512), 3), ((512, 512), 1), ((328, 264), 40)])
+def test_keys_and_values_of_other_sizes(sizes, queries, target):
+    g = Graph()
+    shapes = [1, 4, queries, sizes[0]], [1, 2, 333, sizes[0]], [1, 2, 333, sizes[1]]
+    text = g.text(g.sdpa(*(g.argument(shape, "f16") for shape in shapes), attributes="causal, from_end"))
+    inputs = [random(shape, "f16", seed) for seed, shape in enumerate(shapes)]
+    assert kernels(check(text, *inputs, target=target)) == ["attention"]
+
+
+def documents(tokens, element, attributes="causal", either=False):
+    g = Graph()
+    operands, labels = [g.argument([1, 1, tokens, SIZE], "f16") for _ in range(3)], g.argument([tokens], element)
+    rows, cols = (g.broadcast(g.reshape(labels, shape), [tokens] * 2) for shape in ([tokens, 1], [1, tokens]))
+    mask = g.compare("eq", rows, cols)
+    if either:
+        mask = g.map("arith.ori", mask, g.compare("eq", g.iota(mask.shape, 1), g.constant(0, g.iota(mask.shape, 1))))
+    inputs = [random(x.shape, "f16", seed) for seed, x in enumerate(operands)]
+    return g.text(g.sdpa(*operands, mask, attributes=attributes)), *inputs
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_packed_documents_skip_the_tiles_of_others(target):
+    def flops(labels):
+        (launch,) = check(*documents(3072, "i64"), labels, target=target).launches
+        return launch["tensor_flops"]
+
+    starts = np.sort(np.random.default_rng(0).integers(0, 3072, 15))
+    assert flops(np.searchsorted(starts, np.arange(3072))) < 0.3 * flops(np.zeros(3072, np.int64))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("either", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_in_any_order(seed, either, target):
+    generator = np.random.default_rng(seed)
+    labels = np.repeat(generator.choice([-(2**31), -1, 0, 7, 2**31 - 1], 40), generator.integers(1, 150, 40))[:701]
+    check(*documents(701, "i32", "causal" * (seed > 0), either), labels.astype(np.int32), target=target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("attributes", ["", "nan_masked_rows"])
+def test_padding_hides_whole_tiles_and_whole_sequences(attributes, target):
+    g = Graph()
+    operands = [g.argument([3, 1, 400, SIZE], "f16") for _ in range(3)]
+    text = g.text(g.sdpa(*operands, g.argument([3, 1, 1, 400], "i1"), attributes=attributes))
+    keys = np.arange(400)
+    is_kept = np.stack([keys >= 270, keys < 0, keys != 131]).reshape(3, 1, 1, 400)
+    check(text, *(random(x.shape, "f16", seed) for seed, x in enumerate(operands)), is_kept, target=target)

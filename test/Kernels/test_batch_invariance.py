@@ -1,0 +1,96 @@
+"""With --batch-invariant a row has the same bits in every batch. Results in f32 show each rounding of a sum."""
+
+import numpy as np
+import pytest
+from graphs import Graph
+from harness import check, random, run
+
+INVARIANT = ["--batch-invariant"]
+
+
+def product(depth, width, element, attributes=""):
+    def build(g, rows):
+        x, weight = g.argument([rows, depth], element), g.argument([width, depth], element)
+        return g.matmul(x, g.transpose(weight, 1, 0), "f32", attributes)
+
+    return build
+
+
+def reduction(kind, shape, dim, element="f32"):
+    return lambda g, rows: g.reduce(kind, g.argument([rows, *shape], element), [dim], element="f32")
+
+
+def softmax(length):
+    return lambda g, rows: g.softmax(g.argument([rows, length]), 1)
+
+
+def scan(shape, dim):
+    return lambda g, rows: g.scan("sum", g.argument([rows, *shape]), dim)
+
+
+def attention(queries, keys, size, element="bf16"):
+    def build(g, rows):
+        q, k, v = (g.argument([rows, *shape, size], element) for shape in ([2, queries], [1, keys], [1, keys]))
+        return g.sdpa(q, k, v, element="f32", attributes="causal, from_end")
+
+    return build
+
+
+#: Each layer, and the most rows to try.
+LAYERS = {
+    "gemm": (product(2048, 72, "bf16"), 300),
+    "gemm of odd sizes": (product(1027, 33, "f16"), 130),
+    "gemm in f32": (product(1024, 40, "f32"), 130),
+    "gemm in tf32": (product(1024, 64, "f32", "tf32"), 130),
+    "sum of short rows": (reduction("sum", [50], 1), 3000),
+    "sum of long rows": (reduction("sum", [70_000], 1, "bf16"), 70),
+    "sum of a few slices": (reduction("sum", [8, 96], 1), 200),
+    "mean of many slices": (reduction("mean", [3000, 12], 1), 90),
+    "variance": (reduction("var", [5120], 1, "f16"), 200),
+    "softmax": (softmax(12_288), 140),
+    "softmax of long rows": (softmax(40_000), 70),
+    "scan": (scan([9000], 1), 520),
+    "scan of slices": (scan([70, 4], 1), 40),
+    "decoding": (attention(1, 1500, 128), 70),
+    "prefill": (attention(130, 300, 64), 70),
+    "attention in f32": (attention(3, 200, 32, "f32"), 70),
+}
+
+
+def first_rows(build, most, rows, is_dynamic, target, flags, call=run):
+    whole, g = Graph(), Graph([rows] if is_dynamic else [])
+    build(whole, most)
+    text = g.text(build(g, rows))
+    inputs = [random(x.shape, x.element, seed) for seed, x in enumerate(whole.arguments)]
+    inputs = [np.zeros(rows, np.int8)] * is_dynamic + [x[:rows] if len(x) == most else x for x in inputs]
+    return call(text, *inputs, target=target, flags=flags)[0]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_rows_keep_their_bits(name, target):
+    build, most = LAYERS[name]
+    whole = first_rows(build, most, most, False, target, INVARIANT)
+    for rows, is_dynamic, call in [(1, False, check), (17, False, run), (5, True, run)]:
+        np.testing.assert_array_equal(first_rows(build, most, rows, is_dynamic, target, INVARIANT, call), whole[:rows])
+
+
+@pytest.mark.parametrize("name", ["gemm", "sum of long rows", "decoding"])
+def test_by_default_they_do_not(name):
+    build, most = LAYERS[name]
+    assert (first_rows(build, most, 1, False, "sm_80", []) != first_rows(build, most, most, False, "sm_80", [])[:1]).any()
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize(("size", "value_size"), [(128, 128), (256, 256), (576, 512)])
+def test_a_token_has_the_same_bits_in_prefill_and_in_decoding(size, value_size, target):
+    q, k, v = random([1, 4, 200, size], "f16"), random([1, 1, 200, size], "f16", 1), random([1, 1, 200, value_size], "f16")
+
+    def attend(first, end):
+        g, inputs = Graph(), (q[:, :, first:end], k[:, :, :end], v[:, :, :end])
+        output = g.sdpa(*(g.argument(x.shape, "f16") for x in inputs), element="f32", attributes="causal, from_end")
+        return run(g.text(output), *inputs, target=target, flags=INVARIANT)[0]
+
+    whole = attend(0, 200)
+    for first, end in [(199, 200), (150, 154), (61, 170)]:
+        np.testing.assert_array_equal(attend(first, end), whole[:, :, first:end])
