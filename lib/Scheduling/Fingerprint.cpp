@@ -33,6 +33,14 @@ private:
           isa<arith::FastMathFlagsAttr>(attribute.getValue()))
         attribute.setValue(arith::FastMathFlagsAttr::get(
             op->getContext(), arith::FastMathFlags::none));
+      // Stored fingerprints count only the operands that attention had then.
+      if (auto sdpa = dyn_cast<SdpaOp>(op);
+          sdpa && !sdpa.getEnds() &&
+          attribute.getName() == sdpa.getOperandSegmentSizesAttrName())
+        attribute.setValue(DenseI32ArrayAttr::get(
+            op->getContext(), cast<DenseI32ArrayAttr>(attribute.getValue())
+                                  .asArrayRef()
+                                  .drop_back()));
       if (attribute.getName() != RaddleDialect::kFlopsAttr)
         add(attribute);
     }

@@ -227,7 +227,7 @@ def test_strict_makes_that_an_error():
 def test_sizes_from_the_data_and_other_types_fall_back():
     def function(x):
         chosen = x[x > 0] * 2
-        return chosen + chosen.shape[0], (x.double() + 1e-12).float() * x, x * x.argmax().item()
+        return chosen + chosen.shape[0], (x.double() + 1e-12).erf().float() * x, x * x.argmax().item()
 
     with pytest.warns(FallbackWarning) as caught:
         check(function, (randn(20),), (randn(20, seed=1),), options={"strict": False})

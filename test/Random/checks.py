@@ -13,6 +13,8 @@ import raddle
 
 COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
+#: These ops become loops that the conversion from linalg does not take.
+ONE_WAY = re.compile(r"raddle\.(sort|search|sample) | ends\(")
 #: What MLIR 22's own folds make of `x ^ x`, `x == x` and the like with a dynamic size. It does not parse.
 #: Upstream's folds make one where Raddle saturates. Large constants are printed as a string of bytes.
 REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
@@ -70,7 +72,10 @@ def check_passes(server, case, target, is_thorough):
         check_printing(server, text)
         flops = _flops(case, text)
         # Upstream's folds, such as that of x <= x, may leave a product unused.
-        if flops != case.flops and not (origin == "after canonicalize" and flops < case.flops):
+        is_folded = origin == "after canonicalize" and flops < case.flops
+        # Decomposed, each packed sequence attends with the queries of all.
+        is_unpacked = " ends(" in case.text and " ends(" not in text and flops > case.flops
+        if flops != case.flops and not (is_folded or is_unpacked):
             raise Fault(f"the FLOPs are wrong {origin}", f"{flops}, not {case.flops}")
         if is_thorough or text == graph:
             check_results(case, server.reference(text, arrays, elements), f"the reference {origin}")
@@ -84,9 +89,12 @@ def check_round_trip(server, case, target, is_thorough):
         raise Fault("linalg computes in f64", linalg)
     fused = server.transform(linalg, "linalg-generalize-named-ops,linalg-fuse-elementwise-ops")
     arrays, elements = [x.layout.array for x in case.arguments], [x.element for x in case.results]
-    if is_thorough:
+    is_one_way = ONE_WAY.search(start)
+    if is_thorough or is_one_way:
         # A fault of the way out must not hide behind the same one in the way in.
         check_results(case, server.reference(linalg, arrays, elements), "linalg's own loops")
+    if is_one_way:
+        return
     # No result depends on a product that is scaled by 0, or that only an empty tensor needs.
     may_drop_product = "alpha = 0.0," in case.text or case.has_empty_tensor
     for text, origin in [(fused, "after fused linalg")] + [(linalg, "after linalg")] * is_thorough:

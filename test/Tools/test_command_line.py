@@ -202,7 +202,8 @@ def test_without_ptxas():
 )
 def test_help_lists_only_our_options(tool, options):
     listed = set(re.findall(r"^  --?([a-z-]+)", succeed(f"{tool} --help"), re.MULTILINE))
-    shared = "allow-unregistered-dialect attention dump-dir help help-list split-input-file target tuning version"
+    shared = "allow-unregistered-dialect attention batch-invariant dump-dir help help-list split-input-file target"
+    shared += " tuning version"
     assert listed == {*options.split(), *shared.split()}
 
 

@@ -19,7 +19,7 @@ def module_around(example):
     if example.startswith("#"):
         return f"module attributes {{test.example = {example}}} {{}}"
     example = example.replace("!query", "tensor<2x8x4x64xf16>").replace("!cache", "tensor<2x2x?x64xf16>")
-    operands = re.findall(r"%\w+", re.sub(r"^%\w+ =|sizes\(.*?\)|\{\n.*\n\}", "", example, flags=re.DOTALL))
+    operands = re.findall(r"%\w+", re.sub(r"^[%\w, ]+ =|sizes\(.*?\)|\{\n.*\n\}", "", example, flags=re.DOTALL))
     types = re.findall(r"tensor<.*?>", example.rpartition("->")[0])
     arguments = dict.fromkeys(operands + re.findall(r"sizes\((%\w+)", example), "index")
     arguments |= zip(operands, types, strict=False)

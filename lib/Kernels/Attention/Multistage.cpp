@@ -77,8 +77,10 @@ Val MultistageAttention::assignTile() {
 
 /// The key tile and the value tile of the stage at this byte offset.
 Vals MultistageAttention::tilesAt(Val stage) {
-  return {k.shared(keys.type(), stage),
-          k.shared(values.type(), stage + valuesOffset())};
+  tile::SharedType loaded = values.type();
+  auto used = tile::SharedType::get(k.getContext(), tile[kCols], geometry.valueSize,
+                                    loaded.getElement(), loaded.getAxis(), loaded.getChunk());
+  return {k.shared(keys.type(), stage), k.shared(used, stage + valuesOffset())};
 }
 
 void MultistageAttention::startTile(Val firstKey, Val stage) {
@@ -89,7 +91,7 @@ void MultistageAttention::startTile(Val firstKey, Val stage) {
     Val zero = k.index(0);
     if (!geometry.valuesAreKeys)
       keys.fetch(shared[0], zero, firstKey, {.end = end, .endAxis = kCols});
-    values.fetch(shared[1], firstKey, zero, {.end = end, .endAxis = kRows});
+    values.fetch(geometry.valuesAreKeys ? k.shared(values.type(), stage) : shared[1], firstKey, zero, {.end = end, .endAxis = kRows});
     return Vals();
   });
   k.commit();

@@ -77,8 +77,8 @@ Value Sorter::pick(Value source, Value positions) {
 
 /// A merge of W runs costs W - 1 searches, so long rows take up to three.
 Value Sorter::sortKeys(Value keys, Length length, Length count) {
-  auto whole = static_cast<int64_t>(
-      llvm::PowerOf2Ceil(std::clamp<int64_t>(length.most, 1, kLongest)));
+  auto whole = static_cast<int64_t>(llvm::PowerOf2Ceil(
+      std::clamp<int64_t>(count.most ? length.most : 0, 1, kLongest)));
   int64_t bits = llvm::Log2_64(llvm::divideCeil(whole, kNetwork));
   int64_t merges = std::min<int64_t>(llvm::divideCeilSigned(bits, 3), 3);
   int64_t run = 1, span = std::min(whole, kNetwork);
