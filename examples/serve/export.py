@@ -45,7 +45,9 @@ class Step(nn.Module):
         AttentionInterface.register("serve", attend)
         model.set_attn_implementation("serve")
 
-    def forward(self, tokens: Tensor, positions: Tensor, slots: Tensor, ends: Tensor, lengths: Tensor, table: Tensor) -> Any:
+    def forward(
+        self, tokens: Tensor, positions: Tensor, slots: Tensor, ends: Tensor, lengths: Tensor, table: Tensor
+    ) -> Any:
         paging = self, slots, F.pad(ends, (1, 0)), lengths, table
         given = {"position_ids": positions[None], "logits_to_keep": ends - 1, "use_cache": False, "paging": paging}
         return {"next": self.model(tokens[None], **given).logits[0].argmax(-1)}

@@ -1,6 +1,7 @@
 /* Continuous batching over a paged cache, with the artifact that export.py
- * writes. Each line of the input is a request: the number of tokens to generate,
- * and then the prompt. Each answer is printed with the number of its line. */
+ * writes. Each line of the input is a request: the number of tokens to
+ * generate, and then the prompt. Each answer is printed with the number of its
+ * line. */
 
 #include "raddle-c/Runtime.h"
 
@@ -14,7 +15,8 @@ enum { MostTokens = 256, MostRequests = 64 };
 
 typedef struct Request {
   int line;
-  /* Of the `total` tokens, `known` are in `tokens` and `cached` in the cache. */
+  /* Of the `total` tokens, `known` are in `tokens` and `cached` in the cache.
+   */
   int prompt, total, known, cached;
   int32_t *tokens, *pages;
 } Request;
@@ -107,12 +109,15 @@ static void load(Server *s, const char *path) {
   for (size_t i = 0; i < numResults; ++i) {
     if (i == next)
       continue;
-    size_t home = findArgument(s, raddleProgramGetResultName(s->program, s->step, i));
-    s->argumentMemory[home] = raddleMemoryAllocateState(s->program, s->step, home, &s->arguments[home]);
+    size_t home =
+        findArgument(s, raddleProgramGetResultName(s->program, s->step, i));
+    s->argumentMemory[home] = raddleMemoryAllocateState(
+        s->program, s->step, home, &s->arguments[home]);
     require(s->argumentMemory[home] != NULL);
     s->results[i].address = s->arguments[home].address;
   }
-  require(raddleProgramInferResults(s->program, s->step, s->arguments, numArguments, s->results, numResults));
+  require(raddleProgramInferResults(s->program, s->step, s->arguments,
+                                    numArguments, s->results, numResults));
   s->next = &s->results[next];
   s->nextMemory = allocate(s, s->next, MostRequests * sizeof(int64_t));
 
@@ -130,8 +135,11 @@ static void unload(Server *s) {
     raddleMemoryDestroy(s->argumentMemory[i]);
   raddleMemoryDestroy(s->nextMemory);
   raddleProgramDestroy(s->program);
-  void *owned[] = {s->tokens.host, s->positions.host, s->slots.host, s->ends.host, s->lengths.host, s->table.host,
-                   s->arguments, s->results, s->freePages, (void *)s->argumentMemory};
+  void *owned[] = {s->tokens.host,  s->positions.host,
+                   s->slots.host,   s->ends.host,
+                   s->lengths.host, s->table.host,
+                   s->arguments,    s->results,
+                   s->freePages,    (void *)s->argumentMemory};
   for (size_t i = 0; i < sizeof(owned) / sizeof(*owned); ++i)
     free(owned[i]);
 }
@@ -165,7 +173,8 @@ static Request readRequest(const Server *s, int line) {
     count = parseNumber(&rest, ++r.line);
   }
   if (count >= 0) {
-    int pages = (int)s->table.width < s->numPages ? (int)s->table.width : s->numPages;
+    int pages =
+        (int)s->table.width < s->numPages ? (int)s->table.width : s->numPages;
     int most = pages * s->pageSize;
     r.tokens = hostZeros(most, sizeof(int32_t));
     for (int token; (token = parseNumber(&rest, r.line)) >= 0;) {
@@ -182,7 +191,8 @@ static Request readRequest(const Server *s, int line) {
   return r;
 }
 
-/* A request takes all its pages at once, so that it never has to wait for more. */
+/* A request takes all its pages at once, so that it never has to wait for more.
+ */
 static bool admit(Server *s, Request r) {
   if (s->numRunning == MostRequests || pagesOf(s, &r) > s->numFree)
     return false;
@@ -195,7 +205,8 @@ static bool admit(Server *s, Request r) {
 
 static void upload(Input *input, int rows) {
   input->tensor->shape[0] = rows;
-  require(raddleMemoryUpload(input->memory, 0, input->host, rows * input->width * sizeof(int32_t)));
+  require(raddleMemoryUpload(input->memory, 0, input->host,
+                             rows * input->width * sizeof(int32_t)));
 }
 
 /* Each running request gets one token or more, so prefill and decoding share a
@@ -208,7 +219,8 @@ static void step(Server *s) {
     for (; r->cached < r->known && packed < limit; ++r->cached, ++packed) {
       s->tokens.host[packed] = r->tokens[r->cached];
       s->positions.host[packed] = r->cached;
-      s->slots.host[packed] = r->pages[r->cached / s->pageSize] * s->pageSize + r->cached % s->pageSize;
+      s->slots.host[packed] = r->pages[r->cached / s->pageSize] * s->pageSize +
+                              r->cached % s->pageSize;
     }
     s->ends.host[i] = packed;
     s->lengths.host[i] = r->cached;
@@ -222,11 +234,14 @@ static void step(Server *s) {
   upload(&s->lengths, s->numRunning);
   upload(&s->table, s->numRunning);
   s->next->shape[0] = s->numRunning;
-  require(raddleContextCall(s->context, s->step, s->arguments, s->step.numArguments, s->results, s->step.numResults));
+  require(raddleContextCall(s->context, s->step, s->arguments,
+                            s->step.numArguments, s->results,
+                            s->step.numResults));
   require(raddleContextSynchronize(s->context));
 
   int64_t next[MostRequests];
-  require(raddleMemoryDownload(s->nextMemory, 0, next, s->numRunning * sizeof(int64_t)));
+  require(raddleMemoryDownload(s->nextMemory, 0, next,
+                               s->numRunning * sizeof(int64_t)));
   for (int i = 0; i < s->numRunning; ++i) {
     Request *r = &s->running[i];
     if (r->cached == r->known)
@@ -263,7 +278,8 @@ int main(int argc, char **argv) {
   }
   Server server = {0};
   load(&server, argv[1]);
-  fprintf(stderr, "running on %s\n", raddleProgramGetDeviceName(server.program));
+  fprintf(stderr, "running on %s\n",
+          raddleProgramGetDeviceName(server.program));
   Request waiting = readRequest(&server, 0);
   while (waiting.tokens || server.numRunning > 0) {
     while (waiting.tokens && admit(&server, waiting))

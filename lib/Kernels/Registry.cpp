@@ -80,7 +80,8 @@ static ScheduleAttr narrowToTail(Problem problem, Choice choice) {
   auto [algorithm, schedule] = choice;
   auto narrow = ScheduleAttr::get(schedule.getContext(), schedule.getTile(),
                                   kTailWarps, /*stages=*/1);
-  bool fits = !problem.fixesOrder() && llvm::product_of(schedule.getTile()) <=
+  bool fits = !problem.fixesOrder() &&
+              llvm::product_of(schedule.getTile()) <=
                   kMostForThread * kTailWarps * kWarpSize &&
               algorithm->check(problem, narrow).empty();
   return fits ? narrow : schedule;

@@ -69,8 +69,9 @@ static ScheduleAttr chooseScan(Problem &problem) {
   for (const Access &access : problem.largest(
            problem.loadsOf(scan.getInput(), space.find(scan)->index)))
     if (walksMemory(access.offset, space.row.variable) &&
-        (problem.fixesOrder() ? scan.getDimAttr().getInt() + 1 != scan.getType().getRank()
-                              : estimate(space.row.extent) >= kWarpSize))
+        (problem.fixesOrder()
+             ? scan.getDimAttr().getInt() + 1 != scan.getType().getRank()
+             : estimate(space.row.extent) >= kWarpSize))
       lanes = 1;
   return ScheduleAttr::get(problem.op.getContext(),
                            {kWarps * kWarpSize / lanes, lanes * kPerThread},

@@ -54,7 +54,8 @@ struct ApplyTuning : raddle::impl::ApplyTuningBase<ApplyTuning> {
     bool hasMatch = false;
     getOperation()->walk([&](FunctionOpInterface function) {
       if (isBatchInvariant(function)) {
-        emitWarning(function.getLoc(), "a batch-invariant function takes no schedule from the tuning file");
+        emitWarning(function.getLoc(), "a batch-invariant function takes no "
+                                       "schedule from the tuning file");
         return;
       }
       SizeAnalysis sizes(function);

@@ -78,13 +78,19 @@ def test_rows_keep_their_bits(name, target):
 @pytest.mark.parametrize("name", ["gemm", "sum of long rows", "decoding"])
 def test_by_default_they_do_not(name):
     build, most = LAYERS[name]
-    assert (first_rows(build, most, 1, False, "sm_80", []) != first_rows(build, most, most, False, "sm_80", [])[:1]).any()
+    assert (
+        first_rows(build, most, 1, False, "sm_80", []) != first_rows(build, most, most, False, "sm_80", [])[:1]
+    ).any()
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 @pytest.mark.parametrize(("size", "value_size"), [(128, 128), (256, 256), (576, 512)])
 def test_a_token_has_the_same_bits_in_prefill_and_in_decoding(size, value_size, target):
-    q, k, v = random([1, 4, 200, size], "f16"), random([1, 1, 200, size], "f16", 1), random([1, 1, 200, value_size], "f16")
+    q, k, v = (
+        random([1, 4, 200, size], "f16"),
+        random([1, 1, 200, size], "f16", 1),
+        random([1, 1, 200, value_size], "f16"),
+    )
 
     def attend(first, end):
         g, inputs = Graph(), (q[:, :, first:end], k[:, :, :end], v[:, :, :end])

@@ -388,6 +388,8 @@ def test_arguments_and_results_have_the_names_of_the_model():
     assert [each.name for each in function.results] == ["total_", "parts.0", "parts.1", "total"]
     got = program(x, a, b, c, total=torch.ones(4), scale=scale, shift=shift)
     assert_same(got, (x * scale + shift * 3, a - b, c + 1, x + 1))
-    with pytest.raises(raddle.Error, match=r"still needs the arguments \['scale', 'total'\], but the call names \['sum'"):
+    with pytest.raises(
+        raddle.Error, match=r"still needs the arguments \['scale', 'total'\], but the call names \['sum'"
+    ):
         program(x, a, b, c, shift, sum=x, scale=scale)
     assert [each.name for each in export(torch.nn.ReLU(), (x,))["main"].results] == ["result"]

@@ -108,7 +108,9 @@ def test_sinks_as_models_spell_them(dtype, is_shifted, launches):
         return scores.softmax(-1)[..., :-1] @ v
 
     def call(tokens):
-        return *(randn(2, heads, tokens, 32, dtype=dtype, seed=n) for n, heads in enumerate((4, 2, 2))), randn(4).to(dtype)
+        return *(randn(2, heads, tokens, 32, dtype=dtype, seed=n) for n, heads in enumerate((4, 2, 2))), randn(4).to(
+            dtype
+        )
 
     tolerance = 1e-5 if dtype == torch.float32 else 3e-2
     check(function, call(70), call(90), rtol=tolerance, atol=tolerance)

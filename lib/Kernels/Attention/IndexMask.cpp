@@ -201,8 +201,10 @@ bool IndexMask::uses(const Element &element, Expr variable) {
            isa_and_present<tensor::SplatOp, ConstantOp>(op))
     coordinates = {};
   return users[question] =
-      llvm::any_of(coordinates, [&](Expr e) { return e.dependsOn(variable); }) ||
-      llvm::any_of(operands, [&](const Element &e) { return uses(e, variable); });
+             llvm::any_of(coordinates,
+                          [&](Expr e) { return e.dependsOn(variable); }) ||
+             llvm::any_of(operands,
+                          [&](const Element &e) { return uses(e, variable); });
 }
 
 /// Whether the bounds of `element` follow from those of its operands.
@@ -214,15 +216,17 @@ bool IndexMask::follows(const Element &element) {
   Operation *op = element.tensor.getDefiningOp();
   if (auto iota = dyn_cast<IotaOp>(op))
     return !(element.index[iota.getDim()] - key).varies();
-  return followed[element.id()] = (isView(op) || hasRule(op)) &&
-                 llvm::all_of(operandsOf(element),
-                              [&](const Element &e) { return isIndexed(e); });
+  return followed[element.id()] =
+             (isView(op) || hasRule(op)) &&
+             llvm::all_of(operandsOf(element),
+                          [&](const Element &e) { return isIndexed(e); });
 }
 
 bool IndexMask::isIndexed(const Element &element) {
   // With split-KV, every block would read all labels.
   return !uses(element, key) || follows(element) ||
-         (!isDecoding(k.problem) && getElementTypeOrSelf(element.tensor).isInteger() &&
+         (!isDecoding(k.problem) &&
+          getElementTypeOrSelf(element.tensor).isInteger() &&
           !uses(element, k.problem.space->row.variable));
 }
 
@@ -266,28 +270,34 @@ Extremes IndexMask::extremesOf(const Element &element, Extremes keys,
              isView(op) ? operands.front() : applyToExtremes(op, operands);
 }
 
-Extremes IndexMask::measureLabel(const Element &label, Val first, Val last) const {
+Extremes IndexMask::measureLabel(const Element &label, Val first,
+                                 Val last) const {
   Extremes all;
   for (int64_t next : llvm::seq(kLabelsAtOnce)) {
     ElementwiseEmitter keys(k);
     keys.bind(key, min(first + next, last));
     Val value = keys.evaluate(label.tensor, label.index);
-    all = {next ? lower(all.least, value) : value, next ? higher(all.most, value) : value};
+    all = {next ? lower(all.least, value) : value,
+           next ? higher(all.most, value) : value};
   }
   return all;
 }
 
 static Extremes anything(TileBuilder &b, Type type) {
   unsigned bits = type.getIntOrFloatBitWidth();
-  auto number = [&](int64_t value) { return b.constant(b.getIntegerAttr(type, value)); };
-  return {number(bits == 1 ? 0 : llvm::minIntN(bits)), number(bits == 1 ? 1 : llvm::maxIntN(bits))};
+  auto number = [&](int64_t value) {
+    return b.constant(b.getIntegerAttr(type, value));
+  };
+  return {number(bits == 1 ? 0 : llvm::minIntN(bits)),
+          number(bits == 1 ? 1 : llvm::maxIntN(bits))};
 }
 
 Extremes IndexMask::judge(Val first, Val last, bool readsLabels) const {
   std::map<ElementKey, Extremes> known = leaves;
   for (const Element &label : labels)
-    known[label.id()] = readsLabels ? measureLabel(label, first, last)
-                                    : anything(k, getElementTypeOrSelf(label.tensor));
+    known[label.id()] = readsLabels
+                            ? measureLabel(label, first, last)
+                            : anything(k, getElementTypeOrSelf(label.tensor));
   Extremes all;
   for (const Element &term : indexed) {
     Extremes own = extremesOf(term, {first, last}, known);

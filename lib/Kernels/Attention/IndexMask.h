@@ -10,9 +10,9 @@ namespace raddle {
 ///
 /// The mask is a conjunction of terms. A term is *indexed* if the key enters it
 /// only through integer ops that interval arithmetic can follow, from a
-/// `raddle.iota` or from *labels*. Those are integers that depend on the key but
-/// not on the query, such as the number of its document. What does not depend on
-/// the key may be anything.
+/// `raddle.iota` or from *labels*. Those are integers that depend on the key
+/// but not on the query, such as the number of its document. What does not
+/// depend on the key may be anything.
 class IndexMask {
 public:
   /// The element of `tensor` at `index`.
@@ -34,7 +34,8 @@ public:
 
   /// The conjunction of the indexed terms, for the tile's queries and the keys
   /// `first` to `last`. Those are scalars, or tiles of several key ranges.
-  /// With `readsLabels`, a range has at most `kLabelsAtOnce` keys. Without, labels may be anything.
+  /// With `readsLabels`, a range has at most `kLabelsAtOnce` keys. Without,
+  /// labels may be anything.
   Extremes judge(Val first, Val last, bool readsLabels) const;
   static constexpr int64_t kLabelsAtOnce = 8;
 

@@ -13,7 +13,8 @@
 using namespace mlir;
 using namespace raddle;
 
-/// The keys as the right operand of the second GEMM. Its tile has the same bytes.
+/// The keys as the right operand of the second GEMM. Its tile has the same
+/// bytes.
 static StreamedOperand asValues(StreamedOperand keys) {
   std::swap(keys.rows, keys.cols);
   return keys;
@@ -30,8 +31,11 @@ public:
         stages(k.schedule.getStages()), operands(operandsOf(k.problem)),
         queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
         keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
-        values(k, geometry.valuesAreKeys ? asValues(operands.all[1]) : operands.all[2],
-               {tile[kCols], geometry.valuesAreKeys ? geometry.keySize : geometry.valueSize}),
+        values(k,
+               geometry.valuesAreKeys ? asValues(operands.all[1])
+                                      : operands.all[2],
+               {tile[kCols], geometry.valuesAreKeys ? geometry.keySize
+                                                    : geometry.valueSize}),
         split(k, countQueryTiles(space, tile[kRows]),
               countKeyParts(k.problem, k.schedule)),
         firstRow(assignTile()), visibility(k, operands, tile, firstRow),
@@ -40,7 +44,9 @@ public:
   void emit();
 
 private:
-  int64_t valuesOffset() const { return geometry.valuesAreKeys ? 0 : keys.bytes(); }
+  int64_t valuesOffset() const {
+    return geometry.valuesAreKeys ? 0 : keys.bytes();
+  }
   Val assignTile();
   Vals tilesAt(Val stage);
   void startTile(Val firstKey, Val stage);
@@ -78,8 +84,9 @@ Val MultistageAttention::assignTile() {
 /// The key tile and the value tile of the stage at this byte offset.
 Vals MultistageAttention::tilesAt(Val stage) {
   tile::SharedType loaded = values.type();
-  auto used = tile::SharedType::get(k.getContext(), tile[kCols], geometry.valueSize,
-                                    loaded.getElement(), loaded.getAxis(), loaded.getChunk());
+  auto used = tile::SharedType::get(k.getContext(), tile[kCols],
+                                    geometry.valueSize, loaded.getElement(),
+                                    loaded.getAxis(), loaded.getChunk());
   return {k.shared(keys.type(), stage), k.shared(used, stage + valuesOffset())};
 }
 
@@ -91,7 +98,9 @@ void MultistageAttention::startTile(Val firstKey, Val stage) {
     Val zero = k.index(0);
     if (!geometry.valuesAreKeys)
       keys.fetch(shared[0], zero, firstKey, {.end = end, .endAxis = kCols});
-    values.fetch(geometry.valuesAreKeys ? k.shared(values.type(), stage) : shared[1], firstKey, zero, {.end = end, .endAxis = kRows});
+    values.fetch(geometry.valuesAreKeys ? k.shared(values.type(), stage)
+                                        : shared[1],
+                 firstKey, zero, {.end = end, .endAxis = kRows});
     return Vals();
   });
   k.commit();

@@ -46,8 +46,10 @@ static bool areValuesKeys(Problem &problem, const AttentionGeometry &geometry) {
     return false;
   Exprs index = value.index;
   index.back() = operands.dimK.variable;
-  std::optional<Copy> first = findCopy(problem.sizes, problem.op, key.tensor, key.index);
-  std::optional<Copy> second = findCopy(problem.sizes, problem.op, value.tensor, index);
+  std::optional<Copy> first =
+      findCopy(problem.sizes, problem.op, key.tensor, key.index);
+  std::optional<Copy> second =
+      findCopy(problem.sizes, problem.op, value.tensor, index);
   return first && second && first->bounds.empty() && second->bounds.empty() &&
          first->access.tensor == second->access.tensor &&
          first->access.offset == second->access.offset &&
@@ -97,8 +99,7 @@ static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
   Point warps = warpsOf(schedule);
   Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
   int64_t bytes =
-      AttentionGeometry(problem, warps)
-          .sharedBytes(tile, schedule.getStages());
+      AttentionGeometry(problem, warps).sharedBytes(tile, schedule.getStages());
   bool fitsTwo = warps[kRows] * warps[kCols] <= 4 &&
                  2 * (bytes + kDriverSharedBytes) <=
                      problem.chip.sharedBytesPerMultiprocessor;
@@ -137,15 +138,21 @@ std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
                                 const Chip &chip) {
   AttentionGeometry geometry(sdpa, sizes, /*warps=*/{2, 1});
   if (geometry.isWide()) {
-    // Wide tiles have few rows, so GEMMs are faster for plain attention with many queries.
-    bool gains = sdpa.getLengths() || sdpa.getEnds() || isBatchInvariant(sdpa) ||
-                 geometry.keySize > geometry.valueSize ||
-                 sizes.sizesOf(sdpa).end()[-2].range().upper <= Problem::kFewRows;
+    // Wide tiles have few rows, so GEMMs are faster for plain attention with
+    // many queries.
+    bool gains =
+        sdpa.getLengths() || sdpa.getEnds() || isBatchInvariant(sdpa) ||
+        geometry.keySize > geometry.valueSize ||
+        sizes.sizesOf(sdpa).end()[-2].range().upper <= Problem::kFewRows;
     if (geometry.headSize() > kMaxHeadSize || geometry.bytes != 2 || !gains)
-      return llvm::formatv("its head sizes are not known to be at most 256, or at most {0} in 16 bits with few queries", kMaxHeadSize);
+      return llvm::formatv("its head sizes are not known to be at most 256, or "
+                           "at most {0} in 16 bits with few queries",
+                           kMaxHeadSize);
     geometry = {sdpa, sizes, /*warps=*/{1, 2}};
   }
-  if (geometry.sharedBytes(geometry.leastTile()) + kSoftmaxBytes * geometry.isWide() > chip.sharedBytesPerBlock)
+  if (geometry.sharedBytes(geometry.leastTile()) +
+          kSoftmaxBytes * geometry.isWide() >
+      chip.sharedBytesPerBlock)
     return llvm::formatv("its heads do not fit the shared memory of {0}",
                          chip.name);
   return "";
@@ -154,15 +161,18 @@ std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,
 /// The warps of a row divide its keys for the scores, and its columns for the
 /// output.
 static ScheduleAttr chooseWide(Problem &problem, int64_t rows) {
-  rows = roundUpToPowerOfTwo(std::clamp<int64_t>(rows, 16, problem.isTuned() ? 64 : 16));
+  rows = roundUpToPowerOfTwo(
+      std::clamp<int64_t>(rows, 16, problem.isTuned() ? 64 : 16));
   auto fits = [&](Point tile, Point warps, int64_t stages) {
     return AttentionGeometry(problem, warps).sharedBytes(tile, stages) +
-               kSoftmaxBytes * tile[kRows] / 16 <= problem.chip.sharedBytesPerBlock;
+               kSoftmaxBytes * tile[kRows] / 16 <=
+           problem.chip.sharedBytesPerBlock;
   };
   Point tile = {rows, 32}, warps = {1, 4};
   if (!fits({16, tile[kCols]}, warps, kLeastStages))
     std::tie(tile[kCols], warps[kCols]) = std::pair(16, 2);
-  while (tile[kRows] > 16 && (warps[kCols] < 4 || !fits(tile, warps, kLeastStages)))
+  while (tile[kRows] > 16 &&
+         (warps[kCols] < 4 || !fits(tile, warps, kLeastStages)))
     tile[kRows] /= 2;
   warps[kRows] = tile[kRows] > 16 ? 2 : 1;
   int64_t stages = kLeastStages;
@@ -251,8 +261,7 @@ SmallVector<ScheduleAttr> raddle::listDecodingTiles(Problem &problem,
                                                     ScheduleAttr chosen) {
   SmallVector<ScheduleAttr> tiles;
   const KernelSpace &space = *problem.space;
-  AttentionGeometry geometry(problem,
-                             {4, 1});
+  AttentionGeometry geometry(problem, {4, 1});
   if (!space.group || !geometry.isHalf() || findSlowOperand(problem).first)
     return tiles;
   for (int64_t rows : {16, 64})

@@ -147,7 +147,8 @@ void Visibility::findBand(Val firstRow, int64_t rows) {
   clear = {roundUp(lastFrom), roundDown(firstTo)};
 }
 
-IndexMask::Extremes Visibility::judge(Val firstKey, int64_t count, bool readsLabels) const {
+IndexMask::Extremes Visibility::judge(Val firstKey, int64_t count,
+                                      bool readsLabels) const {
   Val last = k.size(keys.extent - 1);
   if (readsLabels && !mask.labels.empty())
     last = min(last, visited.end + -1);
@@ -187,7 +188,8 @@ void Visibility::narrowToMask() {
     entry = k.scalar(entry);
   Val isUnbroken = equal(all[3] - all[2], all[4]);
   if (width != tile[kCols])
-    all = {roundDown(all[0]), roundUp(all[1]), roundUp(all[2]), roundDown(all[3])};
+    all = {roundDown(all[0]), roundUp(all[1]), roundUp(all[2]),
+           roundDown(all[3])};
   visited = {all[0], max(all[0], all[1])};
   clear = {max(clear.begin, all[2]),
            min(clear.end, k.select(isUnbroken, all[3], all[2]))};
@@ -199,7 +201,8 @@ bool Visibility::hasBand() const {
 }
 
 Val Visibility::isWorthVisiting(Val firstKey) const {
-  return mask.hasGaps ? judge(firstKey, tile[kCols], /*readsLabels=*/false).most : Val();
+  return mask.hasGaps ? judge(firstKey, tile[kCols], /*readsLabels=*/false).most
+                      : Val();
 }
 
 //===----------------------------------------------------------------------===//

@@ -62,7 +62,8 @@ private:
   void findBand(Val firstRow, int64_t rows);
   void clampClear();
   void narrowToMask();
-  IndexMask::Extremes judge(Val firstKey, int64_t count, bool readsLabels) const;
+  IndexMask::Extremes judge(Val firstKey, int64_t count,
+                            bool readsLabels) const;
   ElementwiseEmitter emitterOf(Val scores, Val row, Val firstKey) const;
   Val elementOf(ElementwiseEmitter &emitter, mlir::Value tensor) const;
 

@@ -320,11 +320,11 @@ Vals WarpSpecializedAttention::consume(const Item &item, Val group,
        (geometry.sdpa.getCausal() && tile[kCols] % tile[kRows] != 0));
   Item own = {row, isNarrower ? item.visibility.ofRows(row, kWgmmaRows)
                               : item.visibility};
-  Vals done = {positions[1]};
-  for (Operation *root : space.roots())
-    done.push_back(
-        k.broadcast(k.f32(cast<SdpaOp>(root).getLogSumExp() ? -kInfinity : 0),
-                    layoutOf(geometry.valueSize)));
+  OnlineSoftmax softmax(k, layoutOf(tile[kCols]));
+  Vals nothing = softmax.nothing();
+  nothing[0] = k.broadcast(nothing[0], layoutOf(geometry.valueSize));
+  Vals done = softmax.results(nothing);
+  done.insert(done.begin(), positions[1]);
   done = k.when(
       own.first() < own.end(), [&] { return attend(own, group, positions); },
       done);

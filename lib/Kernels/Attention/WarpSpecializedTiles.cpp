@@ -46,8 +46,8 @@ int64_t WarpSpecializedGeometry::sharedBytes() const {
 static bool allowsWarpSpecialization(Problem &problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
   return sdpa.getQuery().getType().getElementType().isFloat(16) &&
-         !AttentionGeometry(problem, {4, 1}).isWide() &&
-         !sdpa.getLengths() && !sdpa.getEnds() &&
+         !AttentionGeometry(problem, {4, 1}).isWide() && !sdpa.getLengths() &&
+         !sdpa.getEnds() &&
          problem.sizes.sizesOf(sdpa.getKey()).back().range().lower > 0 &&
          problem.sizes.sizesOf(sdpa.getValue()).back().range().lower > 0 &&
          allowsTma(problem);
@@ -79,11 +79,11 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
       int64_t spare =
           32 + (isPlain ? 0 : keys / 2) + (geometry.pieces.count > 1 ? 8 : 0);
       // A tile that is wider than high would waste more along a diagonal.
-      bool suits = problem.fixesOrder() ? keys == fixedKeys(problem)
-                                        : (consumers < 3 || keys == 128) &&
-          (keys <= height || !sdpa.getCausal());
-      if (suits &&
-          geometry.roles(spare).fit(1) &&
+      bool suits = problem.fixesOrder()
+                       ? keys == fixedKeys(problem)
+                       : (consumers < 3 || keys == 128) &&
+                             (keys <= height || !sdpa.getCausal());
+      if (suits && geometry.roles(spare).fit(1) &&
           geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
         return schedule;
     }

@@ -9,7 +9,8 @@ using namespace raddle;
 
 SmallVector<int64_t> raddle::listSplits(const Problem &problem, int64_t tileK) {
   SmallVector<int64_t> splits = {1};
-  if (!problem.isTuned() || problem.hasFewRows() || &kindOf(problem) != &kDense || problem.fixesOrder())
+  if (!problem.isTuned() || problem.hasFewRows() ||
+      &kindOf(problem) != &kDense || problem.fixesOrder())
     return splits;
   for (int64_t split : {2, 3, 4, 6, 8})
     if (split * kLeastSplitSteps * tileK <= extentOfK(problem).range().lower)

@@ -133,7 +133,9 @@ Expr Reduction::chooseParts() {
     return k.problem.exprs().constant(1);
   int64_t perMultiprocessor = chip.threadsPerMultiprocessor / 2 / k.threads + 1;
   constexpr int64_t kTypicalTiles = 8;
-  Expr tiles = k.problem.fixesOrder() ? k.problem.exprs().constant(kTypicalTiles) : rowTiles;
+  Expr tiles = k.problem.fixesOrder()
+                   ? k.problem.exprs().constant(kTypicalTiles)
+                   : rowTiles;
   return countParts(tiles, chip.multiprocessors * perMultiprocessor,
                     ceilDiv(space.col.extent, tile[kCols]), /*leastSteps=*/2);
 }
@@ -391,8 +393,8 @@ void Reduction::emit() {
     inCluster.emplace(k, *split, cluster);
     // A short row would leave most of a block's threads without elements.
     int64_t half = tile[kCols] / 2;
-    if (k.problem.isTuned() && !k.problem.fixesOrder() && cols.range().lower <= half &&
-        cols.range().upper > half)
+    if (k.problem.isTuned() && !k.problem.fixesOrder() &&
+        cols.range().lower <= half && cols.range().upper > half)
       k.problem.guard.large.emplace_back(cols, half);
   }
   formRounds();

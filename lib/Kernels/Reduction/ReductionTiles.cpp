@@ -64,7 +64,9 @@ Orientation::Orientation(Problem &problem, bool mayAssumeSizes) {
   auto first = cast<ReduceOp>(problem.root());
   bool staysAlong = problem.fixesOrder() && first.reduces(1) &&
                     first.getInput().getType().getRank() == 2;
-  axis = isPooling || (!walks(space.col) && walks(space.row) && !staysAlong) ? kRows : kCols;
+  axis = isPooling || (!walks(space.col) && walks(space.row) && !staysAlong)
+             ? kRows
+             : kCols;
   run =
       problem.runFor(accesses, (axis == kRows ? space.row : space.col).variable,
                      mayAssumeSizes ? Problem::Assume::AlignmentAndSizes
@@ -124,7 +126,9 @@ private:
     if (orientation.axis == kRows) {
       if (orientation.isPooling || cols <= kFewCols)
         return schedule({kThreads / 2 * run, cols}, kThreads / 2);
-      return schedule({kAlong * run, std::min(roundUp(cols, kAcross), 4 * kAcross)}, kThreads);
+      return schedule(
+          {kAlong * run, std::min(roundUp(cols, kAcross), 4 * kAcross)},
+          kThreads);
     }
     if (cols <= 2 * kThreads * mostHeld)
       return persistent().value_or(inRegisters(/*mayBeWide=*/true));

@@ -131,11 +131,16 @@ SIM_INLINE void multiplyTile(const ColumnsOfA &a, unsigned depth,
                              const float *b, size_t columnStep,
                              size_t depthStep, Tile &tile) {
   Column sums[tileColumns] = {};
-  for (unsigned k = 0; k < depth; ++k, b += depthStep) {
+  unsigned perWord = depth / 8, shift = std::countr_zero(perWord);
+  for (unsigned term = 0; term < depth; ++term) {
+    // This is the order in which `mma` sums, so both round alike.
+    unsigned step = term / 4;
+    unsigned k =
+        ((step >> shift) * 4 + term % 4) * perWord + (step & (perWord - 1));
     Column rows;
     std::memcpy(&rows, &a[k], sizeof(rows));
     for (unsigned column = 0; column < tileColumns; ++column)
-      sums[column] += rows * b[column * columnStep];
+      sums[column] += rows * b[k * depthStep + column * columnStep];
   }
   for (unsigned odd = 0; odd < 2; ++odd) {
     for (unsigned lower = 0; lower < 2; ++lower) {

@@ -178,7 +178,9 @@ def test_latent_attention_reads_its_cache_once(heads, queries, page, target):
         wanted, _ = attend(q[number], own, own[..., :512], np.tri(queries, length, length - queries, bool))
         np.testing.assert_allclose(outputs[0][number], wanted, atol=0.02)
     if heads * queries == 16:
-        assert outputs.launches[0]["global_bytes_loaded"] < 1.8 * lengths.sum() * 576 * 2
+        # Without split-KV, no partial results are read.
+        [whole] = run(g.text(output), q, *stored, lengths, target=target, flags=["--batch-invariant"]).launches
+        assert whole["global_bytes_loaded"] - q.nbytes < 1.05 * lengths.sum() * 576 * 2
 
 
 @pytest.mark.parametrize("target", TARGETS)

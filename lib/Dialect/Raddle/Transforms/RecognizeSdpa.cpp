@@ -172,7 +172,8 @@ bool Match::isSelfContained() {
     return user == second || matched.contains(user) || isa<tensor::DimOp>(user);
   };
   auto isLater = [&](Operation *user) {
-    return user->getBlock() == second->getBlock() && second->isBeforeInBlock(user);
+    return user->getBlock() == second->getBlock() &&
+           second->isBeforeInBlock(user);
   };
   auto isElementwise = [](Value value) {
     Operation *op = value.getDefiningOp();
@@ -190,9 +191,10 @@ bool Match::isSelfContained() {
          !(sink && matched.contains(sink.getDefiningOp())) &&
          (!logSumExp || editor.canBuild(sizes.sizesOf(logSumExp))) &&
          !isPinned(second) && llvm::all_of(matched, [&](Operation *op) {
-           return !isPinned(op) && (op->getResult(0) == logSumExp
-                      ? llvm::all_of(op->getUsers(), isLater)
-                      : llvm::all_of(op->getUsers(), isInside));
+           return !isPinned(op) &&
+                  (op->getResult(0) == logSumExp
+                       ? llvm::all_of(op->getUsers(), isLater)
+                       : llvm::all_of(op->getUsers(), isInside));
          });
 }
 
@@ -426,7 +428,8 @@ void Match::buildScore(SdpaOp sdpa, const Exprs &shape) {
   YieldOp::create(inner, score);
 }
 
-/// The sink takes its share of each row's weight. `output` has the sizes `shape`.
+/// The sink takes its share of each row's weight. `output` has the sizes
+/// `shape`.
 Value Match::addSink(Value output, Value total, const Exprs &shape) {
   Exprs perRow = shape;
   perRow.back() = sizes.context().constant(1);
@@ -435,9 +438,11 @@ Value Match::addSink(Value output, Value total, const Exprs &shape) {
       b, buildFloatCast(b, editor.reshape(sink, perRow), f32), total);
   Value one = buildLike(b, total, 1.0);
   Value sum = arith::AddFOp::create(b, one, math::ExpOp::create(b, excess));
-  Value share = buildBroadcast(b, arith::DivFOp::create(b, one, sum), editor.build(shape));
+  Value share = buildBroadcast(b, arith::DivFOp::create(b, one, sum),
+                               editor.build(shape));
   return buildFloatCast(
-      b, arith::MulFOp::create(b, buildFloatCast(b, output, f32), share), elementOf(output));
+      b, arith::MulFOp::create(b, buildFloatCast(b, output, f32), share),
+      elementOf(output));
 }
 
 void Match::rewrite() {
@@ -489,8 +494,9 @@ void Match::rewrite() {
       output = addSink(sdpa, total, shape);
     if (logSumExp) {
       Value own = editor.reshape(total, perRow, sizes.sizesOf(logSumExp));
-      logSumExp.replaceAllUsesWith(buildShapeCast(
-          b, buildFloatCast(b, own, elementOf(logSumExp)), logSumExp.getType()));
+      logSumExp.replaceAllUsesWith(
+          buildShapeCast(b, buildFloatCast(b, own, elementOf(logSumExp)),
+                         logSumExp.getType()));
       editor.discard(logSumExp);
     }
   }
@@ -540,7 +546,8 @@ static void separateScale(math::FmaOp op) {
   IRRewriter(op).replaceOp(op, arith::AddFOp::create(b, scaled, op.getC()));
 }
 
-/// An attention op and its log-sum-exp share a kernel only while they are alike.
+/// An attention op and its log-sum-exp share a kernel only while they are
+/// alike.
 static void simplifyWithTwin(GraphEditor &editor, SdpaOp op,
                              void (*simplify)(GraphEditor &, SdpaOp)) {
   SdpaOp twin;

@@ -218,7 +218,8 @@ Value SoftmaxMatch::matchWeightsWithSink(Value weights) {
   if (!runsAlong(slice, last) || slice.getStep(last) != 1 ||
       slice.getStaticOffsets().back() != 0 ||
       sizes.sizesOf(slice.getInput()) != shape ||
-      llvm::any_of(llvm::seq(last), [&](int64_t dim) { return slice.getStep(dim) != 1; }))
+      llvm::any_of(llvm::seq(last),
+                   [&](int64_t dim) { return slice.getStep(dim) != 1; }))
     return {};
   SoftmaxMatch longer(editor, slice.getInput(), last);
   longer.rounded = rounded;
@@ -226,7 +227,8 @@ Value SoftmaxMatch::matchWeightsWithSink(Value weights) {
   // Models subtract the maximum, which changes no weight.
   if (auto shifted = longer.take<arith::SubFOp>(longer.skipRounding(input))) {
     input = longer.skipExact(shifted.getLhs());
-    Value compared = longer.reduced(longer.perRow(shifted.getRhs()), ReduceKind::Max);
+    Value compared =
+        longer.reduced(longer.perRow(shifted.getRhs()), ReduceKind::Max);
     if (longer.skipExact(compared) != input)
       return {};
   }
@@ -241,23 +243,23 @@ Value SoftmaxMatch::matchWeightsWithSink(Value weights) {
   return skipExact(both.getInputs()[0]);
 }
 
-/// Whether `shift` is the maximum of each row of `input`, but for a guard against
-/// infinities.
+/// Whether `shift` is the maximum of each row of `input`, but for a guard
+/// against infinities.
 bool SoftmaxMatch::takeShift(Value shift, Value input) {
   Operation *op = skipReshapes(shift).getDefiningOp();
   if (isa_and_present<ReduceOp>(op))
     return skipExact(reduced(shift, ReduceKind::Max)) == input;
   auto choice = dyn_cast_if_present<arith::SelectOp>(op);
   auto test = choice ? take<arith::CmpFOp>(choice.getCondition()) : nullptr;
-  if (!test ||
-      test.getPredicate() != arith::CmpFPredicate::OEQ ||
+  if (!test || test.getPredicate() != arith::CmpFPredicate::OEQ ||
       !std::isinf(uniformFloatOf(test.getRhs()).value_or(0)) ||
       uniformFloatOf(choice.getTrueValue()) != 0)
     return false;
   matched.insert(choice);
   auto magnitude = take<math::AbsFOp>(test.getLhs());
   Value top = choice.getFalseValue();
-  return skipReshapes(magnitude ? magnitude.getOperand() : test.getLhs()) == skipReshapes(top) &&
+  return skipReshapes(magnitude ? magnitude.getOperand() : test.getLhs()) ==
+             skipReshapes(top) &&
          takeShift(top, input);
 }
 
@@ -267,7 +269,8 @@ bool SoftmaxMatch::isLogSumExp(arith::AddFOp sum, Value input) {
   auto log = take<math::LogOp>(skipReshapes(sum.getLhs()));
   auto exp = take<math::ExpOp>(
       log ? skipExact(reduced(log.getOperand(), ReduceKind::Sum)) : Value());
-  auto shifted = exp ? take<arith::SubFOp>(skipExact(exp.getOperand())) : nullptr;
+  auto shifted =
+      exp ? take<arith::SubFOp>(skipExact(exp.getOperand())) : nullptr;
   if (!shifted || skipExact(shifted.getLhs()) != input)
     return false;
   Value shift = perRow(shifted.getRhs());
@@ -280,7 +283,8 @@ Value SoftmaxMatch::findLogSumExp(Value input) {
   for (size_t next = 0; next < std::min(users.size(), kMostSearched); ++next) {
     Operation *op = users[next];
     SoftmaxMatch trial = *this;
-    if (auto sum = dyn_cast<arith::AddFOp>(op); sum && trial.isLogSumExp(sum, input)) {
+    if (auto sum = dyn_cast<arith::AddFOp>(op);
+        sum && trial.isLogSumExp(sum, input)) {
       matched = trial.matched;
       return sum;
     }

@@ -407,12 +407,13 @@ private:
 } // namespace
 
 /// Whether the kernel of `op` has been decided already, its accumulators are
-/// wider than those of the levels, its rounding must not depend on the number of rows, or it leaves the levels no room for their
-/// dimensions.
+/// wider than those of the levels, its rounding must not depend on the number
+/// of rows, or it leaves the levels no room for their dimensions.
 static bool staysWhole(ReduceOp op) {
   return isPinned(op) || isInKernel(op) ||
          op.getType().getElementType().isF64() ||
-         (isBatchInvariant(op) && op.getType().getElementType().isFloat() && !op.givesExtreme()) ||
+         (isBatchInvariant(op) && op.getType().getElementType().isFloat() &&
+          !op.givesExtreme()) ||
          op.getInput().getType().getRank() >= kMaxRank;
 }
 

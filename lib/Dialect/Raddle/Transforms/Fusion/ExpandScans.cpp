@@ -82,7 +82,8 @@ static void expand(ScanOp op) {
     return ScanOp::create(b, tensor.getType(), op.getKind(), tensor, at);
   };
 
-  auto [count, length] = ignoresRows(op) ? cut(b, {sizes[dim]}, 0) : cut(b, sizes, dim);
+  auto [count, length] =
+      ignoresRows(op) ? cut(b, {sizes[dim]}, 0) : cut(b, sizes, dim);
   MixedSizes padded = sizes, outer = sizes;
   padded[dim] = buildProduct(b, {count, length});
   outer[dim] = count;

@@ -46,7 +46,8 @@ static bool needsManyBlocksPerRow(const KernelSpace &space, const Chip &chip) {
     return false;
   // A block takes this many rows of an outer reduction, for whole sectors.
   int64_t rowsPerBlock = isOuter ? 16 : 1;
-  int64_t rows = isBatchInvariant(reduce) ? rowsPerBlock : estimate(space.row.extent);
+  int64_t rows =
+      isBatchInvariant(reduce) ? rowsPerBlock : estimate(space.row.extent);
   rowsPerBlock = std::min(rows, rowsPerBlock);
   constexpr int64_t kLongRow = 1 << 15;
   return rows / rowsPerBlock < 64 &&
