@@ -1,11 +1,11 @@
 // RUN: raddle-opt %s --raddle-mark-batch-invariant | FileCheck %s
-// RUN: raddle-compile %s --target=sm_80 --report=json | FileCheck %s --check-prefix=SPLIT
-// RUN: raddle-compile %s --target=sm_80 --batch-invariant --report=json | FileCheck %s --check-prefix=WHOLE
+// RUN: raddle-compile %s --target=sm_80 --emit=ptx | FileCheck %s --check-prefix=SPLIT
+// RUN: raddle-compile %s --target=sm_80 --batch-invariant --emit=ptx | FileCheck %s --check-prefix=WHOLE
 
 // CHECK: func @main{{.*}} attributes {raddle.batch_invariant}
-// SPLIT-COUNT-2: "algorithm":
-// WHOLE:         "algorithm":
-// WHOLE-NOT:     "algorithm":
+// SPLIT-COUNT-2: .entry
+// WHOLE:         .entry
+// WHOLE-NOT:     .entry
 func.func @main(%x: tensor<2x1000000xf32>) -> tensor<2xf32> {
   %y = raddle.reduce sum %x {dims = array<i64: 1>} : (tensor<2x1000000xf32>) -> tensor<2xf32>
   return %y : tensor<2xf32>

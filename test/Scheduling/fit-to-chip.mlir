@@ -12,15 +12,23 @@ func.func @fp8(%x: tensor<4x16xf8E4M3FN>, %s: tensor<4xf32>) -> tensor<4x4xbf16>
 
 // -----
 
+// Few queries may have wider heads.
 // CHECK-LABEL: @head_sizes
+//  CHECK-NEXT:   raddle.sdpa
 //  CHECK-NEXT:   raddle.sdpa
 //   CHECK-NOT:   raddle.sdpa
 //       CHECK:   raddle.softmax
-!fits = tensor<1x4x256xf16>
-!wide = tensor<1x4x257xf16>
-func.func @head_sizes(%a: !fits, %b: !wide) -> (!fits, !wide) {
-  %x = raddle.sdpa %a, %a, %a : (!fits, !fits, !fits) -> !fits
+//       CHECK:   raddle.softmax
+!fits = tensor<1x400x256xf16>
+!few = tensor<1x4x576xf16>
+!many = tensor<1x400x257xf16>
+!wide = tensor<1x4x577xf16>
+func.func @head_sizes(%a: !fits, %b: !few, %c: !many, %d: !wide) -> (!fits, !few, !many, !wide) {
+  %w = raddle.sdpa %a, %a, %a : (!fits, !fits, !fits) -> !fits
+  %x = raddle.sdpa %b, %b, %b : (!few, !few, !few) -> !few
   // expected-remark @below {{attention is decomposed, because its head sizes are not known to be at most 256}}
-  %y = raddle.sdpa %b, %b, %b : (!wide, !wide, !wide) -> !wide
-  return %x, %y : !fits, !wide
+  %y = raddle.sdpa %c, %c, %c : (!many, !many, !many) -> !many
+  // expected-remark @below {{or at most 576 in 16 bits with few queries}}
+  %z = raddle.sdpa %d, %d, %d : (!wide, !wide, !wide) -> !wide
+  return %w, %x, %y, %z : !fits, !few, !many, !wide
 }
