@@ -374,3 +374,97 @@ func.func @collisions(%updates: tensor<3000x8xf32>, %places: tensor<3000x1xi64>,
       : (tensor<3000x8xf32>, tensor<50x8xf32>, tensor<3000x1xi64>) -> tensor<50x8xf32>
   return %sums : tensor<50x8xf32>
 }
+
+// -----
+// families: paged decoding
+// argument 2 between: 0 50
+// argument 3 between: 100 320
+func.func @paged(%q: tensor<1x8x70x64xbf16>, %pool: tensor<50x16x2x64xbf16>, %table: tensor<40x1x1x1xi32>,
+    %lengths: tensor<2xi32>) -> tensor<1x8x70x64xbf16> {
+  %ends = arith.constant dense<[1, 70]> : tensor<2xi32>
+  %pages = raddle.gather %pool[%table] {dims = array<i64: 0>}
+      : (tensor<50x16x2x64xbf16>, tensor<40x1x1x1xi32>) -> tensor<40x16x2x64xbf16>
+  %rows = raddle.reshape %pages : (tensor<40x16x2x64xbf16>) -> tensor<2x320x2x64xbf16>
+  %keys = raddle.transpose %rows {permutation = array<i64: 0, 2, 1, 3>} : (tensor<2x320x2x64xbf16>) -> tensor<2x2x320x64xbf16>
+  %o = raddle.sdpa %q, %keys, %keys lengths(%lengths) ends(%ends) {causal, from_end}
+      : (tensor<1x8x70x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x8x70x64xbf16>
+  return %o : tensor<1x8x70x64xbf16>
+}
+
+// -----
+// families: fp8 caches
+// argument 2 between: 0 50
+// argument 3 between: 100 320
+func.func @narrow(%q: tensor<1x8x70x64xbf16>, %pool: tensor<50x16x2x64xf8E4M3FN>, %table: tensor<40x1x1x1xi32>,
+    %lengths: tensor<2xi32>) -> tensor<1x8x70x64xbf16> {
+  %ends = arith.constant dense<[1, 70]> : tensor<2xi32>
+  %pages = raddle.gather %pool[%table] {dims = array<i64: 0>}
+      : (tensor<50x16x2x64xf8E4M3FN>, tensor<40x1x1x1xi32>) -> tensor<40x16x2x64xf8E4M3FN>
+  %rows = raddle.reshape %pages : (tensor<40x16x2x64xf8E4M3FN>) -> tensor<2x320x2x64xf8E4M3FN>
+  %narrow = raddle.transpose %rows {permutation = array<i64: 0, 2, 1, 3>} : (tensor<2x320x2x64xf8E4M3FN>) -> tensor<2x2x320x64xf8E4M3FN>
+  %keys32 = arith.extf %narrow : tensor<2x2x320x64xf8E4M3FN> to tensor<2x2x320x64xf32>
+  %keys = arith.truncf %keys32 : tensor<2x2x320x64xf32> to tensor<2x2x320x64xbf16>
+  %o = raddle.sdpa %q, %keys, %keys lengths(%lengths) ends(%ends) {causal, from_end}
+      : (tensor<1x8x70x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x8x70x64xbf16>
+  return %o : tensor<1x8x70x64xbf16>
+}
+
+// -----
+// families: MLA
+func.func @latent(%q: tensor<1x16x1x576xbf16>, %k: tensor<1x1x300x576xbf16>) -> tensor<1x16x1x512xbf16> {
+  %v = raddle.slice %k[0, 0, 0, 0] : (tensor<1x1x300x576xbf16>) -> tensor<1x1x300x512xbf16>
+  %o = raddle.sdpa %q, %k, %v
+      : (tensor<1x16x1x576xbf16>, tensor<1x1x300x576xbf16>, tensor<1x1x300x512xbf16>) -> tensor<1x16x1x512xbf16>
+  return %o : tensor<1x16x1x512xbf16>
+}
+
+// -----
+// families: packed documents
+func.func @documents(%q: tensor<1x2x500x64xf16>) -> (tensor<1x2x500x64xf16>, tensor<1x2x500x1xf32>) {
+  %ends = arith.constant dense<[30, 290, 300]> : tensor<3xi64>
+  %places = raddle.iota {dim = 0} : tensor<500xi64>
+  %labels = raddle.search %ends, %places {right} : (tensor<3xi64>, tensor<500xi64>) -> tensor<500xi64>
+  %of_key = raddle.broadcast %labels : (tensor<500xi64>) -> tensor<500x500xi64>
+  %of_query = raddle.transpose %of_key {permutation = array<i64: 1, 0>} : (tensor<500x500xi64>) -> tensor<500x500xi64>
+  %mask = arith.cmpi eq, %of_query, %of_key : tensor<500x500xi64>
+  %o = raddle.sdpa %q, %q, %q, %mask {causal}
+      : (tensor<1x2x500x64xf16>, tensor<1x2x500x64xf16>, tensor<1x2x500x64xf16>, tensor<500x500xi1>) -> tensor<1x2x500x64xf16>
+  %sums = raddle.sdpa %q, %q, %q, %mask {causal, log_sum_exp}
+      : (tensor<1x2x500x64xf16>, tensor<1x2x500x64xf16>, tensor<1x2x500x64xf16>, tensor<500x500xi1>) -> tensor<1x2x500x1xf32>
+  return %o, %sums : tensor<1x2x500x64xf16>, tensor<1x2x500x1xf32>
+}
+
+// -----
+// families: experts
+// A counting sort, and grouped GEMMs with and without a gather.
+func.func @experts(%scores: tensor<300x4xf32>, %x: tensor<300x128xbf16>, %w: tensor<4x128x128xbf16>) -> tensor<300x128xbf16> {
+  %ends = arith.constant dense<[9, 9, 200, 290]> : tensor<4xi32>
+  %best, %chosen = raddle.sort %scores {dim = 1, descending} : (tensor<300x4xf32>) -> (tensor<300x1xf32>, tensor<300x1xi64>)
+  %flat = raddle.reshape %chosen : (tensor<300x1xi64>) -> tensor<300xi64>
+  %numbers, %order = raddle.sort %flat {dim = 0} : (tensor<300xi64>) -> (tensor<300xi64>, tensor<300xi64>)
+  %at = raddle.reshape %order : (tensor<300xi64>) -> tensor<300x1xi64>
+  %rows = raddle.gather %x[%at] {dims = array<i64: 0>} : (tensor<300x128xbf16>, tensor<300x1xi64>) -> tensor<300x128xbf16>
+  %h = raddle.grouped_mm %rows, %w, %ends : (tensor<300x128xbf16>, tensor<4x128x128xbf16>, tensor<4xi32>) -> tensor<300x128xbf16>
+  %y = raddle.grouped_mm %h, %w, %ends : (tensor<300x128xbf16>, tensor<4x128x128xbf16>, tensor<4xi32>) -> tensor<300x128xbf16>
+  return %y : tensor<300x128xbf16>
+}
+
+// -----
+// families: sorts
+func.func @sorts(%x: tensor<2x9000xf16>) -> (tensor<2x9000xi64>, tensor<2x20xi64>) {
+  %all, %order = raddle.sort %x {dim = 1} : (tensor<2x9000xf16>) -> (tensor<2x9000xf16>, tensor<2x9000xi64>)
+  %best, %at = raddle.sort %x {dim = 1, descending} : (tensor<2x9000xf16>) -> (tensor<2x20xf16>, tensor<2x20xi64>)
+  return %order, %at : tensor<2x9000xi64>, tensor<2x20xi64>
+}
+
+// -----
+// families: sampling
+func.func @sampling(%logits: tensor<3x20000xf32>) -> tensor<3xi64> {
+  %temperature = arith.constant dense<[0.0, 0.8, 1.0]> : tensor<3xf32>
+  %k = arith.constant dense<[0, 50, 0]> : tensor<3xi32>
+  %p = arith.constant dense<[1.0, 0.9, 0.95]> : tensor<3xf32>
+  %seed = arith.constant dense<[1, 2, 3]> : tensor<3xi64>
+  %tokens = raddle.sample %logits, %temperature, %k, %p, %seed
+      : (tensor<3x20000xf32>, tensor<3xf32>, tensor<3xi32>, tensor<3xf32>, tensor<3xi64>) -> tensor<3xi64>
+  return %tokens : tensor<3xi64>
+}

@@ -86,5 +86,7 @@ def goal_of(problem: Timed) -> Goal:
             return Goal("reductions", 0.9, COPY)
         case Model():
             return Goal("whole models", 1.2, "torch.compile")
+        case Operator(family="paged decoding" | "fp8 caches" | "MLA"):
+            return Goal(problem.family, 0.85, COPY)
         case Operator():
             return Goal(problem.family, 1, FASTEST)

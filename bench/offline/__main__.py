@@ -19,11 +19,25 @@ from bench.offline import (
     machine_code,
     model_times,
     scale,
+    serving,
     sweep,
 )
 from bench.problems.catalogue import KERNELS, MODELS, OPS, PROBLEMS, Problem, runs_on
 
-TABLES = ["counts", "floors", "sweep", "host", "sass", "triton", "compile", "models", "layers", "restart", "calls"]
+TABLES = [
+    "counts",
+    "floors",
+    "serving",
+    "sweep",
+    "host",
+    "sass",
+    "triton",
+    "compile",
+    "models",
+    "layers",
+    "restart",
+    "calls",
+]
 TABLES += ["simulator", "graphs", "cliffs", "weights"]
 TARGETS = ["sm_80", "sm_90a"]
 Kind = TypeVar("Kind", bound=Problem)
@@ -88,6 +102,7 @@ def main() -> None:
     tables = {
         "counts": counts.count_rows(chosen(KERNELS, "counts"), targets),
         "floors": floors.floor_rows(options.published, options.k),
+        "serving": serving.serving_rows(targets, options.k),
         "sweep": sweep.sweep_rows(targets, options.k, 8 if options.save else None),
         "host": host_sweep.host_rows(repeats, options.k, 2 if options.save else None),
         "sass": machine_code.machine_code_rows(chosen(KERNELS, "sass"), options.k),

@@ -5,12 +5,16 @@ import os
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
 from unittest.mock import patch
 
+import torch
+
 import raddle
 from bench.offline.figures import Row
+from bench.problems import serving
 from bench.problems.graph import FP8
 from bench.problems.kernels import Attention, Fp8Product, Kernel, Product
 
@@ -23,10 +27,11 @@ DYNAMIC = 99991
 Timing = dict[str, str]
 
 
-def floor_of(text: str, shapes: Sequence[Sequence[int]] = ()) -> float:
-    """In microseconds."""
+def totals_of(text: str, shapes: Sequence[Sequence[int]] = ()) -> tuple[float, float]:
+    """The floor and the roofline, in microseconds."""
     with patch.dict(os.environ, RADDLE_PTXAS=""):
-        return float(raddle.report(text, TARGET, shapes=shapes).data["total"]["floor_seconds"]) * 1e6
+        total = raddle.report(text, TARGET, shapes=shapes).data["total"]
+    return total["floor_seconds"] * 1e6, total["bound_seconds"] * 1e6
 
 
 def floor_with(problem: Callable[[int], Kernel], size: int, is_dynamic: bool, element: str = "bf16") -> float:
@@ -36,7 +41,7 @@ def floor_with(problem: Callable[[int], Kernel], size: int, is_dynamic: bool, el
         text = head.replace("bf16", FP8) + result + re.sub(r": \(.*?\) ->", lambda m: m[0].replace("bf16", FP8), body)
     declared = re.findall(r"%a\d+: tensor<((?:\d+x)*)", text)
     shapes = [[size if int(n) == DYNAMIC else int(n) for n in sizes.split("x")[:-1]] for sizes in declared]
-    return floor_of(text.replace(str(DYNAMIC), "?"), shapes)
+    return totals_of(text.replace(str(DYNAMIC), "?"), shapes)[0]
 
 
 def product(row: Timing, is_dynamic: bool) -> float:
@@ -55,6 +60,24 @@ def attention(row: Timing, is_dynamic: bool) -> float:
     return floor_with(lambda n: Attention(batch, heads, key_heads, 1, n, size), keys, is_dynamic, element)
 
 
+@cache
+def expert_layer(width: int, hidden: int, top_k: int, count: int, tokens: int | None) -> str:
+    """Without `tokens`, their number is dynamic."""
+    arguments = serving.expert_arguments(tokens or 2, width, hidden, count)
+    inputs = [torch.empty(tuple(each.shape), dtype=each.dtype, device="meta") for each in arguments]
+    rows = {0: torch.export.Dim("tokens", max=1 << 16)}
+    shapes = None if tokens else [rows, rows, None, None]
+    return raddle.torch.to_mlir(lambda x, logits, up, down: serving.experts(x, logits, up, down, top_k), inputs, shapes)
+
+
+def experts(row: Timing, is_dynamic: bool) -> float:
+    """Scaled so that it is 0.9 of the published time where the goal is 1.05 times the roofline."""
+    tokens, width, hidden, top_k, count = (int(row[name]) for name in list(row)[2:-1])
+    text = expert_layer(width, hidden, top_k, count, None if is_dynamic else tokens)
+    floor, roofline = totals_of(text, [each.shape for each in serving.expert_arguments(tokens, width, hidden, count)])
+    return floor * min(1, float(row["us"]) / (roofline * 1.05 / 0.9))
+
+
 def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -> Iterator[Row]:
     if not folder:
         print("skipped the floors: no --published was given")
@@ -71,6 +94,7 @@ def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -
         "causal prefill": (attention, read("prefill")),
         "decoding": (attention, read("decode", cache="bfloat16")),
         "decoding on an fp8 cache": (attention, read("decode", cache="fp8")),
+        "bf16 expert layers": (experts, read("experts", type="bfloat16", routing="balanced")),
     }
     yield "Floor over published time", "Geometric mean", "Worst", "Worst problem"
     for group, (measure, rows) in groups.items():

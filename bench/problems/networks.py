@@ -3,6 +3,7 @@
 Raddle is imported only where it is used, so that the catalogue loads in a build without the Python package.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -23,8 +24,12 @@ class Argument:
     mean: float = 0
     #: Of a float, the standard deviation. An integer lies below `mean + spread`.
     spread: float = 1
+    #: Whether no integer comes twice, as in a page table.
+    is_distinct: bool = False
 
     def draw(self) -> Tensor:
+        if self.is_distinct:
+            return torch.randperm(int(self.spread))[: math.prod(self.shape)].view(tuple(self.shape))
         if not self.dtype.is_floating_point:
             return torch.randint(int(self.mean), int(self.mean + self.spread), tuple(self.shape))
         return (torch.randn(tuple(self.shape)) * self.spread + self.mean).to(self.dtype)
@@ -54,6 +59,8 @@ class Operator:
     #: Further ways to compute `function`, by name.
     peers: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
     scale: int = 128
+    #: If so, Raddle's error is held against that of eager PyTorch.
+    rounds_often: bool = False
     #: Not counted, so its rate is in bytes.
     flops = 0
     fp8 = False

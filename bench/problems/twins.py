@@ -194,6 +194,7 @@ def _(p: Operator) -> Twin:
         widened(p.function),
         {"eager": p.function, **p.peers},
         1e-5 if is_f32 else 4e-3,
+        p.function if p.rounds_often else None,
     )
 
 

@@ -16,9 +16,9 @@ def without_cache(monkeypatch):
 def test_a_floor_is_held_against_its_row_of_the_table(tmp_path):
     # At the peak of 989 TFLOP/s, this GEMM takes 139 us.
     (tmp_path / "h100-products.csv").write_text("type,m,n,k,us\nbfloat16,4096,4096,4096,278\nbfloat16,8,64,64,1e-6\n")
-    for name in ("prefill", "decode"):
+    for name in ("prefill", "decode", "experts"):
         (tmp_path / f"h100-{name}.csv").write_text("us\n")
-    _, *rows = floors.floor_rows(tmp_path, "bf16")
+    _, *rows = floors.floor_rows(tmp_path, "bf16 GEMMs")
     assert [row[0] for row in rows] == ["bf16 GEMMs, static", "bf16 GEMMs, dynamic"]
     assert all(0.45 < row[1] == pytest.approx(row[2]) and row[2] < 0.55 for row in rows)
 

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { columns = 8, maxRows = 100 };
 
@@ -89,6 +90,18 @@ static void runInHostMemory(void) {
   printf("in host memory: right\n");
 }
 
+static void checkNames(void) {
+  size_t index = 9;
+  REQUIRE(raddleProgramFindArgument(program, scale, "x", &index) && index == 0);
+  REQUIRE(raddleProgramFindResult(program, scale, "sums", &index) &&
+          index == 1);
+  REQUIRE(!raddleProgramFindResult(program, scale, "x", &index));
+  REQUIRE(!raddleProgramFindResult(program, scale, "", &index));
+  REQUIRE(strcmp(raddleProgramGetArgumentName(program, scale, 0), "x") == 0);
+  REQUIRE(strcmp(raddleProgramGetResultName(program, scale, 0), "") == 0);
+  REQUIRE(raddleProgramGetResultName(program, scale, 2) == NULL);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 2);
   program = raddleProgramLoad(argv[1], RaddleDeviceAuto, RaddleAnyDevice);
@@ -96,6 +109,7 @@ int main(int argc, char **argv) {
   printf("device: %s\n", raddleProgramGetDeviceName(program));
   REQUIRE(raddleProgramFindFunction(program, "scale", &scale));
   REQUIRE(scale.numArguments == 1 && scale.numResults == 2);
+  checkNames();
   context = raddleContextCreate(program, NULL);
   REQUIRE(context != NULL);
 

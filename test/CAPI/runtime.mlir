@@ -9,7 +9,7 @@
 // CHECK-NEXT: in host memory: right
 // CHECK-NEXT: refused: argument 0 of @scale must be tensor<?x8xf32>, but is tensor<3x9xf32>
 
-func.func @scale(%x: tensor<?x8xf32>) -> (tensor<?x8xf32>, tensor<?xf32>) {
+func.func @scale(%x: tensor<?x8xf32> {raddle.name = "x"}) -> (tensor<?x8xf32>, tensor<?xf32> {raddle.name = "sums"}) {
   %c0 = arith.constant 0 : index
   %rows = tensor.dim %x, %c0 : tensor<?x8xf32>
   %factors = arith.constant dense<[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]> : tensor<8xf32>

@@ -199,3 +199,31 @@ def test_an_exported_program_keeps_its_seed_as_state():
     [seed], [same_seed] = program.initial_state(like=x), program.initial_state(like=x)
     first, second = (program(x, seed)[0] for _ in range(2))
     assert torch.equal(program(x, same_seed)[0], first) and not (first == second).any()
+
+
+def route(logits, kind):
+    if kind == "softmax last":
+        best, chosen = logits.topk(4)
+        return best.softmax(-1), chosen
+    shares, chosen = logits.softmax(-1, dtype=torch.float32).topk(8, largest=kind != "least")
+    return (shares / (shares.sum(-1, keepdim=True) + 1e-20) * 2.5).to(logits.dtype), chosen
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("kind", ["softmax first", "softmax last", "least"])
+def test_an_expert_layer_takes_five_launches_after_its_router(kind, dynamic, launches):
+    def layer(x, logits, gate_up, down):
+        shares, chosen = route(logits, kind)
+        numbers, order = chosen.flatten().sort()
+        ends = numbers.float().histc(24, 0, 23).cumsum(0, dtype=torch.int32)
+        gate, up = torch._grouped_mm(x[order // chosen.shape[1]], gate_up.mT, ends).chunk(2, -1)
+        y = torch._grouped_mm(F.silu(gate) * up, down.mT, ends)
+        return (torch.empty_like(y).index_copy(0, order, y).unflatten(0, chosen.shape) * shares[..., None]).sum(1)
+
+    x, gate_up, down = (randn(*shape, dtype=torch.bfloat16) / 4 for shape in ([37, 64], [24, 64, 64], [24, 64, 32]))
+    inputs = x, randn(37, 24), gate_up, down
+    if dynamic:
+        for tensor in inputs[:2]:
+            torch._dynamo.mark_dynamic(tensor, 0)
+    assert_same(compiled(layer)(*inputs), layer(*inputs), rtol=2e-2, atol=2e-3)
+    assert len(launches()) == 5

@@ -14,7 +14,7 @@ import raddle
 COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
 #: These ops become loops that the conversion from linalg does not take.
-ONE_WAY = re.compile(r"raddle\.(sort|search|sample) | ends\(")
+ONE_WAY = re.compile(r"raddle\.(sort|search|sample|grouped_mm) | ends\(")
 #: What MLIR 22's own folds make of `x ^ x`, `x == x` and the like with a dynamic size. It does not parse.
 #: Upstream's folds make one where Raddle saturates. Large constants are printed as a string of bytes.
 REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")

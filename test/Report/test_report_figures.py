@@ -183,7 +183,7 @@ def test_remarks_go_to_their_kernels_and_their_function():
     assert [(line, kernels) for _, line, kernels in reasons(report_of(graph, "--function=odd"))] == [(2, [0])]
     assert reasons(report_of(graph, "--function=even")) == []
 
-    q = "tensor<1x1x8x512xf16>"
+    q = "tensor<1x1x8x640xf16>"
     report = report_of(function(f"%q: {q}", f"%r = raddle.sdpa %q, %q, %q : ({q}, {q}, {q}) -> {q}", q))
     [(line, kernels)] = [place for why, *place in reasons(report) if why.startswith("attention is decomposed, because")]
     assert (line, kernels) == (2, list(range(len(report["kernels"]))))

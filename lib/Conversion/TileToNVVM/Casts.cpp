@@ -7,21 +7,6 @@ using namespace mlir;
 using namespace raddle::tile;
 using namespace mlir::LLVM;
 
-/// An fp8 code is a sign and the top of an f16, with another bias for e4m3.
-static Value decodeFp8(Lowering &l, Value code, Type element) {
-  Value half = l.with<ShlOp>(l.resize(code, l.getI16Type(), false), 8);
-  if (isa<Float8E5M2Type>(element))
-    return l.pure<FPExtOp>(l.getF32Type(), l.bitcast(half, l.getF16Type()));
-  Value magnitude = l.with<AndOp>(half, 0x7f00);
-  half =
-      l.pure<OrOp>(l.with<AndOp>(half, 0x8000), l.with<LShrOp>(magnitude, 1));
-  Value value = l.pure<FMulOp>(
-      l.pure<FPExtOp>(l.getF32Type(), l.bitcast(half, l.getF16Type())),
-      l.f32(256));
-  return l.select(l.compare(ICmpPredicate::eq, magnitude, 0x7f00), l.f32(NAN),
-                  value);
-}
-
 /// Rounds to nearest even. e4m3 saturates and e5m2 overflows to infinity.
 static Value encodeFp8(Lowering &l, Value value, Type element) {
   bool isE4M3 = isa<Float8E4M3FNType>(element);
@@ -62,27 +47,83 @@ static bool convertsInHardware(const Lowering &l, Type element) {
   return l.chip.hasFp8 && isa<Float8E4M3FNType>(element);
 }
 
+/// `tops` has a code in the upper byte of each half. An fp8 code is a sign and
+/// the top of an f16, with another bias for e4m3.
+static Value decodePair(Lowering &l, Value tops, Type element) {
+  auto pair = VectorType::get(2, l.getF16Type());
+  if (isa<Float8E5M2Type>(element))
+    return l.bitcast(tops, pair);
+  Value magnitudes = l.with<AndOp>(l.with<LShrOp>(tops, 1), 0x3f803f80);
+  // Only the code of NaN carries into the exponent's top bit.
+  Value nans = l.with<AndOp>(l.with<AddOp>(magnitudes, 0x00800080), 0x40004000);
+  Value signs = l.with<AndOp>(tops, static_cast<int32_t>(0x80008000));
+  Value halves = l.pure<OrOp>(l.pure<OrOp>(signs, magnitudes), nans);
+  constexpr int64_t kTwice256 = 0x5c005c00;
+  return l.pure<FMulOp>(l.bitcast(halves, pair),
+                        l.bitcast(l.i32(kTwice256), pair));
+}
+
+/// One, two or four codes as pairs of f16.
+static Values decodeWord(Lowering &l, ArrayRef<Register> codes, Type element) {
+  Type i32 = l.getI32Type();
+  Value word = codes.front().value;
+  std::array<int64_t, 4> bytes = {0, 1, 2, 3};
+  if (word.getType() == VectorType::get(4, l.getI8Type()) &&
+      llvm::all_of(codes, [&](Register code) { return code.value == word; })) {
+    llvm::transform(codes, bytes.begin(),
+                    [](Register code) { return code.part.value(); });
+    word = l.bitcast(word, i32);
+  } else {
+    word = l.resize(l.pack(codes, l.getI8Type()).front(), i32, false);
+  }
+  constexpr int64_t kZero = 4;
+  auto permute = [&](std::array<int64_t, 4> from) {
+    Value picks = l.i32(from[0] | from[1] << 4 | from[2] << 8 | from[3] << 12);
+    return l.intrinsic("llvm.nvvm.prmt", i32, {word, l.i32(0), picks});
+  };
+  Values pairs;
+  if (!convertsInHardware(l, element)) {
+    for (size_t first = 0; first < codes.size(); first += 2)
+      pairs.push_back(decodePair(
+          l, permute({kZero, bytes[first], kZero, bytes[first + 1]}), element));
+    return pairs;
+  }
+  Value halves = l.bitcast(
+      bytes == std::array<int64_t, 4>{0, 1, 2, 3} ? word : permute(bytes),
+      VectorType::get(2, l.getI16Type()));
+  for (size_t first = 0; first < codes.size(); first += 2)
+    pairs.push_back(l.intrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn",
+                                VectorType::get(2, l.getF16Type()),
+                                l.read({halves, 0, first / 2})));
+  return pairs;
+}
+
+Registers raddle::tile::widenFp8(Lowering &l, ArrayRef<Register> registers,
+                                 Type element) {
+  Registers halves;
+  while (!registers.empty()) {
+    size_t count = llvm::bit_floor(std::min<size_t>(registers.size(), 4));
+    for (Value pair : decodeWord(l, registers.take_front(count), element))
+      halves.append({{pair, 0, 0}, {pair, 0, 1}});
+    halves.pop_back_n(count % 2);
+    registers = registers.drop_front(count);
+  }
+  return halves;
+}
+
 Values raddle::tile::widen(Lowering &l, ArrayRef<Register> registers,
                            Type element) {
+  if (element.isFloat(8))
+    return widen(l, widenFp8(l, registers, element), l.getF16Type());
   Values values;
   Type f32 = l.getF32Type();
-  for (; convertsInHardware(l, element) && registers.size() >= 2;
-       registers = registers.drop_front(2)) {
-    Value halves = l.intrinsic("llvm.nvvm.e4m3x2.to.f16x2.rn",
-                               VectorType::get(2, l.getF16Type()),
-                               l.pack(registers.take_front(2), l.getI8Type()));
-    for (int part : {0, 1})
-      values.push_back(l.pure<FPExtOp>(f32, l.read({halves, 0, part})));
-  }
   for (Register reg : registers) {
     if (element.isBF16() && reg.part) {
       values.push_back(widenInPair(l, reg));
       continue;
     }
     Value value = l.read(reg);
-    if (element.isFloat(8))
-      value = decodeFp8(l, value, element);
-    else if (!element.isF32())
+    if (!element.isF32())
       value = l.pure<FPExtOp>(f32, value);
     values.push_back(value);
   }

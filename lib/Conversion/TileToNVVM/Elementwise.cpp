@@ -294,6 +294,12 @@ LogicalResult raddle::tile::lowerElementwise(Lowering &l, Operation *op) {
     return success();
   }
 
+  if (auto cast = dyn_cast<arith::ExtFOp>(op); cast && element.isF16()) {
+    l.define(result, widenFp8(l, l.registersOf(cast.getIn()),
+                              getElementTypeOrSelf(cast.getIn())));
+    return success();
+  }
+
   if (lowerInPairs(l, op) || lowerRoundTrip(l, op))
     return success();
 

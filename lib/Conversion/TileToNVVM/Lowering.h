@@ -119,6 +119,9 @@ mlir::LogicalResult lowerElementwise(Lowering &l, mlir::Operation *op);
 Values widen(Lowering &l, llvm::ArrayRef<Register> registers,
              mlir::Type element);
 Registers narrow(Lowering &l, mlir::ValueRange values, mlir::Type element);
+/// fp8 as f16.
+Registers widenFp8(Lowering &l, llvm::ArrayRef<Register> registers,
+                   mlir::Type element);
 /// An integer or f64 as the f32 that `narrow` rounds to the nearest `element`.
 mlir::Value approach(Lowering &l, mlir::Value number, bool isSigned,
                      mlir::Type element);

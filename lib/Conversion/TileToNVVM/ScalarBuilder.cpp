@@ -32,7 +32,8 @@ Value ScalarBuilder::place(Operation *op) {
   size_t needed = 0;
   for (Value operand : op->getOperands())
     needed = std::max(needed, depths.lookup(operand.getParentBlock()));
-  for (Scope &scope : llvm::drop_begin(scopes, needed)) {
+  for (Scope &scope : MutableArrayRef(scopes).drop_front(needed).take_front(
+           leavesBranches ? 1 : scopes.size())) {
     if (auto twin = scope.ops.find(op); twin != scope.ops.end()) {
       op->destroy();
       return (*twin)->getResult(0);
@@ -40,7 +41,7 @@ Value ScalarBuilder::place(Operation *op) {
   }
   // Work stays under a branch, which may seldom be taken.
   size_t depth = scopes.size() - 1;
-  while (depth > needed && scopes[depth].isLoop)
+  while (depth > needed && (scopes[depth].isLoop || leavesBranches))
     --depth;
   Block *block = scopes[depth].block;
   bool isOuter = depth + 1 < scopes.size();

@@ -22,6 +22,9 @@ public:
     return place(Op::create(detached, getLoc(), std::forward<Args>(args)...));
   }
 
+  /// While this is set, such ops move out of branches as well as loops.
+  bool leavesBranches = false;
+
   Value constant(mlir::TypedAttr value);
   Value integer(mlir::Type type, int64_t value);
   Value i32(int64_t value) { return integer(getI32Type(), value); }

@@ -3,6 +3,7 @@
 #include "Lowering.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -109,6 +110,29 @@ static bool holdsMatrices(RankedTensorType tile, int64_t axis) {
          threads[1] == Digit{8, 1 - axis, 1};
 }
 
+/// Whether lanes hold squares of four bytes, as `ldmatrix` transposes pairs of
+/// bytes that lie along `axis`.
+static bool holdsByteSquares(RankedTensorType tile, int64_t axis) {
+  Distribution distribution(tile);
+  ArrayRef<Digit> threads = distribution.threads();
+  return bytesOf(tile.getElementType()) == 1 && threads.size() >= 2 &&
+         layoutOf(tile).getRun(kRows) == 2 &&
+         layoutOf(tile).getRun(kCols) == 2 &&
+         threads[0] == Digit{4, 1 - axis, 2} && threads[1] == Digit{8, axis, 2};
+}
+
+/// The registers of each such square, in the order of its word.
+static SmallVector<size_t> inSquares(const Distribution &distribution,
+                                     int64_t axis) {
+  SmallVector<size_t> order;
+  for (size_t number : distribution.inRuns(1 - axis, 2)) {
+    Point point = distribution.registers()[number];
+    if (point[axis]++ % 2 == 0)
+      order.append({number, distribution.find(point).value()});
+  }
+  return order;
+}
+
 /// Calls `move` with the address and the size of each group of the matrices at
 /// `corners`, with as few groups as there can be.
 static void forEachMatrixGroup(Lowering &l, Value shared, Origin origin,
@@ -185,11 +209,14 @@ void raddle::tile::lower(Lowering &l, ReadOp op) {
   Type element = l.scalarType(tile);
 
   int64_t axis = shared.getAxis();
-  bool transposed = bytesOf(element) == 2 && holdsMatrices(tile, 1 - axis);
+  bool squares = holdsByteSquares(tile, axis);
+  bool transposed =
+      squares || (bytesOf(element) == 2 && holdsMatrices(tile, 1 - axis));
   bool matrices = transposed || holdsMatrices(tile, axis);
   int64_t width = matrices ? 4 / bytesOf(element) : vectorWidth(tile, shared);
   SmallVector<size_t> order =
-      distribution.inRuns(transposed ? 1 - axis : axis, width);
+      squares ? inSquares(distribution, axis)
+              : distribution.inRuns(transposed ? 1 - axis : axis, width);
 
   Origin origin = threadOrigin(l, distribution, matrices ? kWarpSize : 1);
   Point corner = {};
@@ -266,5 +293,18 @@ void raddle::tile::lower(Lowering &l, CopyAsyncOp op) {
                              l.i32(bytes), l.i32(0));
     NVVM::CpAsyncOp::create(l, destination, source, bytes, cache, sourceBytes);
   };
-  forEachRun(l, op.getOffsets().getType(), op.getDestination(), width, copy);
+  // Neighbouring rows each have a swizzle of their own. A branch around a copy
+  // is nearly always taken, so those are computed ahead of it and of the loop.
+  Type tile = op.getOffsets().getType();
+  if (int64_t across = 1 - op.getDestination().getType().getAxis();
+      layoutOf(tile).getRun(across) > 1) {
+    llvm::SaveAndRestore hoist(l.leavesBranches, true);
+    Distribution distribution(tile);
+    SharedAddresses addresses(l, op.getDestination(),
+                              threadOrigin(l, distribution));
+    for (Point point : distribution.registers())
+      if (point[1 - across] % width == 0)
+        addresses.at(point);
+  }
+  forEachRun(l, tile, op.getDestination(), width, copy);
 }

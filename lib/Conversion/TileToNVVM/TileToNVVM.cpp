@@ -144,6 +144,10 @@ static void lower(Lowering &l, SliceOp op) {
          {op.getRowAttr().getInt(), op.getColAttr().getInt()});
 }
 
+static void lower(Lowering &l, RelabelOp op) {
+  l.define(op, l.registersOf(op.getInput()));
+}
+
 static void lower(Lowering &l, SharedOp op) {
   l.define(op, l.registersOf(op.getOffset()));
 }

@@ -46,6 +46,14 @@ static LogicalResult verifyHeld(Operation *op, Point offset) {
 
 LogicalResult BroadcastOp::verify() { return verifyHeld(*this, {0, 0}); }
 
+LogicalResult RelabelOp::verify() {
+  if (shapeOf(getInput()) != shapeOf(getResult()) ||
+      Distribution(getInput().getType()).registers().size() !=
+          Distribution(getType()).registers().size())
+    return emitOpError() << "must keep the shape and the number of registers";
+  return success();
+}
+
 LogicalResult ScalarOp::verify() {
   if (shapeOf(getInput()) != Point{1, 1} || isTile(getType()))
     return emitOpError() << "needs a tile of one element and gives a scalar";

@@ -1,6 +1,7 @@
 // Multistage flash attention on mma.sync. A block takes a tile of queries and
 // passes over the keys that they see, with an online softmax.
 
+#include "CacheReader.h"
 #include "Common/Epilogue.h"
 #include "Common/RowGroups.h"
 #include "Common/StageRing.h"
@@ -20,6 +21,16 @@ static StreamedOperand asValues(StreamedOperand keys) {
   return keys;
 }
 
+static Val multiplyShared(const TiledMma &mma, Val lhs,
+                          const CacheReader &reader, Val rhs, Val accumulator) {
+  if (!mma.usesTensorCores)
+    return mma.multiplyShared(lhs, rhs, accumulator);
+  auto read = [&](int64_t from) {
+    return mma.readLhs(lhs, accumulator.shape(), lhs.b->index(from));
+  };
+  return reader.multiply(read, rhs, accumulator);
+}
+
 namespace {
 
 class MultistageAttention {
@@ -29,11 +40,14 @@ public:
         geometry(k.problem, warpsOf(k.schedule)),
         tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
         stages(k.schedule.getStages()), operands(operandsOf(k.problem)),
-        queries(k, operands.all[0], {tile[kRows], geometry.keySize}),
-        keys(k, operands.all[1], {geometry.keySize, tile[kCols]}),
+        keyReader(k, geometry.scores, operands.all[1], kCols),
+        valueReader(k, geometry.values, operands.all[2], kRows),
+        queries(k, keyReader.matching(operands.all[0]),
+                {tile[kRows], geometry.keySize}),
+        keys(k, keyReader.stored(), {geometry.keySize, tile[kCols]}),
         values(k,
                geometry.valuesAreKeys ? asValues(operands.all[1])
-                                      : operands.all[2],
+                                      : valueReader.stored(),
                {tile[kCols], geometry.valuesAreKeys ? geometry.keySize
                                                     : geometry.valueSize}),
         split(k, countQueryTiles(space, tile[kRows]),
@@ -61,6 +75,7 @@ private:
   Point tile;
   int64_t stages;
   StreamedOperands operands;
+  CacheReader keyReader, valueReader;
   OperandLoader queries, keys, values;
   CrossBlockSplit split;
   Val firstRow;
@@ -109,14 +124,14 @@ void MultistageAttention::startTile(Val firstKey, Val stage) {
 /// `carried` is the softmax's state and then the output accumulators.
 Vals MultistageAttention::addTile(Val firstKey, Val stage, Vals carried) {
   Vals shared = tilesAt(stage);
-  Val scores = geometry.scores.multiplyShared(sharedQueries, shared[0],
-                                              geometry.scores.zeros(k, tile));
+  Val scores = multiplyShared(geometry.scores, sharedQueries, keyReader,
+                              shared[0], geometry.scores.zeros(k, tile));
   scores = visibility.adjust(scores, firstRow, firstKey);
 
   Val output = carried.pop_back_val();
   auto [weights, factor] = softmax.step(scores, carried);
   output = OnlineSoftmax::rescale(output, factor);
-  WeightPieces weightPieces(sdpa);
+  WeightPieces weightPieces(k.problem);
   Vals pieces = weightPieces.split(weights);
   output = weightPieces.addLow(pieces, output, [&](Val piece, Val earlier) {
     Val sum = addWeightedValues(piece, shared[1], earlier);
@@ -141,14 +156,12 @@ Val MultistageAttention::addWeightedValues(Val weights, Val sharedValues,
     Val shared = k.shared(type, k.index(*weightsOffset));
     k.write(weights, shared);
     k.barrier();
-    return mma.multiplyShared(shared, sharedValues, output);
+    return multiplyShared(mma, shared, valueReader, sharedValues, output);
   }
-  for (int64_t key = 0; key < tile[kCols]; key += mma.stepK()) {
-    Val lhs = k.slice(weights, {0, key}, mma.layouts(output.shape()).lhs);
-    Val rhs = mma.readRhs(sharedValues, output.shape(), k.index(key));
-    output = mma.multiply(lhs, rhs, output);
-  }
-  return output;
+  auto slice = [&](int64_t key) {
+    return k.slice(weights, {0, key}, mma.layouts(output.shape()).lhs);
+  };
+  return valueReader.multiply(slice, sharedValues, output);
 }
 
 void MultistageAttention::finish(const Vals &partial) {
@@ -198,7 +211,8 @@ void MultistageAttention::emit() {
       geometry.values.zeros(k, {tile[kRows], geometry.valueSize}));
   carried = k.loop(start, visibility.visited.end, stride, carried, step);
   k.wait(0);
-  Val output = WeightPieces(sdpa).finish(carried.pop_back_val());
+  Val output = WeightPieces(k.problem).finish(
+      valueReader.finish(carried.pop_back_val()));
   finish(softmax.partial(output, Vals(llvm::drop_begin(carried, 2))));
 }
 

@@ -22,7 +22,7 @@ static constexpr int64_t kTypicalCache = 8192;
 
 AttentionGeometry::AttentionGeometry(SdpaOp sdpa, SizeAnalysis &sizes,
                                      Point warps)
-    : bytes(elementBytes(sdpa.getQuery())) {
+    : bytes(elementBytes(sdpa.getQuery())), keyBytes(bytes), valueBytes(bytes) {
   Type element = sdpa.getQuery().getType().getElementType();
   scores = {element, !element.isF32() || sdpa.getTf32(), warps};
   values = {weightTypeOf(sdpa), scores.usesTensorCores, warps};
@@ -59,6 +59,14 @@ static bool areValuesKeys(Problem &problem, const AttentionGeometry &geometry) {
 AttentionGeometry::AttentionGeometry(Problem &problem, Point warps)
     : AttentionGeometry(cast<SdpaOp>(problem.root()), problem.sizes, warps) {
   valuesAreKeys = areValuesKeys(problem, *this);
+  values.element = weightTypeOf(problem);
+  StreamedOperands operands = operandsOf(problem);
+  if (findNarrowSource(problem, operands.all[1], kCols))
+    keyBytes = 1;
+  if (findNarrowSource(problem, operands.all[2], kRows)) {
+    valueBytes = 1;
+    valueSize = roundUp(valueSize, 2 * values.granule()[kCols]);
+  }
 }
 
 int64_t AttentionGeometry::sharedBytes(Point tile, int64_t stages) const {
@@ -227,6 +235,9 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t rows) {
       kMostAccumulators * 4 * kWarpSize)
     warps = {8, 1};
   Point tile = {rows, rows <= 64 && headSize <= 128 ? 64 : 32};
+  // A narrow cache has twice the keys in the same bytes.
+  if (warps[kCols] > 1 && plain.keyBytes + plain.valueBytes == 2)
+    tile[kCols] *= 2;
   if (problem.fixesOrder()) {
     tile[kCols] = fixedKeys(problem);
     warps = {std::min<int64_t>(rows / 16, 8), 1};

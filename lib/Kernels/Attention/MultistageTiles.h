@@ -23,12 +23,14 @@ struct AttentionGeometry {
             std::max<int64_t>(scores.granule()[kCols], 16)};
   }
   int64_t stageBytes(Point tile) const {
-    return bytes * tile[kCols] * (keySize + (valuesAreKeys ? 0 : valueSize));
+    return tile[kCols] *
+           (keyBytes * keySize + (valuesAreKeys ? 0 : valueBytes * valueSize));
   }
   static constexpr int64_t kLeastStages = 2;
   int64_t sharedBytes(Point tile, int64_t stages = kLeastStages) const;
 
-  int64_t bytes;
+  /// Of an element of the queries, the keys and the values in shared memory.
+  int64_t bytes, keyBytes, valueBytes;
   TiledMma scores, values;
   int64_t keySize, valueSize;
   /// Whether each value is the start of its key, as in MLA, so that one tile

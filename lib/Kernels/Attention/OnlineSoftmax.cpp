@@ -13,6 +13,8 @@
 
 #include "OnlineSoftmax.h"
 
+#include "Common/Operands.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numbers>
@@ -52,8 +54,17 @@ Type raddle::weightTypeOf(SdpaOp sdpa) {
   return isFp8(element) ? Float16Type::get(sdpa.getContext()) : element;
 }
 
-WeightPieces::WeightPieces(SdpaOp sdpa) : element(weightTypeOf(sdpa)) {
-  if (!sdpa.getF32Weights() || element.isF32())
+Type raddle::weightTypeOf(Problem &problem) {
+  auto sdpa = cast<SdpaOp>(problem.root());
+  std::optional<NarrowSource> narrow =
+      findNarrowSource(problem, operandsOf(problem).all[2], kRows);
+  return narrow && narrow->isCast && !sdpa.getF32Weights()
+             ? Float16Type::get(sdpa.getContext())
+             : weightTypeOf(sdpa);
+}
+
+WeightPieces::WeightPieces(Problem &problem) : element(weightTypeOf(problem)) {
+  if (!cast<SdpaOp>(problem.root()).getF32Weights() || element.isF32())
     return;
   count = element.isF16() ? 2 : 3;
   if (element.isF16())
@@ -131,7 +142,7 @@ static Val larger(Val a, Val b) { return a.b->map<arith::MaxNumFOp>(a, b); }
 OnlineSoftmax::OnlineSoftmax(KernelBuilder &k, tile::LayoutAttr layout)
     : k(k), layout(layout), strip(stripOf(layout)) {
   auto sdpa = cast<SdpaOp>(k.problem.root());
-  weightType = sdpa.getF32Weights() ? k.getF32Type() : weightTypeOf(sdpa);
+  weightType = sdpa.getF32Weights() ? k.getF32Type() : weightTypeOf(k.problem);
   zeroesNanRows = sdpa.getZeroNanRows();
   if (hasPlainScores(sdpa)) {
     scale = scaleOf(k, log2e);

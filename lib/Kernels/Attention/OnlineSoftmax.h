@@ -11,13 +11,16 @@ bool hasPlainScores(SdpaOp sdpa);
 /// The type in which the weights multiply the values. Weights in fp8 would lose
 /// too much, so such values are widened.
 mlir::Type weightTypeOf(SdpaOp sdpa);
+/// The same in a kernel, which multiplies in f16 if it widens fp8 values
+/// itself.
+mlir::Type weightTypeOf(Problem &problem);
 
 /// The operands of the second GEMM. With `f32_weights` each weight is a sum of
 /// halves, which are multiplied from the least to the greatest. f16 pieces are
 /// scaled up ("lifted") to the top of the f16 range, and the output with them,
 /// which keeps weights down to 2^-50.
 struct WeightPieces {
-  explicit WeightPieces(SdpaOp sdpa);
+  explicit WeightPieces(Problem &problem);
 
   /// The greatest piece comes first.
   Vals split(Val weights) const;

@@ -13,7 +13,7 @@ static constexpr int64_t kHalfBytes = 2;
 
 WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
                                                  ScheduleAttr schedule)
-    : sdpa(cast<SdpaOp>(problem.root())), pieces(sdpa),
+    : sdpa(cast<SdpaOp>(problem.root())), pieces(problem),
       tile{schedule.getTile()[0], schedule.getTile()[1]},
       stages(schedule.getStages()), consumers(tile[kRows] / kWgmmaRows) {
   auto padded = [&](Value tensor) {

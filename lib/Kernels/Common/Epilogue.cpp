@@ -149,6 +149,15 @@ static int64_t rowsPerPass(Point shape, int64_t granule, int64_t tiles,
   return rows;
 }
 
+/// The layout of the first `rows`, which hold whole granules of an MMA.
+static tile::LayoutAttr withRows(tile::LayoutAttr layout, int64_t rows) {
+  SmallVector<tile::Digit> registers(layout.getRegisters());
+  for (tile::Digit &digit : registers)
+    if (digit.axis == kRows && digit.extent * digit.stride > rows)
+      digit.extent = rows / digit.stride;
+  return tile::makeLayout(layout.getContext(), registers, layout.getThreads());
+}
+
 void raddle::emitEpilogue(KernelBuilder &k, const TiledMma &mma,
                           TileOrigin origin, const Vals &accumulators,
                           FinishRoot finish) {
@@ -184,7 +193,8 @@ void raddle::emitEpilogue(KernelBuilder &k, const TiledMma &mma,
     if (top > 0)
       k.barrier();
     for (auto [accumulator, shared] : llvm::zip_equal(accumulators, staging))
-      k.write(k.slice(accumulator, {top, 0}, mma.layouts(staged).accumulator),
+      k.write(k.slice(accumulator, {top, 0},
+                      withRows(accumulator.layout(), staged[kRows])),
               shared);
     k.barrier();
     sweep.run({origin.row + top, origin.col}, readStaged, finish);

@@ -2,6 +2,8 @@
 
 #include "raddle/Analysis/Indexing.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -146,20 +148,14 @@ OperandLoader::lookUp(Val start, const StepSource &source) const {
   emitter.restrictTo(source.active & (first < end));
   ElementwiseEmitter::Lookups lookups = emitter.lookUp(*gathered);
 
-  // A row's place in its page is the same in every tile, or a constant away
-  // from the tile's.
-  int64_t size = layout.getShape()[other];
+  // Within a run, the rows' places in their page are constants apart.
   for (const Term &term : gathered->access.offset.terms()) {
     for (const Atom *atom : term.factors) {
       if (atom->kind != Atom::Kind::Mod || atom->lhs != lines.variable ||
-          !atom->rhs.asConstant() || k.problem.startsAnywhere(lines.variable))
+          run == 1 || mod(atom->rhs, run) != 0)
         continue;
-      int64_t page = *atom->rhs.asConstant();
-      Val row = k.iota(layout, other);
-      if (size % page == 0)
-        lookups.emplace_back(atom->self, row % k.index(page));
-      else if (page % size == 0)
-        lookups.emplace_back(atom->self, start % k.index(page) + row);
+      Val ofRun = emitter.emit(atom->self) - k.iota(layout, other, run);
+      lookups.emplace_back(atom->self, ofRun + k.iota(layout, other));
     }
   }
   return lookups;
@@ -195,12 +191,72 @@ void OperandLoader::fetch(Val shared, Val row, Val col,
   emitter.fetch(operand.tensor, operand.index, shared, isAsync ? width : 0);
 }
 
+/// Whether `tensor` is a cast or a view of memory or of one number, so that its
+/// loads show all that it depends on.
+static bool isSplatOrLoaded(Problem &problem, Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  if (!problem.computes(tensor) || isa<arith::ConstantOp, tensor::SplatOp>(op))
+    return true;
+  return (isView(op) || isa<arith::ExtFOp, arith::TruncFOp>(op)) &&
+         isSplatOrLoaded(problem, op->getOperand(0));
+}
+
+std::optional<NarrowSource>
+raddle::findNarrowSource(Problem &problem, const StreamedOperand &operand,
+                         int64_t keyAxis) {
+  // Keys take steps of 32 bytes, and those in fp8 have an MMA of their own.
+  bool suits = keyAxis == kCols ? operand.element().isFloat(16) &&
+                                      mod(operand.rows.extent, 32) == 0 &&
+                                      operand.rows.extent.asConstant()
+                                : elementBytes(operand.tensor) <= 2;
+  if (!suits || problem.fixesOrder())
+    return std::nullopt;
+  NarrowSource narrow = {operand, true};
+  Value &tensor = narrow.source.tensor;
+  Exprs &index = narrow.source.index;
+  auto followsKey = [&](Value input) {
+    return isTensor(input) &&
+           llvm::any_of(problem.loadsOf(input, index), [&](const Access &load) {
+             return load.offset.dependsOn(operand.along(keyAxis).variable);
+           });
+  };
+  while (elementBytes(tensor) > 1) {
+    Operation *op = tensor.getDefiningOp();
+    if (!problem.computes(tensor))
+      return std::nullopt;
+    if (isView(op)) {
+      tensor = op->getOperand(0);
+      index = operandIndex(problem.sizes, op, tensor, index);
+      continue;
+    }
+    bool isCast = isa<arith::ExtFOp, arith::TruncFOp>(op);
+    if (!isCast && !isa<arith::SIToFPOp, arith::UIToFPOp, arith::MulFOp>(op))
+      return std::nullopt;
+    Value first = op->getOperand(0), last = op->getOperands().back();
+    Value factor = followsKey(first) ? last : first;
+    if (isa<arith::MulFOp>(op) &&
+        (followsKey(factor) || !isSplatOrLoaded(problem, factor)))
+      return std::nullopt;
+    tensor = factor == first ? last : first;
+    narrow.isCast &= isCast;
+  }
+  Transfer transfer(problem, narrow.source);
+  if (narrow.source.element().isInteger(1) || !transfer.isAsync ||
+      transfer.width < kVectorBytes || transfer.axis == keyAxis)
+    return std::nullopt;
+  return narrow;
+}
+
 std::pair<Value, StringRef> raddle::findSlowOperand(Problem &problem) {
   StreamedOperands operands = operandsOf(problem);
   bool isAttention = problem.space->family == Family::Attention;
   // Attention loads its queries only once.
   for (const StreamedOperand &operand :
        llvm::drop_begin(operands.all, isAttention ? 1 : 0)) {
+    if (isAttention &&
+        findNarrowSource(problem, operand,
+                         &operand == &operands.all[1] ? kCols : kRows))
+      continue;
     Transfer transfer(problem, operand);
     int64_t bytes = elementBytes(operand.tensor);
     if (!transfer.isAsync && problem.computes(stripViews(operand.tensor)))

@@ -23,6 +23,19 @@ struct Transfer {
 /// vectors along K.
 bool isGathered(Problem &problem, const StreamedOperand &operand);
 
+/// The 8-bit numbers from which attention computes its keys or its values.
+struct NarrowSource {
+  StreamedOperand source;
+  /// Whether they are fp8, and are only widened.
+  bool isCast;
+};
+
+/// Finds them if `cp.async` can bring them, and if the operand is otherwise the
+/// same for all keys, as with a scale for each head.
+std::optional<NarrowSource> findNarrowSource(Problem &problem,
+                                             const StreamedOperand &operand,
+                                             int64_t keyAxis);
+
 /// The first operand that misses the fast path, and why; null if none does.
 std::pair<mlir::Value, llvm::StringRef> findSlowOperand(Problem &problem);
 

@@ -350,7 +350,7 @@ Val raddle::additive(Val mask) {
 }
 
 void ElementwiseEmitter::define(Value root, Val value) {
-  values[keyOf(root, k.problem.space->find(root)->index)] = value;
+  define(root, k.problem.space->find(root)->index, value);
 }
 
 Val ElementwiseEmitter::evaluate(Value tensor, ArrayRef<Expr> index) {

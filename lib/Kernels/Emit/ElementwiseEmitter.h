@@ -35,6 +35,9 @@ public:
   void restrictTo(Val condition) { active = active & condition; }
   /// Supplies the result of a root.
   void define(mlir::Value root, Val value);
+  void define(mlir::Value tensor, llvm::ArrayRef<Expr> index, Val value) {
+    values[keyOf(tensor, index)] = value;
+  }
   /// Supplies what `load` would give.
   void supply(const Access &access, Val value) {
     supplied[{access.tensor, access.offset.id()}] = value;

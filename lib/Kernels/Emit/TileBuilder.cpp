@@ -103,6 +103,11 @@ Val TileBuilder::slice(Val value, Point offset, LayoutAttr layout) {
                                     offset[kCols]));
 }
 
+Val TileBuilder::relabel(Val value, LayoutAttr layout) {
+  return wrap(tile::RelabelOp::create(
+      *this, tileType(value.shape(), value.element(), layout), value.value));
+}
+
 Val TileBuilder::convert(Val value, Type element) {
   using namespace arith;
   Type from = value.element();

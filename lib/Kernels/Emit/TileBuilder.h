@@ -67,6 +67,7 @@ public:
   Val scalar(Val value);
   Val iota(tile::LayoutAttr layout, int64_t axis, int64_t run = 1);
   Val slice(Val value, Point offset, tile::LayoutAttr layout);
+  Val relabel(Val value, tile::LayoutAttr layout);
   /// Converts the elements' values. Integers are signed, and i1 is 0 or 1.
   Val convert(Val value, mlir::Type element);
   Val bitcast(Val value, mlir::Type element);

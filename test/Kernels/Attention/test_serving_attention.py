@@ -232,3 +232,55 @@ def test_padding_hides_whole_tiles_and_whole_sequences(attributes, target):
     keys = np.arange(400)
     is_kept = np.stack([keys >= 270, keys < 0, keys != 131]).reshape(3, 1, 1, 400)
     check(text, *(random(x.shape, "f16", seed) for seed, x in enumerate(operands)), is_kept, target=target)
+
+
+def widened(g, cache, element, scale):
+    if cache.element == "i8":
+        wide = g.cast("sitofp", cache, element)
+    else:
+        wide = g.cast("truncf", g.cast("extf", cache, "f32"), element)
+    return g.map("arith.mulf", wide, g.broadcast(scale, wide.shape)) if scale else wide
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("stored", "element", "is_scaled", "queries", "sizes", "page"),
+    [
+        ("f8E4M3FN", "bf16", False, 1, (128, 128), 0),
+        ("f8E4M3FN", "f16", False, 3, (96, 48), 16),
+        ("f8E4M3FN", "bf16", True, 16, (64, 64), 48),
+        ("f8E5M2", "bf16", False, 50, (32, 80), 0),
+        ("f8E5M2", "f16", True, 1, (256, 256), 1),
+        ("i8", "bf16", True, 2, (64, 32), 16),
+    ],
+)
+def test_narrow_caches_are_widened_in_registers(stored, element, is_scaled, queries, sizes, page, target):
+    g, inputs = Graph(), []
+
+    def given(array, element):
+        inputs.append(array)
+        return g.argument(array.shape, element)
+
+    q = given(random([2, 8, queries, sizes[0]], element), element)
+    table = page and given(np.arange(672 // page, dtype=np.int32)[::-1].reshape(2, -1), "i32")
+    caches = []
+    for seed, size in enumerate(sizes):
+        shape = [672 // page, page, 2, size] if page else [2, 2, 336, size]
+        cache = given(random(shape, stored, seed), stored)
+        factors = random([2, 1, size], element, seed)
+        scale = is_scaled and given((factors / (64 if stored == "i8" else 1)).astype(factors.dtype), element)
+        caches.append(widened(g, paged(g, cache, table) if page else cache, element, scale))
+    output = g.sdpa(q, *caches, lengths=given(np.array([333, 70], np.int32), "i32"), attributes="causal, from_end")
+    outputs = check(g.text(output), *inputs, target=target)
+    assert kernels(outputs) == ["attention"] and "slow path" not in outputs.log
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("stored", ["f8E4M3FN", "f8E5M2"])
+def test_a_narrow_cache_keeps_each_code(stored, target):
+    g = Graph()
+    codes = np.arange(256, dtype=np.uint8).view(random([1], stored).dtype).reshape(1, 1, 1, 256)
+    q, cache = g.argument([1, 1, 1, 256], "bf16"), g.argument(codes.shape, stored)
+    text = g.text(g.sdpa(q, q, widened(g, cache, "bf16", None)))
+    [output] = run(text, random(q.shape, "bf16"), codes, target=target)
+    np.testing.assert_array_equal(output.astype(np.float32), codes.astype(np.float32))

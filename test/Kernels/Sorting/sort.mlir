@@ -1,8 +1,11 @@
 // RUN: raddle-opt %s --raddle-fuse=target=sm_80 --convert-raddle-to-plan=target=sm_80 --cse | FileCheck %s
 // RUN: raddle-compile %s --target=sm_80 --report=json | FileCheck %s --check-prefix=REPORT
 
-// REPORT: "algorithm": "sort (network)"
-// REPORT: "algorithm": "sort (merge)"
+//      REPORT: "algorithm":
+// REPORT-SAME: "sort (network)"
+//      REPORT: "name": "sort_2"
+//      REPORT: "algorithm":
+// REPORT-SAME: "sort (merge)"
 
 // A block sorts each span in its registers. The merge then needs only binary searches, and no barrier.
 // CHECK-LABEL: gpu.func @sort_0

@@ -145,6 +145,18 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Tile_RelabelOp : Tile_Op<"relabel", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Gives a tile's registers the coordinates of another layout";
+  let description = [{
+    Each thread keeps its registers in their order, so the elements are permuted
+    at no cost.
+  }];
+  let arguments = (ins Tile_Registers:$input);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_ScalarOp : Tile_Op<"scalar", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Extracts the only element of a tile";
   let arguments = (ins Tile_Registers:$input);

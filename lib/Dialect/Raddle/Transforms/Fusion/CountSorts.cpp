@@ -115,7 +115,7 @@ static void rewrite(const Routing &routing) {
   }
 }
 
-void raddle::countSorts(FunctionOpInterface function) {
+DenseSet<Operation *> raddle::countSorts(FunctionOpInterface function) {
   SizeAnalysis sizes(function);
   SmallVector<Routing> routings;
   // By the keys, the sorted keys and the order.
@@ -155,5 +155,11 @@ void raddle::countSorts(FunctionOpInterface function) {
         routing->inverses.push_back(scatter);
     }
   }
-  llvm::for_each(routings, rewrite);
+  DenseSet<Operation *> routers;
+  for (const Routing &routing : routings) {
+    SortOp sort = routing.sort;
+    routers.insert(stripCasts(sort.getInput()).getDefiningOp());
+    rewrite(routing);
+  }
+  return routers;
 }

@@ -44,6 +44,7 @@ struct Sorter {
                       Length count);
   Sorted sortWide(Value input, Length length, Length count);
   Value sortKeys(Value keys, Length length, Length count);
+  Value pickKeys(Value keys, int64_t count);
   Value pick(Value source, Value positions);
   Value positionsOf(Value tensor) {
     return buildIota(b, tensorType(tensor).getRank() - 1,
@@ -59,6 +60,8 @@ struct Sorter {
 
   ImplicitLocOpBuilder &b;
   bool descending;
+  /// Whether `takeBest` uses `pickKeys`, and so returns whole rows.
+  bool picks = false;
 };
 
 } // namespace
@@ -94,6 +97,28 @@ Value Sorter::sortKeys(Value keys, Length length, Length count) {
                             valueOf(count.size), span, run);
 }
 
+/// Moves the least keys to the front, by a reduction for each. That shares a
+/// kernel with the reductions around it.
+Value Sorter::pickKeys(Value keys, int64_t count) {
+  int64_t dim = tensorType(keys).getRank() - 1;
+  Value places = positionsOf(keys), picked = keys;
+  Value taken = buildSplat(
+      b, identityOf(ReduceKind::Min, tensorType(keys).getElementType()),
+      buildSizes(b, keys));
+  auto where = [&](Value x, Value y, Value yes, Value no) -> Value {
+    return SelectOp::create(b, CmpIOp::create(b, CmpIPredicate::eq, x, y), yes,
+                            no);
+  };
+  for (int64_t place : llvm::seq(count)) {
+    Value least =
+        buildBroadcastAlong(b, ReduceOp::create(b, ReduceKind::Min, keys, dim),
+                            dim, buildSizes(b, keys));
+    picked = where(places, like(places, place), least, picked);
+    keys = where(keys, least, taken, keys);
+  }
+  return picked;
+}
+
 /// Ties go by the `labels`, which are distinct and below `limit`. They are
 /// returned in place of the positions.
 Sorted Sorter::sortLabelled(Value input, Value labels, int64_t limit,
@@ -120,7 +145,8 @@ Sorted Sorter::sortLabelled(Value input, Value labels, int64_t limit,
                         ExtUIOp::create(b, low.getType(), isNegative));
   }
   high = ShLIOp::create(b, high, like(high, shift));
-  Value keys = sortKeys(OrIOp::create(b, high, low), length, count);
+  Value keys = OrIOp::create(b, high, low);
+  keys = picks ? pickKeys(keys, count.most) : sortKeys(keys, length, count);
 
   Value values =
       turn(buildCast(b, ShRSIOp::create(b, keys, like(keys, shift)), word));
@@ -214,7 +240,7 @@ Sorted Sorter::takeBest(Value input, Length length, Length count) {
 }
 
 /// `most` has the bounds of the length and of the count.
-static void expand(SortOp op, std::array<int64_t, 2> most) {
+static void expand(SortOp op, std::array<int64_t, 2> most, bool isRouter) {
   Inheritance inheritance(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto order = llvm::to_vector(llvm::seq(op.getInput().getType().getRank()));
@@ -229,7 +255,16 @@ static void expand(SortOp op, std::array<int64_t, 2> most) {
   if (int64_t size = op.getValues().getType().getDimSize(op.getDim());
       ShapedType::isStatic(size))
     count.size = b.getIndexAttr(size);
-  Sorted sorted = Sorter{b, op.getDescending()}.takeBest(input, length, count);
+  constexpr int64_t kMostPicks = 16;
+  bool picks = isRouter && llvm::is_sorted(order) && !isPinned(op) &&
+               getConstantIntValue(length.size) &&
+               getConstantIntValue(count.size) && count.most > 0 &&
+               count.most <= kMostPicks && length.most <= kShortRow &&
+               !tensorType(input).getElementType().isInteger(64);
+  Sorted sorted =
+      Sorter{b, op.getDescending(), picks}.takeBest(input, length, count);
+  if (picks)
+    return replaceByFronts(op, sorted.values, sorted.positions);
   Value values =
       buildShapeCast(b, swap(sorted.values), op.getValues().getType());
   op.replaceAllUsesWith(
@@ -255,7 +290,7 @@ void raddle::expandSorts(FunctionOpInterface function) {
   Block &body = function.front();
   if (llvm::none_of(body, llvm::IsaPred<SortOp, SampleOp>))
     return;
-  countSorts(function);
+  DenseSet<Operation *> routers = countSorts(function);
   eraseDeadOps(function);
   SizeAnalysis sizes(function);
   auto mostOf = [&](Value tensor, int64_t dim) {
@@ -274,7 +309,7 @@ void raddle::expandSorts(FunctionOpInterface function) {
       found.push_back({op, {most}});
   for (auto [op, most] : found) {
     if (auto sort = dyn_cast<SortOp>(op))
-      expand(sort, most);
+      expand(sort, most, routers.contains(op));
     else
       addShortlist(cast<SampleOp>(op), most[0]);
   }

@@ -1,4 +1,5 @@
 #include "FusionGroups.h"
+#include "Steps.h"
 
 #include "raddle/Analysis/Contiguity.h"
 #include "raddle/Analysis/IndexMaps.h"
@@ -139,7 +140,9 @@ bool FusionGroups::join(int number, Operation *op) {
   if (isa<BroadcastOp>(op) && space.family == Family::Reduction &&
       needsManyBlocksPerRow(space, chip))
     return false;
-  if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions)
+  if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions &&
+      !(space.family == Family::Reduction &&
+        space.col.extent.range().upper <= kShortRow))
     return false;
   // A third sibling GEMM narrows the tiles, which only a small one gains from.
   constexpr int64_t kFewRows = 256;

@@ -11,6 +11,9 @@ namespace raddle {
 
 struct Chip;
 
+/// One warp holds such a row in its registers, so a kernel may reduce it often.
+constexpr int64_t kShortRow = 512;
+
 void expandSorts(mlir::FunctionOpInterface function);
 void splitGates(mlir::FunctionOpInterface function);
 void expandOuterProducts(mlir::FunctionOpInterface function);
@@ -25,8 +28,14 @@ mlir::LogicalResult formKernels(mlir::FunctionOpInterface function,
 void placeInMemory(mlir::FunctionOpInterface function);
 
 void eraseDeadOps(mlir::FunctionOpInterface function);
-/// Rewrites the sorts of small numbers, for `expandSorts`.
-void countSorts(mlir::FunctionOpInterface function);
+/// Rewrites the sorts of small numbers, for `expandSorts`. Returns the ops that
+/// chose those numbers.
+llvm::DenseSet<mlir::Operation *>
+countSorts(mlir::FunctionOpInterface function);
+/// Replaces the results of a top-k by the fronts of these whole rows. What
+/// normalises its values is done on whole rows too, so that it joins their
+/// kernel.
+void replaceByFronts(SortOp op, mlir::Value values, mlir::Value positions);
 /// Takes the steps out of transposed convolutions, for `expandConvolutions`.
 void splitPhases(mlir::FunctionOpInterface function);
 
