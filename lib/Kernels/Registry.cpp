@@ -138,20 +138,22 @@ static LogicalResult addAlternatives(Problem &problem, Variants &variants) {
     return failure();
   const Algorithm *algorithm = chosen->first;
   SmallVector<ScheduleAttr> all = {chosen->second};
+  SmallVector<Choice> others;
   for (ScheduleAttr schedule : schedules.getAsRange<ScheduleAttr>()) {
     Problem trial = problem;
     FailureOr<Choice> choice = checkPinned(trial, schedule);
     if (failed(choice))
       return failure();
-    if (choice->first != algorithm || !algorithm->excess)
+    if (choice->first->excess != algorithm->excess || !algorithm->excess)
       return problem.op.emitOpError()
              << "cannot have the alternative " << schedule;
     all.push_back(schedule);
+    others.push_back(*choice);
   }
-  for (ScheduleAttr schedule : llvm::drop_begin(all)) {
+  for (auto [own, schedule] : others) {
     Problem guarded = problem, trial = problem;
     guarded.guard.excess = algorithm->excess(trial, schedule, all);
-    FailureOr<TileKernel> built = emit(guarded, {algorithm, schedule});
+    FailureOr<TileKernel> built = emit(guarded, {own, schedule});
     if (failed(built))
       return failure();
     variants.emplace_back(Variant::Tuned, std::move(*built));

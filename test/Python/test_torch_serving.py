@@ -227,3 +227,13 @@ def test_an_expert_layer_takes_five_launches_after_its_router(kind, dynamic, lau
             torch._dynamo.mark_dynamic(tensor, 0)
     assert_same(compiled(layer)(*inputs), layer(*inputs), rtol=2e-2, atol=2e-3)
     assert len(launches()) == 5
+
+
+def test_an_input_takes_new_values_in_a_graph_of_several_parts():
+    def function(x, y):
+        x.copy_((y + 1).cummax(0).values * 2)
+
+    x, y = torch.zeros(9), randn(9)
+    with pytest.warns(raddle.torch.FallbackWarning, match="cummax"):
+        compiled(function, strict=False)(x, y)
+    assert_same(x, (y + 1).cummax(0).values * 2)

@@ -154,11 +154,14 @@ void Lowering::barrier() {
   if (roleBarrier)
     execute("bar.sync $0, " + Twine(kWarpgroup * kWarpSize) + ";", "r",
             roleBarrier);
+  else if (isInRole)
+    NVVM::SyncWarpOp::create(*this, i32(-1));
   else
     NVVM::Barrier0Op::create(*this);
 }
 
 void Lowering::lowerRole(Block &block, Value number, Value barrierId) {
+  llvm::SaveAndRestore role(isInRole, true);
   llvm::SaveAndRestore savedThread(thread, number);
   llvm::SaveAndRestore savedBarrier(roleBarrier, barrierId);
   lowerBlock(block);

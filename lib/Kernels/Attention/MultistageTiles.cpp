@@ -260,8 +260,7 @@ static ScheduleAttr chooseDecoding(Problem &problem, int64_t rows) {
   return {};
 }
 
-/// For packed sequences, the mean.
-static Expr rowsOfSequence(const KernelSpace &space) {
+Expr raddle::rowsOfSequence(const KernelSpace &space) {
   if (!space.group)
     return space.row.extent;
   Expr one = space.row.extent.context().constant(1);

@@ -40,6 +40,8 @@ struct AttentionGeometry {
 
 /// Whether there are so few queries that split-KV may be needed.
 bool isDecoding(Problem &problem);
+/// For packed sequences, the mean.
+Expr rowsOfSequence(const KernelSpace &space);
 /// The keys in a tile of every algorithm, if the order of sums is fixed.
 int64_t fixedKeys(Problem &problem);
 /// Checks that the schedule's fields have the form that attention needs.

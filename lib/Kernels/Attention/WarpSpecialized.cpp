@@ -1,9 +1,12 @@
 // Warp-specialized attention: a producer loads by TMA, and each consumer passes
 // over the keys with 64 queries.
 
+#include "Common/RowGroups.h"
 #include "Common/TmaEpilogue.h"
 #include "Common/WorkQueue.h"
 #include "Emit/Algorithm.h"
+#include "MultistageTiles.h"
+#include "TmaCache.h"
 #include "Visibility.h"
 #include "WarpSpecializedTiles.h"
 
@@ -53,14 +56,19 @@ private:
     Val end() const { return visibility.visited.end; }
   };
 
-  Expr queryTiles() const { return ceilDiv(space.row.extent, tile[kRows]); }
+  Expr queryTiles() const { return countRowTiles(space, tile[kRows]); }
   bool isUneven() const {
-    return geometry.sdpa.getCausal() || geometry.sdpa.getMask();
+    SdpaOp sdpa = geometry.sdpa;
+ return sdpa.getCausal() || sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds();
   }
   tile::LayoutAttr layoutOf(int64_t cols) const {
     return tile::wgmmaLayout(k.getContext(), {kWgmmaRows, cols}, kRows);
   }
 
+  int64_t queryBytes() const { return kWgmmaRows * geometry.keySize * elementBytes(geometry.sdpa.getQuery()); }
+  int64_t queryRoom() const { return roundUp(queryBytes(), tile::kSwizzleAlignment); }
+  Val queriesOf(Val group, Val position) const;
+  void fetchQueries(const Item &item, Val group, Val position);
   Item locate(Val number);
   Vals forEachTile(const Item &item, Val from, const Vals &initial,
                    function_ref<Vals(Val firstKey, const Vals &)> body);
@@ -81,7 +89,10 @@ private:
   WarpSpecializedGeometry geometry;
   Point tile;
   StreamedOperands operands;
-  TmaTile queries, keys, values;
+  /// Packed rows of several heads are not evenly spaced, so there each consumer
+  /// fetches its own queries.
+  std::optional<TmaTile> queries;
+  TmaCache keys, values;
   WorkQueue queue;
   /// Keys and values move in step, so one position serves both.
   Pipe queryPipe, keyPipe, valuePipe;
@@ -93,20 +104,36 @@ private:
 WarpSpecializedAttention::WarpSpecializedAttention(KernelBuilder &k)
     : k(k), space(*k.problem.space), geometry(k.problem, k.schedule),
       tile(geometry.tile), operands(operandsOf(k.problem)),
-      queries(k, *TmaView::of(k.problem, operands.all[0]),
-              {kWgmmaRows, geometry.keySize}),
-      keys(k, *TmaView::of(k.problem, operands.all[1]),
-           {geometry.keySize, tile[kCols]}),
-      values(k, *TmaView::of(k.problem, operands.all[2]),
-             {tile[kCols], geometry.valueSize}),
+      keys(k, *CacheView::of(k.problem, operands.all[1], kCols), {geometry.keySize, tile[kCols]}),
+      values(k, *CacheView::of(k.problem, operands.all[2], kRows), {tile[kCols], geometry.valueSize}),
       queue(k, space.batch.extent * queryTiles(),
             isUneven() ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
             geometry.consumers),
-      queryPipe(k, 1, geometry.consumers * queries.room(), geometry.consumers),
+      queryPipe(k, 1, geometry.consumers * queryRoom(), geometry.consumers),
       keyPipe(k, geometry.stages, keys.room(), geometry.consumers),
       valuePipe(k, geometry.stages, values.room(), geometry.consumers),
       epilogue(k, {kWgmmaRows, geometry.valueSize}, kRows, 1,
-               geometry.consumers) {}
+               geometry.consumers) {
+  if (!space.group)
+    queries.emplace(k, *TmaView::of(k.problem, operands.all[0]), Point{kWgmmaRows, geometry.keySize});
+}
+
+Val WarpSpecializedAttention::queriesOf(Val group, Val position) const {
+  Val offset = queryPipe.stage(position) + group * queryRoom();
+  if (queries)
+    return queries->at(offset);
+  return k.shared(OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize}).type(), offset);
+}
+
+/// The barriers of the previous item's epilogue have ended the reads of its queries.
+void WarpSpecializedAttention::fetchQueries(const Item &item, Val group, Val position) {
+  OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize})
+      .fetch(queriesOf(group, position), item.firstRow, k.index(0));
+  k.commit();
+  k.wait(0);
+  tile::FenceOp::create(k);
+  k.barrier();
+}
 
 /// Binds the item's batch. The last queries see most keys, so they go first,
 /// within each band of heads whose keys and values fit L2 together.
@@ -138,7 +165,7 @@ WarpSpecializedAttention::Item WarpSpecializedAttention::locate(Val number) {
     band = min(k.size(space.batch.extent) - firstHead, band);
   Val within = number % bandItems;
   k.bind(space.batch.variable, firstHead + within % band);
-  Val firstRow = (k.size(queryTiles() - 1) - within / band) * tile[kRows];
+  Val firstRow = locateRowTile(k, tile[kRows], k.size(queryTiles() - 1) - within / band);
   return {firstRow, Visibility(k, operands, tile, firstRow)};
 }
 
@@ -158,21 +185,20 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
   Val zero = k.index(0);
   auto loadQueries = [&] {
     Val barrier =
-        queryPipe.acquire(positions[0], geometry.consumers * queries.bytes());
+        queryPipe.acquire(positions[0], geometry.consumers * queryBytes());
     for (int64_t group : llvm::seq(geometry.consumers))
-      queries.load(queryPipe.stage(positions[0]) + group * queries.room(),
+      queries->load(queryPipe.stage(positions[0]) + group * queryRoom(),
                    item.firstRow + group * kWgmmaRows, zero, barrier);
     return Vals();
   };
   auto loadTile = [&](Val firstKey, const Vals &carried) -> Vals {
     Val at = carried[0];
-    Val barrier = keyPipe.acquire(at, keys.bytes());
-    keys.load(keyPipe.stage(at), zero, firstKey, barrier);
+    keys.load(keyPipe, at, firstKey, item.visibility.length);
     // The first keys need not wait for the previous work item to free the
     // queries.
-    k.when(equal(firstKey, item.first()), loadQueries);
-    barrier = valuePipe.acquire(at, values.bytes());
-    values.load(valuePipe.stage(at), firstKey, zero, barrier);
+    if (queries)
+      k.when(equal(firstKey, item.first()), loadQueries);
+    values.load(valuePipe, at, firstKey, item.visibility.length);
     return {keyPipe.after(at)};
   };
   Val end = forEachTile(item, item.first(), {positions[1]}, loadTile)[0];
@@ -181,8 +207,7 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
 
 Val WarpSpecializedAttention::startScores(Val group, Val queryPosition,
                                           Val position) {
-  Val own = queries.at(queryPipe.stage(queryPosition) + group * queries.room());
-  return k.startWgmma(own, keys.at(keyPipe.stage(position)),
+  return k.startWgmma(queriesOf(group, queryPosition), keys.at(keyPipe.stage(position)),
                       layoutOf(tile[kCols]));
 }
 
@@ -212,7 +237,8 @@ Val WarpSpecializedAttention::awaitScores(const Item &item, Val scores,
                                           Val queryPosition, Val position) {
   scores = k.awaitWgmmas(pending, {scores})[0];
   keyPipe.release(position);
-  queryPipe.release(queryPosition, item.end() <= firstKey + tile[kCols]);
+  if (queries)
+ queryPipe.release(queryPosition, item.end() <= firstKey + tile[kCols]);
   return item.visibility.adjust(scores, item.firstRow, firstKey);
 }
 
@@ -236,7 +262,10 @@ Vals WarpSpecializedAttention::attend(const Item &item, Val group,
                        {},
                        k.broadcast(k.f32(0), layoutOf(geometry.valueSize)),
                        softmax.start()};
-  queryPipe.await(positions[0]);
+  if (queries)
+    queryPipe.await(positions[0]);
+  else
+    fetchQueries(item, group, positions[0]);
   keyPipe.await(progress.position);
   Val first =
       awaitScores(item, startScores(group, positions[0], progress.position), 0,
@@ -299,7 +328,8 @@ Val WarpSpecializedAttention::letPass(const Item &item, Val from, Val group,
   return forEachTile(
       item, from, {position}, [&](Val firstKey, const Vals &at) -> Vals {
         Val isFirst = equal(firstKey, item.first());
-        k.when(isFirst, [&] { return skip(queryPipe, queryPosition); });
+        if (queries)
+ k.when(isFirst, [&] { return skip(queryPipe, queryPosition); });
         skip(keyPipe, at[0]);
         k.when(negate(isFirst), [&] {
           pingPong(group, [] {});
@@ -316,7 +346,7 @@ Vals WarpSpecializedAttention::consume(const Item &item, Val group,
   // Whether a consumer may need fewer tiles of keys than the block.
   bool isNarrower =
       geometry.consumers > 1 &&
-      (mod(space.row.extent, tile[kRows]) != 0 ||
+      (space.group || mod(space.row.extent, tile[kRows]) != 0 ||
        (geometry.sdpa.getCausal() && tile[kCols] % tile[kRows] != 0));
   Item own = {row, isNarrower ? item.visibility.ofRows(row, kWgmmaRows)
                               : item.visibility};
@@ -373,5 +403,5 @@ namespace raddle {
 extern const Algorithm kWarpSpecializedAttention = {
     "warp-specialized attention", withTma, chooseWarpSpecializedAttention,
     checkWarpSpecializedAttention,
-    [](KernelBuilder &k) { WarpSpecializedAttention(k).emit(); }};
+    [](KernelBuilder &k) { WarpSpecializedAttention(k).emit(); }, nullptr, listDecodingTiles, excessOfSequences};
 } // namespace raddle

@@ -3,6 +3,7 @@
 #include "WarpSpecializedTiles.h"
 #include "Common/TmaEpilogue.h"
 #include "MultistageTiles.h"
+#include "TmaCache.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -21,13 +22,13 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
   };
   keySize = padded(sdpa.getKey());
   valueSize = padded(sdpa.getValue());
+  isPaged = !problem.op.getOps<GatherOp>().empty();
 }
 
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
-  // The producer needs more registers to evaluate an index mask.
-  int64_t producer = consumers == 2 && sdpa.getMask() ? 40
-                     : consumers == 3                 ? 32
-                                                      : kProducerRegisters;
+  // The producer needs more registers for an index mask, pages and ends.
+  bool isBusy = sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds() || isPaged;
+  int64_t producer = consumers == 3 ? 32 : isBusy ? 40 : kProducerRegisters;
   return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
           producer};
 }
@@ -41,23 +42,28 @@ int64_t WarpSpecializedGeometry::sharedBytes() const {
          stages * (room(tile[kCols] * keySize) + room(tile[kCols] * valueSize));
 }
 
-/// TMA would bring in what lies past a sequence's length, and has no map of an
-/// empty head.
-static bool allowsWarpSpecialization(Problem &problem) {
+/// TMA has no map of an empty head.
+static bool allowsWarpSpecialization(Problem problem) {
   auto sdpa = cast<SdpaOp>(problem.root());
-  return sdpa.getQuery().getType().getElementType().isFloat(16) &&
-         !AttentionGeometry(problem, {4, 1}).isWide() && !sdpa.getLengths() &&
-         !sdpa.getEnds() &&
-         problem.sizes.sizesOf(sdpa.getKey()).back().range().lower > 0 &&
-         problem.sizes.sizesOf(sdpa.getValue()).back().range().lower > 0 &&
-         allowsTma(problem);
+  StreamedOperands operands = operandsOf(problem);
+  auto hasColumns = [&](Value cache) {
+    return problem.sizes.sizesOf(cache).back().range().lower > 0;
+  };
+  return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup && problem.isTuned() &&
+         sdpa.getQuery().getType().getElementType().isFloat(16) &&
+         !AttentionGeometry(problem, {4, 1}).isWide() &&
+         hasColumns(sdpa.getKey()) && hasColumns(sdpa.getValue()) &&
+         (sdpa.getEnds() || TmaView::of(problem, operands.all[0])) &&
+         CacheView::of(problem, operands.all[1], kCols) &&
+         CacheView::of(problem, operands.all[2], kRows);
 }
 
 ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
-  if (isDecoding(problem) || !allowsWarpSpecialization(problem))
+  const KernelSpace &space = *problem.space;
+  bool decodes = space.group ? rowsOfSequence(space).range().upper <= kWgmmaRows : isDecoding(problem);
+  if (decodes || !allowsWarpSpecialization(problem))
     return {};
   auto sdpa = cast<SdpaOp>(problem.root());
-  const KernelSpace &space = *problem.space;
   int64_t queries = estimate(space.row.extent);
   auto rows = static_cast<double>(estimate(space.batch.extent, 8)) *
               static_cast<double>(queries);
@@ -66,6 +72,8 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
   for (int64_t consumers : {3, 2, 1}) {
     // Smaller tiles spread a small problem over more of the chip.
     int64_t height = consumers * kWgmmaRows;
+    if (consumers == 3 && (sdpa.getEnds() || !problem.op.getOps<GatherOp>().empty()))
+      continue;
     if (consumers > 1 &&
         (rows <
              static_cast<double>(height * problem.chip.multiprocessors) / 2 ||
@@ -97,7 +105,7 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
     return fault;
   if (!allowsWarpSpecialization(problem))
     return "tma needs sm_90a, f16 or bf16 operands that lie in memory in "
-           "aligned rows, heads that cannot be empty, and no lengths or ends";
+           "aligned rows or in pages of a multiple of 16, and heads that cannot be empty";
   WarpSpecializedGeometry geometry(problem, schedule);
   auto [queries, keys] = geometry.tile;
   if (queries % kWgmmaRows != 0 || geometry.consumers > 3 ||

@@ -21,6 +21,7 @@ struct WarpSpecializedGeometry {
   WeightPieces pieces;
   Point tile;
   int64_t stages, consumers, keySize, valueSize;
+  bool isPaged;
 };
 
 /// Null if `tma` is not possible.

@@ -57,14 +57,14 @@ void Pipe::awaitEmpty(Val position) const {
 
 Val Pipe::acquire(Val position, int64_t bytes) const {
   awaitEmpty(position);
-  Val barrier = slot(position) + full;
+  Val barrier = fullBarrier(position);
   tile::MBarrierExpectOp::create(k, barrier.value, bytes);
   return barrier;
 }
 
 Val Pipe::acquireWith(Val position, Val word, Val bytes) const {
   awaitEmpty(position);
-  Val barrier = slot(position) + full;
+  Val barrier = fullBarrier(position);
   tile::PostOp::create(k, word.value, (slot(position) + words).value);
   tile::MBarrierArriveOp::create(k, barrier.value, Value(), bytes.value);
   return barrier;
@@ -78,7 +78,7 @@ Val Pipe::awaitWord(Val position) const {
 void Pipe::post(Val position, Val number) const {
   awaitEmpty(position);
   tile::PostOp::create(k, number.value, stage(position).value);
-  Val barrier = slot(position) + full;
+  Val barrier = fullBarrier(position);
   tile::MBarrierArriveOp::create(k, barrier.value, Value(), Value());
 }
 
@@ -99,7 +99,7 @@ void Pipe::drain(Val position) const {
 }
 
 void Pipe::await(Val position) const {
-  Val barrier = slot(position) + full;
+  Val barrier = fullBarrier(position);
   tile::MBarrierWaitOp::create(k, barrier.value, isSecondLap(position).value);
 }
 

@@ -24,7 +24,10 @@ public:
   /// Waits until the stage is empty, and returns the mbarrier that `bytes` of
   /// loads must signal.
   Val acquire(Val position, int64_t bytes) const;
-  /// The same in a pipe that `hasWords`: a number that goes with each stage.
+  /// The two halves of `acquire`, for a producer that signals the stage itself.
+  void awaitEmpty(Val position) const;
+  Val fullBarrier(Val position) const { return slot(position) + full; }
+  /// `acquire` in a pipe that `hasWords`: a number that goes with each stage.
   Val acquireWith(Val position, Val word, Val bytes) const;
   /// Fills the stage with one number instead of a tile.
   void post(Val position, Val number) const;
@@ -41,7 +44,6 @@ public:
 private:
   Val isSecondLap(Val position) const;
   Val slot(Val position) const;
-  void awaitEmpty(Val position) const;
 
   KernelBuilder &k;
   int64_t stages, stageBytes, blocks, lapBit;

@@ -7,6 +7,7 @@ that. Across parts, and around a custom op, it would copy the whole of a KV cach
 import math
 import operator
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ class _Input:
 
     def update_in_place(self) -> None:
         end, versions = self._places[self._write], _versions(self._write)
-        for version, following in zip(versions, [*versions[1:], self._write], strict=True):
+        for version, following in pairwise([*versions, self._write]):
             step = self._places.get(version, math.inf)
             if step > end or self._last_read(version) > (end if following is not self._write else len(self._places)):
                 continue

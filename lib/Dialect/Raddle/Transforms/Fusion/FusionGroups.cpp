@@ -347,6 +347,9 @@ static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
     return !chip.hasTma || !tensorType(operand).getElementType().isFloat(16) ||
            estimate(sizes.sizesOf(operand).end()[-2]) < kManyQueries;
   }
+  // To store a cache would touch all of it, however short its sequences are.
+  if (auto sdpa = dyn_cast<SdpaOp>(product); sdpa && sdpa.getLengths() && isa_and_present<arith::TruncFOp, arith::ExtFOp, arith::SIToFPOp>(stripViews(operand).getDefiningOp()))
+    return true;
   KernelSpace space(sizes, product);
   bool isLhs = !isa<SdpaOp>(product) && operand == factorsOf(product)[0];
   double uses = estimate(isLhs ? space.col.extent : space.row.extent);

@@ -27,9 +27,10 @@ func.func @best_of_many(%x: tensor<65536xf32>) -> tensor<4xi64> {
   return %at : tensor<4xi64>
 }
 
-// Positions in rows of 8 are known to be small.
+// Positions in rows of 8 are known to be small. Each of the two takes a reduction.
 // CHECK-LABEL: func @routing
-//       CHECK:   raddle.sort_keys
+//   CHECK-NOT:   raddle.sort_keys
+// CHECK-COUNT-2: raddle.reduce min
 //       CHECK:   raddle.count_sort {{.*}} -> (tensor<128xi32>, tensor<128xi32>, tensor<8xi32>)
 func.func @routing(%x: tensor<64x8xf32>) -> tensor<128xi64> {
   %best, %experts = raddle.sort %x {dim = 1, descending} : (tensor<64x8xf32>) -> (tensor<64x2xf32>, tensor<64x2xi64>)
