@@ -72,7 +72,8 @@ public:
   /// Runs `build` in one thread of a warp whose threads all get here. ptxas
   /// then keeps the operands in uniform registers.
   void elect(llvm::function_ref<void()> build);
-  /// Waits for the threads of the block, or those of a consumer or the producer.
+  /// Waits for the threads of the block, or those of a consumer or the
+  /// producer.
   void barrier();
   /// Lowers `block` for a part of the threads, which are numbered `number` and
   /// synchronise at the named barrier `barrierId`.

@@ -11,7 +11,8 @@ namespace raddle {
 /// A cache that TMA can follow.
 struct CacheView {
   /// Adds the conditions that TMA needs to the guard.
-  static std::optional<CacheView> of(Problem &problem, const StreamedOperand &operand, int64_t keyAxis);
+  static std::optional<CacheView>
+  of(Problem &problem, const StreamedOperand &operand, int64_t keyAxis);
 
   StreamedOperand operand;
   int64_t keyAxis;
@@ -33,14 +34,8 @@ public:
   void load(const Pipe &pipe, Val position, Val firstKey, Val length) const;
 
 private:
-  /// Where a run of keys within one page comes from.
-  struct Run {
-    Val first;
-    StepSource source;
-  };
-
-  llvm::SmallVector<Run> findRuns(Val firstKey, Val length) const;
-  void start(llvm::ArrayRef<Run> runs, Val stage, Val barrier) const;
+  StepSource findPage(Val key, Val length) const;
+  void start(Val firstKey, Val length, Val stage, Val barrier) const;
   void clearFrom(Val row, Val stage) const;
 
   KernelBuilder &k;

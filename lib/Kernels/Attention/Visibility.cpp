@@ -67,7 +67,9 @@ Visibility Visibility::ofRows(Val firstRow, int64_t rows) const {
   // An index mask was evaluated for all rows together, so its range stays.
   if (mask.indexed.empty())
     part.findBand(firstRow, rows);
-  Val exists = firstRow < (k.rowGroup.end ? k.rowGroup.end : k.size(k.problem.space->row.extent));
+  Val exists =
+      firstRow <
+      (k.rowGroup.end ? k.rowGroup.end : k.size(k.problem.space->row.extent));
   Val end = max(part.visited.end, visited.begin);
   part.visited = {visited.begin, k.select(exists, end, visited.begin)};
   part.clampClear();

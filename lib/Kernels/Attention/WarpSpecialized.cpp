@@ -59,14 +59,20 @@ private:
   Expr queryTiles() const { return countRowTiles(space, tile[kRows]); }
   bool isUneven() const {
     SdpaOp sdpa = geometry.sdpa;
- return sdpa.getCausal() || sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds();
+    return sdpa.getCausal() || sdpa.getMask() || sdpa.getLengths() ||
+           sdpa.getEnds();
   }
   tile::LayoutAttr layoutOf(int64_t cols) const {
     return tile::wgmmaLayout(k.getContext(), {kWgmmaRows, cols}, kRows);
   }
 
-  int64_t queryBytes() const { return kWgmmaRows * geometry.keySize * elementBytes(geometry.sdpa.getQuery()); }
-  int64_t queryRoom() const { return roundUp(queryBytes(), tile::kSwizzleAlignment); }
+  int64_t queryBytes() const {
+    return kWgmmaRows * geometry.keySize *
+           elementBytes(geometry.sdpa.getQuery());
+  }
+  int64_t queryRoom() const {
+    return roundUp(queryBytes(), tile::kSwizzleAlignment);
+  }
   Val queriesOf(Val group, Val position) const;
   void fetchQueries(const Item &item, Val group, Val position);
   Item locate(Val number);
@@ -104,8 +110,10 @@ private:
 WarpSpecializedAttention::WarpSpecializedAttention(KernelBuilder &k)
     : k(k), space(*k.problem.space), geometry(k.problem, k.schedule),
       tile(geometry.tile), operands(operandsOf(k.problem)),
-      keys(k, *CacheView::of(k.problem, operands.all[1], kCols), {geometry.keySize, tile[kCols]}),
-      values(k, *CacheView::of(k.problem, operands.all[2], kRows), {tile[kCols], geometry.valueSize}),
+      keys(k, *CacheView::of(k.problem, operands.all[1], kCols),
+           {geometry.keySize, tile[kCols]}),
+      values(k, *CacheView::of(k.problem, operands.all[2], kRows),
+             {tile[kCols], geometry.valueSize}),
       queue(k, space.batch.extent * queryTiles(),
             isUneven() ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
             geometry.consumers),
@@ -115,18 +123,23 @@ WarpSpecializedAttention::WarpSpecializedAttention(KernelBuilder &k)
       epilogue(k, {kWgmmaRows, geometry.valueSize}, kRows, 1,
                geometry.consumers) {
   if (!space.group)
-    queries.emplace(k, *TmaView::of(k.problem, operands.all[0]), Point{kWgmmaRows, geometry.keySize});
+    queries.emplace(k, *TmaView::of(k.problem, operands.all[0]),
+                    Point{kWgmmaRows, geometry.keySize});
 }
 
 Val WarpSpecializedAttention::queriesOf(Val group, Val position) const {
   Val offset = queryPipe.stage(position) + group * queryRoom();
   if (queries)
     return queries->at(offset);
-  return k.shared(OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize}).type(), offset);
+  return k.shared(
+      OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize}).type(),
+      offset);
 }
 
-/// The barriers of the previous item's epilogue have ended the reads of its queries.
-void WarpSpecializedAttention::fetchQueries(const Item &item, Val group, Val position) {
+/// The barriers of the previous item's epilogue have ended the reads of its
+/// queries.
+void WarpSpecializedAttention::fetchQueries(const Item &item, Val group,
+                                            Val position) {
   OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize})
       .fetch(queriesOf(group, position), item.firstRow, k.index(0));
   k.commit();
@@ -165,7 +178,8 @@ WarpSpecializedAttention::Item WarpSpecializedAttention::locate(Val number) {
     band = min(k.size(space.batch.extent) - firstHead, band);
   Val within = number % bandItems;
   k.bind(space.batch.variable, firstHead + within % band);
-  Val firstRow = locateRowTile(k, tile[kRows], k.size(queryTiles() - 1) - within / band);
+  Val firstRow =
+      locateRowTile(k, tile[kRows], k.size(queryTiles() - 1) - within / band);
   return {firstRow, Visibility(k, operands, tile, firstRow)};
 }
 
@@ -188,7 +202,7 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
         queryPipe.acquire(positions[0], geometry.consumers * queryBytes());
     for (int64_t group : llvm::seq(geometry.consumers))
       queries->load(queryPipe.stage(positions[0]) + group * queryRoom(),
-                   item.firstRow + group * kWgmmaRows, zero, barrier);
+                    item.firstRow + group * kWgmmaRows, zero, barrier);
     return Vals();
   };
   auto loadTile = [&](Val firstKey, const Vals &carried) -> Vals {
@@ -207,8 +221,8 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
 
 Val WarpSpecializedAttention::startScores(Val group, Val queryPosition,
                                           Val position) {
-  return k.startWgmma(queriesOf(group, queryPosition), keys.at(keyPipe.stage(position)),
-                      layoutOf(tile[kCols]));
+  return k.startWgmma(queriesOf(group, queryPosition),
+                      keys.at(keyPipe.stage(position)), layoutOf(tile[kCols]));
 }
 
 /// `startOthers` starts more wgmmas before the output's last one, and returns
@@ -238,7 +252,7 @@ Val WarpSpecializedAttention::awaitScores(const Item &item, Val scores,
   scores = k.awaitWgmmas(pending, {scores})[0];
   keyPipe.release(position);
   if (queries)
- queryPipe.release(queryPosition, item.end() <= firstKey + tile[kCols]);
+    queryPipe.release(queryPosition, item.end() <= firstKey + tile[kCols]);
   return item.visibility.adjust(scores, item.firstRow, firstKey);
 }
 
@@ -329,7 +343,7 @@ Val WarpSpecializedAttention::letPass(const Item &item, Val from, Val group,
       item, from, {position}, [&](Val firstKey, const Vals &at) -> Vals {
         Val isFirst = equal(firstKey, item.first());
         if (queries)
- k.when(isFirst, [&] { return skip(queryPipe, queryPosition); });
+          k.when(isFirst, [&] { return skip(queryPipe, queryPosition); });
         skip(keyPipe, at[0]);
         k.when(negate(isFirst), [&] {
           pingPong(group, [] {});
@@ -401,7 +415,12 @@ void WarpSpecializedAttention::emit() {
 
 namespace raddle {
 extern const Algorithm kWarpSpecializedAttention = {
-    "warp-specialized attention", withTma, chooseWarpSpecializedAttention,
+    "warp-specialized attention",
+    withTma,
+    chooseWarpSpecializedAttention,
     checkWarpSpecializedAttention,
-    [](KernelBuilder &k) { WarpSpecializedAttention(k).emit(); }, nullptr, listDecodingTiles, excessOfSequences};
+    [](KernelBuilder &k) { WarpSpecializedAttention(k).emit(); },
+    nullptr,
+    listDecodingTiles,
+    excessOfSequences};
 } // namespace raddle

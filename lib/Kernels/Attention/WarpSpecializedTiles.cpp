@@ -27,7 +27,8 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
 
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
   // The producer needs more registers for an index mask, pages and ends.
-  bool isBusy = sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds() || isPaged;
+  bool isBusy =
+      sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds() || isPaged;
   int64_t producer = consumers == 3 ? 32 : isBusy ? 40 : kProducerRegisters;
   return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
           producer};
@@ -49,7 +50,8 @@ static bool allowsWarpSpecialization(Problem problem) {
   auto hasColumns = [&](Value cache) {
     return problem.sizes.sizesOf(cache).back().range().lower > 0;
   };
-  return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup && problem.isTuned() &&
+  return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup &&
+         problem.isTuned() &&
          sdpa.getQuery().getType().getElementType().isFloat(16) &&
          !AttentionGeometry(problem, {4, 1}).isWide() &&
          hasColumns(sdpa.getKey()) && hasColumns(sdpa.getValue()) &&
@@ -60,7 +62,8 @@ static bool allowsWarpSpecialization(Problem problem) {
 
 ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
   const KernelSpace &space = *problem.space;
-  bool decodes = space.group ? rowsOfSequence(space).range().upper <= kWgmmaRows : isDecoding(problem);
+  bool decodes = space.group ? rowsOfSequence(space).range().upper <= kWgmmaRows
+                             : isDecoding(problem);
   if (decodes || !allowsWarpSpecialization(problem))
     return {};
   auto sdpa = cast<SdpaOp>(problem.root());
@@ -72,7 +75,8 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
   for (int64_t consumers : {3, 2, 1}) {
     // Smaller tiles spread a small problem over more of the chip.
     int64_t height = consumers * kWgmmaRows;
-    if (consumers == 3 && (sdpa.getEnds() || !problem.op.getOps<GatherOp>().empty()))
+    if (consumers == 3 &&
+        (sdpa.getEnds() || !problem.op.getOps<GatherOp>().empty()))
       continue;
     if (consumers > 1 &&
         (rows <
@@ -84,8 +88,9 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
           sdpa.getContext(), {height, keys}, consumers * tile::kWarpgroup,
           /*stages=*/2, /*tma=*/true, /*cluster=*/1);
       WarpSpecializedGeometry geometry(problem, schedule);
-      int64_t spare =
-          32 + (isPlain ? 0 : keys / 2) + (geometry.pieces.count > 1 ? 8 : 0);
+      int64_t spare = 32 + (isPlain ? 0 : keys / 2) +
+                      (geometry.pieces.count > 1 ? 8 : 0) +
+                      (space.group ? 32 : 0);
       // A tile that is wider than high would waste more along a diagonal.
       bool suits = problem.fixesOrder()
                        ? keys == fixedKeys(problem)
@@ -105,7 +110,8 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
     return fault;
   if (!allowsWarpSpecialization(problem))
     return "tma needs sm_90a, f16 or bf16 operands that lie in memory in "
-           "aligned rows or in pages of a multiple of 16, and heads that cannot be empty";
+           "aligned rows or in pages of a multiple of 16, and heads that "
+           "cannot be empty";
   WarpSpecializedGeometry geometry(problem, schedule);
   auto [queries, keys] = geometry.tile;
   if (queries % kWgmmaRows != 0 || geometry.consumers > 3 ||

@@ -64,14 +64,43 @@ def test_paged_caches(page, queries, target):
     check(text, q, *cache.pools, cache.valid_table, cache.lengths, target=target)
 
 
+@pytest.mark.parametrize("window", [0, 100])
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize(
+    ("tile", "page", "size"), [([64, 64], 0, 128), ([128, 128], 16, 128), ([128, 32], 256, 80), ([192, 96], 48, 64)]
+)
+def test_hopper_loads_pages_and_lengths_by_tma(tile, page, size, is_packed, window):
+    cache, g = Cache([301, 0, 128, 17, 400], page or 16, size), Graph()
+    counts = np.array([200, 3, 128, 1, 70] if is_packed else [140] * 5)
+    q = random([1, HEADS, counts.sum(), size] if is_packed else [5, HEADS, 140, size], "bf16")
+    query, stored = g.argument(q.shape, "bf16"), [*cache.pools, cache.table] if page else cache.rows
+    if page:
+        keys, lengths = cache.operands(g)
+    else:
+        keys = [g.transpose(g.argument(rows.shape, "bf16"), 0, 2, 1, 3) for rows in stored]
+        lengths = g.argument([5], "i32")
+    schedule = f"raddle.schedule = #raddle.schedule<tile = {tile}, warps = [{tile[0] // 16}], stages = 2, tma = true>"
+    attributes = f"causal, from_end, {schedule}" + f", window = {window}" * bool(window)
+    text = g.text(
+        g.sdpa(query, *keys, lengths=lengths, ends=is_packed and g.argument([5], "i64"), attributes=attributes)
+    )
+    outputs = run(text, q, *stored, cache.lengths, *[counts.cumsum()] * is_packed, target="sm_90a")
+    pieces = [np.split(x[0], counts.cumsum()[:-1], 1) if is_packed else x for x in (q, outputs[0])]
+    for number, (count, length, own, got) in enumerate(zip(counts, cache.lengths, *pieces, strict=True)):
+        is_seen = np.tri(count, length, length - count, bool)
+        is_seen &= ~np.tri(count, length, length - count - (window or 999), bool)
+        np.testing.assert_allclose(got, attend(own, *cache.of(number), is_seen)[0], atol=0.02)
+
+
+@pytest.mark.parametrize("queries", [1, 100])
 @pytest.mark.parametrize("page_number", [-1, 10**6])
-def test_a_bad_page_fails_the_call(page_number):
+def test_a_bad_page_fails_the_call(page_number, queries):
     cache, g = Cache([100], 16), Graph()
-    q = g.argument([1, HEADS, 1, SIZE], "bf16")
+    q = g.argument([1, HEADS, queries, SIZE], "bf16")
     keys, lengths = cache.operands(g)
     cache.table[0, 6] = page_number
     inputs = random(q.shape, "bf16"), *cache.pools, cache.table, cache.lengths
-    assert "index out of range" in error_of(g.text(g.sdpa(q, *keys, lengths=lengths)), *inputs)
+    assert "index out of range" in error_of(g.text(g.sdpa(q, *keys, lengths=lengths)), *inputs, target="sm_90a")
 
 
 def packed(cache, tokens, attributes, heads=HEADS):
@@ -249,7 +278,7 @@ def widened(g, cache, element, scale):
         ("f8E4M3FN", "bf16", False, 1, (128, 128), 0),
         ("f8E4M3FN", "f16", False, 3, (96, 48), 16),
         ("f8E4M3FN", "bf16", True, 16, (64, 64), 48),
-        ("f8E5M2", "bf16", False, 50, (32, 80), 0),
+        ("f8E5M2", "bf16", False, 300, (32, 80), 0),
         ("f8E5M2", "f16", True, 1, (256, 256), 1),
         ("i8", "bf16", True, 2, (64, 32), 16),
     ],
@@ -269,7 +298,10 @@ def test_narrow_caches_are_widened_in_registers(stored, element, is_scaled, quer
         cache = given(random(shape, stored, seed), stored)
         factors = random([2, 1, size], element, seed)
         scale = is_scaled and given((factors / (64 if stored == "i8" else 1)).astype(factors.dtype), element)
-        caches.append(widened(g, paged(g, cache, table) if page else cache, element, scale))
+        if page and not is_scaled:
+            caches.append(paged(g, widened(g, cache, element, scale), table))
+        else:
+            caches.append(widened(g, paged(g, cache, table) if page else cache, element, scale))
     output = g.sdpa(q, *caches, lengths=given(np.array([333, 70], np.int32), "i32"), attributes="causal, from_end")
     outputs = check(g.text(output), *inputs, target=target)
     assert kernels(outputs) == ["attention"] and "slow path" not in outputs.log

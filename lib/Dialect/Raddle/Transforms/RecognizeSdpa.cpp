@@ -604,6 +604,7 @@ struct RecognizeSdpaPass : raddle::impl::RecognizeSdpaBase<RecognizeSdpaPass> {
     editEach<BmmOp>(getOperation(), [&](GraphEditor &editor, BmmOp second) {
       recognized += recognize(editor, second);
     });
+    getOperation()->walk(gatherBeforeWidening);
     for (auto *simplify : {shareHeads, splitMask, absorbBand})
       editEach<SdpaOp>(getOperation(), [&](GraphEditor &editor, SdpaOp op) {
         // Packed queries count their positions in another way.

@@ -54,6 +54,37 @@ void raddle::shareHeads(GraphEditor &editor, SdpaOp op) {
   }
 }
 
+void raddle::gatherBeforeWidening(SdpaOp op) {
+  for (Value cache : {op.getKey(), op.getValue()}) {
+    auto gather = stripViews(cache).getDefiningOp<GatherOp>();
+    if (!gather || isInKernel(op))
+      continue;
+    SmallVector<Operation *> casts;
+    Value pool = gather.getSource();
+    for (; isa_and_present<arith::ExtFOp, arith::TruncFOp, arith::SIToFPOp>(
+             pool.getDefiningOp());
+         pool = casts.back()->getOperand(0))
+      casts.push_back(pool.getDefiningOp());
+    if (tensorType(pool).getElementTypeBitWidth() != 8 || casts.empty())
+      continue;
+    IRRewriter b(gather);
+    auto redo = [&](Operation *old, Value input, Value typeOf) {
+      Operation *made = b.clone(*old);
+      made->setOperand(0, input);
+      made->getResult(0).setType(
+          gather.getType().clone(tensorType(typeOf).getElementType()));
+      return made->getResult(0);
+    };
+    Value pages = redo(gather, pool, pool);
+    for (Operation *cast : llvm::reverse(casts))
+      pages = redo(cast, pages, cast->getResult(0));
+    b.replaceOp(gather, pages);
+    for (Operation *cast : casts)
+      if (cast->use_empty())
+        cast->erase();
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // Conditions on indices
 //===----------------------------------------------------------------------===//

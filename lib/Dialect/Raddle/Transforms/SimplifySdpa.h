@@ -11,6 +11,9 @@ constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
 
 /// Recognises GQA: takes keys and values from before their heads were repeated.
 void shareHeads(GraphEditor &editor, SdpaOp op);
+/// Gathers the pages of a narrow cache before it widens them, so that the rest
+/// of the pool is not touched.
+void gatherBeforeWidening(SdpaOp op);
 /// Makes what a float mask hides an i1 mask, and the rest of it a score input.
 void splitMask(GraphEditor &editor, SdpaOp op);
 /// Turns the terms of an i1 mask that are a band or the lengths into the op's

@@ -336,6 +336,14 @@ void FusionGroups::offerPrologue(int number, Value value) {
       offerPrologue(number, operand);
 }
 
+/// Whether `tensor` comes from 8-bit numbers through casts and factors.
+static bool widensBytes(Value tensor) {
+  while (isa_and_present<arith::ExtFOp, arith::TruncFOp, arith::SIToFPOp,
+                         arith::MulFOp>(stripViews(tensor).getDefiningOp()))
+    tensor = stripViews(tensor).getDefiningOp()->getOperand(0);
+  return tensorType(tensor).getElementTypeBitWidth() == 8;
+}
+
 /// Whether computing `operand` inside `product`, which cannot overlap that with
 /// its other work, costs less than a launch and a trip through memory.
 static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
@@ -348,7 +356,8 @@ static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
            estimate(sizes.sizesOf(operand).end()[-2]) < kManyQueries;
   }
   // To store a cache would touch all of it, however short its sequences are.
-  if (auto sdpa = dyn_cast<SdpaOp>(product); sdpa && sdpa.getLengths() && isa_and_present<arith::TruncFOp, arith::ExtFOp, arith::SIToFPOp>(stripViews(operand).getDefiningOp()))
+  if (auto sdpa = dyn_cast<SdpaOp>(product);
+      sdpa && sdpa.getLengths() && widensBytes(operand))
     return true;
   KernelSpace space(sizes, product);
   bool isLhs = !isa<SdpaOp>(product) && operand == factorsOf(product)[0];
