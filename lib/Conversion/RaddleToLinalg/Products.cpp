@@ -167,16 +167,22 @@ Value to_linalg::lower(LinalgBuilder &b, GroupedMmOp op, Sizes sizes) {
             {group, begin, end, rows});
     Value count = SubIOp::create(b, end, begin);
     MixedSizes corner = {begin, zero}, steps(2, one), band = {count, sizes[1]};
-    Value own = tensor::ExtractSliceOp::create(
-        b, lhs, corner, MixedSizes{count, buildSizes(b, lhs)[1]}, steps);
-    Values unused;
-    Value matrix = tensor::ExtractSliceOp::create(
-        b,
-        typeOfSizes(ArrayRef(stack).drop_front(),
-                    tensorType(rhs).getElementType(), unused),
-        rhs, MixedSizes{group, zero, zero}, MixedSizes{one, stack[1], stack[2]},
-        MixedSizes(3, one));
-    Value sums = buildProducts(b, own, matrix, b.zeros(band, wide), op);
+    // No slice may start in a dimension that is known to be empty.
+    if (isZeroInteger(sizes[1]) || isZeroInteger(stack[2]))
+      return {carried[0], end};
+    Value sums = b.zeros(band, wide);
+    if (!isZeroInteger(stack[1]) && !isZeroInteger(buildSizes(b, lhs)[1])) {
+      Value own = tensor::ExtractSliceOp::create(
+          b, lhs, corner, MixedSizes{count, buildSizes(b, lhs)[1]}, steps);
+      Values unused;
+      Value matrix = tensor::ExtractSliceOp::create(
+          b,
+          typeOfSizes(ArrayRef(stack).drop_front(),
+                      tensorType(rhs).getElementType(), unused),
+          rhs, MixedSizes{group, zero, zero},
+          MixedSizes{one, stack[1], stack[2]}, MixedSizes(3, one));
+      sums = buildProducts(b, own, matrix, sums, op);
+    }
     if (op.getLhsScale())
       sums = buildScaled(b, op, sums, group, begin);
     return {

@@ -148,3 +148,12 @@ def test_only_the_chosen_experts_are_read(target):
     outputs = run(grouped(8, 32, 512, 256, "f16"), np.ones([8, 512], np.float16), weights, ends, target=target)
     np.testing.assert_array_equal(outputs[0], 512)
     assert outputs.launches[0]["global_bytes_loaded"] < 3 * weights[0].nbytes
+
+
+@pytest.mark.parametrize(("depth", "width"), [(0, 8), (8, 0)])
+def test_empty_matrices(depth, width):
+    g = Graph()
+    operands = g.argument([5, depth], "f16"), g.argument([2, depth, width], "f16"), g.argument([2], "i32")
+    inputs = np.ones([5, depth], np.float16), np.ones([2, depth, width], np.float16), np.array([1, 4], np.int32)
+    [output] = check(g.text(g.grouped(*operands)), *inputs)
+    assert output.shape == (5, width) and not output.any()

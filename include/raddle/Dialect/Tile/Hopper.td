@@ -19,9 +19,9 @@ def Tile_SpecializeOp : Tile_HopperOp<"specialize",
     One warp of the block's last warpgroup runs the `producer` region. Every
     other warpgroup runs the `consumer` region, which receives the warpgroup's
     number. A consumer acts like a block of 128 threads, so its layouts and
-    barriers span only that warpgroup. The producer keeps `registers` registers
-    per thread, and the consumers share the rest. Only the kernel's return may
-    follow this op, or an `scf.if` around it.
+    barriers span only that warpgroup, and the producer's span its warp. The
+    producer keeps `registers` registers per thread, and the consumers share the
+    rest. Only the kernel's return may follow this op, or an `scf.if` around it.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<64>]>:$registers);
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
