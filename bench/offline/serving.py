@@ -55,7 +55,7 @@ def grouped_waste(target: str) -> float:
 
 
 def expert_layer(top_k: int) -> Function:
-    return lambda x, router, *weights: serving.experts(x, x @ router.T, *weights, top_k=top_k)
+    return lambda x, router, gate_up, down: serving.experts(x, x @ router.T, gate_up, down, top_k)
 
 
 def launches(function: Function, shapes: Sequence[Sequence[int]], target: str, *more: Tensor) -> int:

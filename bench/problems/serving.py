@@ -43,7 +43,7 @@ def experts(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int
     gate, up = torch._grouped_mm(x[order // top_k], gate_up.mT, ends).chunk(2, -1)
     y = torch._grouped_mm(F.silu(gate) * up, down.mT, ends)
     y = torch.empty_like(y).index_copy(0, order, y)
-    return (y.unflatten(0, (-1, top_k)) * shares[..., None]).sum(1)
+    return (y.view(-1, top_k, y.shape[1]) * shares[..., None]).sum(1)
 
 
 def sample(logits: Tensor, seeds: Tensor) -> Tensor:

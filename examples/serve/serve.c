@@ -1,4 +1,4 @@
-/* Continuous batching over a paged cache, with the artifact that export.py
+/* Continuous batching over a paged cache, with the artifact that export_step.py
  * writes. Each line of the input is a request: the number of tokens to
  * generate, and then the prompt. Each answer is printed with the number of its
  * line. */

@@ -67,7 +67,8 @@ int main(int argc, char **argv) {
            "tensor<2x8x16xf16>, tensor<2x8x16xf16>) -> tensor<2x8x16xf16>"
            "  return %y : tensor<2x8x16xf16> }"));
   MlirOperation root = mlirModuleGetOperation(module);
-  MlirOperation function = mlirBlockGetFirstOperation(mlirModuleGetBody(module));
+  MlirOperation function =
+      mlirBlockGetFirstOperation(mlirModuleGetBody(module));
   MlirBlock body = mlirRegionGetFirstBlock(mlirOperationGetRegion(function, 0));
 
   infer(body, "raddle.matmul", "01", "{}");

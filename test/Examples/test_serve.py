@@ -35,7 +35,9 @@ def test_requests_get_pytorchs_tokens(kind, target, program, tmp_path):
     config = transformers.AutoConfig.for_model(kind, **SIZES, **CONFIGS[kind])
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     compare = runpy.run_path(str(EXAMPLE / "compare.py"))["compare"]
-    runpy.run_path(str(EXAMPLE / "export.py"))["export"](model, 300, 22, 16, target, False).save(tmp_path / "m.rdl")
+    runpy.run_path(str(EXAMPLE / "export_step.py"))["export"](model, 300, 22, 16, target, False).save(
+        tmp_path / "m.rdl"
+    )
     model.set_attn_implementation("sdpa")
 
     def serve(text):

@@ -105,7 +105,9 @@ def test_it_needs_only_common_libraries(bare):
 def test_python_loads_none_of_the_extra_dialects(bare):
     [module] = bare.prefix.glob("_native*.so")
     assert "libraddle_opt" not in bare.run("ldd", module)
-    has_spirv = [b"spirv.FAdd" in (bare.prefix / f"lib/libraddle_{name}.so").read_bytes() for name in ("compiler", "opt")]
+    has_spirv = [
+        b"spirv.FAdd" in (bare.prefix / f"lib/libraddle_{name}.so").read_bytes() for name in ("compiler", "opt")
+    ]
     assert has_spirv == [False, True]
 
 

@@ -28,7 +28,7 @@ def _everywhere(
     for dim in reversed(range(4)):
         positions = [0 if other == dim else None for other in range(4)]
         function = torch.vmap(function, in_dims=(*[0] * len(scores), *positions, *[None] * len(others)))
-    with TransformGetItemToIndex():  # type: ignore[no-untyped-call]
+    with TransformGetItemToIndex():
         return function(*scores, *(torch.arange(size, device=device) for size in shape), *others)
 
 

@@ -110,8 +110,8 @@ class Importer:
     def _choose(self, node: Node) -> list[Value]:
         """Lowers `torch.cond` by computing both branches, which must be cheap and unable to fail."""
         b, (condition, *_, operands) = self.builder, node.args
-        args: Any
-        flag, args = map_arg((condition, operands), self.read)  # type: ignore[misc]
+        given: Any = map_arg((condition, operands), self.read)
+        flag, args = given
         branches = []
         with b.watching() as written:
             for position in (1, 2):

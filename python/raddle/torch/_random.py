@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from raddle.ops import _draw_seed, random_bits
 from raddle.torch._builder import ELEMENTS
@@ -27,7 +27,7 @@ _check.register_fake(lambda x, *_: torch.empty_like(x))
 
 def share_seeds(graph: Graph) -> None:
     """Leaves one seed for each device, because PyTorch draws each in a launch of its own."""
-    first = {}
+    first: dict[torch.device, Node] = {}
     for number, node in enumerate(graph.find_nodes(op="call_function", target=SEED)):
         if (seed := first.setdefault(example(node).device, node)) is not node:
             node.target, node.args, node.kwargs = aten.add.Tensor, (seed, number), {}
@@ -73,7 +73,7 @@ def _bernoulli(bits: Tensor, like: Tensor, p: Any = None) -> Tensor:
     p = like if p is None else p
     if not isinstance(p, Tensor):
         torch._check(0 <= p <= 1, lambda: f"a probability must lie from 0 to 1, but is {p}")
-        return _uniform(bits) < p
+        return _uniform(bits).lt(p)
     checked: Tensor = _check(p, (p >= 0) & (p <= 1), "a probability must lie from 0 to 1")
     return _uniform(bits) < checked.float()
 
@@ -108,7 +108,8 @@ def _like(draw: Callable[..., Tensor]) -> Callable[..., Any]:
 
 def _sized(rule: Callable[..., Any], dtype: torch.dtype | None = None) -> Callable[..., Any]:
     """The same for an op whose last positional argument is the result's shape."""
-    return lambda *args, **options: rule(torch.empty(args[-1], **{"dtype": dtype} | options), *args[:-1])
+    defaults: dict[str, Any] = {"dtype": dtype}
+    return lambda *args, **options: rule(torch.empty(args[-1], **defaults | options), *args[:-1])
 
 
 def _permutation(bits: Tensor, like: Tensor) -> Tensor:
