@@ -8,10 +8,10 @@
 //   CHECK-LABEL: gpu.func @attention_0
 //         CHECK:   producer {
 //         CHECK:     scf.for
-//         CHECK:       tile.tma_load {{.*}}, %arg1[
+//         CHECK:       tile.tma_load {{.*}}, %arg0[
 //         CHECK:       scf.if
-// CHECK-COUNT-2:         tile.tma_load {{.*}}, %arg0[
-//         CHECK:       tile.tma_load {{.*}}, %arg2[
+// CHECK-COUNT-2:         tile.tma_load {{.*}}, %arg3[
+//         CHECK:       tile.tma_load {{.*}}, %arg1[
 //         CHECK:     tile.next_work_item
 
 // The first scores come before the loop.
