@@ -130,7 +130,7 @@ def test_routing_takes_one_counting_sort(tokens, experts, picks, dynamic):
     wanted = ids[order], order, np.bincount(ids, minlength=experts).cumsum(), rows[np.argsort(order)]
     for got, right in zip(outputs, wanted, strict=True):
         np.testing.assert_array_equal(got, right)
-    assert [name for name in kernels(outputs) if name != "pointwise"] == ["sort", "count_sort"]
+    assert [name for name in kernels(outputs) if name != "pointwise"] == ["reduction", "count_sort"]
     assert "raddle.scatter" not in optimize(text, "--raddle-expand-sorts", "--canonicalize")
 
 

@@ -20,7 +20,7 @@ static constexpr int64_t kMaxViews = 192;
 static constexpr size_t kMaxPointwiseResults = 4;
 /// A model may advance a position for each of its layers.
 static constexpr size_t kMaxScalarResults = 128;
-static constexpr size_t kMaxReductions = 6;
+static constexpr int64_t kMaxReductions = 6;
 
 static auto tensorOperands(Operation *op) {
   return llvm::make_filter_range(op->getOperands(), isTensor);
@@ -53,6 +53,15 @@ static bool needsManyBlocksPerRow(const KernelSpace &space, const Chip &chip) {
   constexpr int64_t kLongRow = 1 << 15;
   return rows / rowsPerBlock < 64 &&
          estimate(space.col.extent, 2 * kLongRow) > kLongRow / rowsPerBlock;
+}
+
+/// Whether `op` is one of the steps of a router's top-k, which hold no state of
+/// their own and so need no limit.
+static bool picksNextKey(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && reduce.getKind() == ReduceKind::Min &&
+         reduce.getType().getElementType().isInteger() &&
+         reduce.getInput().getDefiningOp<arith::SelectOp>();
 }
 
 /// Whether `tensor` is a view of memory that runs along its last dimension.
@@ -140,9 +149,11 @@ bool FusionGroups::join(int number, Operation *op) {
   if (isa<BroadcastOp>(op) && space.family == Family::Reduction &&
       needsManyBlocksPerRow(space, chip))
     return false;
-  if (isa<ReduceOp>(op) && space.roots().size() >= kMaxReductions &&
-      !(space.family == Family::Reduction &&
-        space.col.extent.range().upper <= kShortRow))
+  auto counts = [&](Operation *root) {
+    return !picksNextKey(root) || space.col.extent.range().upper > kShortRow;
+  };
+  if (isa<ReduceOp>(op) && counts(op) &&
+      llvm::count_if(space.roots(), counts) >= kMaxReductions)
     return false;
   // A third sibling GEMM narrows the tiles, which only a small one gains from.
   constexpr int64_t kFewRows = 256;
