@@ -74,6 +74,16 @@ def includes(source):
             yield found.resolve()
 
 
+def test_the_bindings_include_nothing_of_llvm():
+    """The pack for a GPU compiles them for another Python, without LLVM's headers."""
+    pending, seen = [path for path in (SOURCE_DIR / "python/native").glob("*.cpp") if path.stem != "Frontend"], set()
+    while pending:
+        seen.add(source := pending.pop())
+        assert not re.search(r'#include "(llvm|mlir)/', source.read_text()), source
+        pending += set(includes(source)) - seen
+    assert len(seen) > 10
+
+
 def test_kernels_include_no_other_family():
     def part_of(path):
         return Path(path.relative_to(KERNELS).parts[0]).stem

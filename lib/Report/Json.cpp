@@ -66,7 +66,7 @@ private:
     field("kernels", op.kernels);
   }
 
-  void fieldsOf(const raddle::Tuning::Schedule &schedule) {
+  void fieldsOf(const raddle::ScheduleFields &schedule) {
     field("tile", schedule.tile);
     field("warps", schedule.warps);
     field("stages", schedule.stages);

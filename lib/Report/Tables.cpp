@@ -191,7 +191,7 @@ static Table tabulateKernels(const Report &report) {
   return table;
 }
 
-static std::string spellSchedule(const Tuning::Schedule &schedule) {
+static std::string spellSchedule(const ScheduleFields &schedule) {
   std::string text = concat("tile ", spellSizes(schedule.tile), ", warps ",
                             spellSizes(schedule.warps));
   if (schedule.stages > 1)

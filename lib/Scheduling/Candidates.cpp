@@ -57,7 +57,7 @@ constexpr Ratio kDouble = {2, 1}, kHalf = {1, 2};
 
 /// A schedule under change.
 struct Draft : Tuning::Schedule {
-  explicit Draft(ScheduleAttr from) : Schedule(toFields(from)) {}
+  explicit Draft(ScheduleAttr from) : ScheduleFields(toFields(from)) {}
 
   /// A number that `ratio` does not divide becomes 0, which no schedule has.
   static void scale(int64_t &number, Ratio ratio) {

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "raddle/Target/Tuning.h"
+#include "raddle/Target/ScheduleFields.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -84,7 +84,7 @@ struct Variant {
   std::vector<std::string> conditions;
   /// Such as "multistage GEMM (wgmma)".
   std::string algorithm;
-  Tuning::Schedule schedule;
+  ScheduleFields schedule;
   int64_t threads = 0;
   int64_t sharedBytes = 0;
   /// For each thread, from ptxas; nothing without it.

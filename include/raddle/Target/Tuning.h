@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "raddle/Target/ScheduleFields.h"
+
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
@@ -12,16 +14,7 @@
 namespace raddle {
 
 struct Tuning {
-  /// The fields of a `#raddle.schedule`.
-  struct Schedule {
-    std::vector<int64_t> tile;
-    std::vector<int64_t> warps;
-    int64_t stages = 1;
-    bool tma = false;
-    int64_t cluster = 1;
-    int64_t split = 1;
-    bool pingpong = false;
-  };
+  using Schedule = ScheduleFields;
 
   /// The compiler reads only the schedule; the rest is for people.
   struct Entry {
