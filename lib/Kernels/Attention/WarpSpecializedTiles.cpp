@@ -12,6 +12,11 @@ using tile::kWgmmaRows;
 
 static constexpr int64_t kHalfBytes = 2;
 
+static bool isPaged(Problem &problem, Value cache) {
+  Value pages = stripViews(cache);
+  return problem.computes(pages) && pages.getDefiningOp<GatherOp>();
+}
+
 WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
                                                  ScheduleAttr schedule)
     : sdpa(cast<SdpaOp>(problem.root())), pieces(problem),
@@ -22,13 +27,14 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
   };
   keySize = padded(sdpa.getKey());
   valueSize = padded(sdpa.getValue());
-  isPaged = !problem.op.getOps<GatherOp>().empty();
+  looksUp = sdpa.getEnds() || isPaged(problem, sdpa.getKey()) ||
+            isPaged(problem, sdpa.getValue());
 }
 
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
   // The producer needs more registers for an index mask, pages and ends.
   bool isBusy =
-      sdpa.getMask() || sdpa.getLengths() || sdpa.getEnds() || isPaged;
+      looksUp || sdpa.getLengths() || (consumers == 2 && sdpa.getMask());
   int64_t producer = consumers == 3 ? 32 : isBusy ? 40 : kProducerRegisters;
   return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
           producer};
@@ -75,9 +81,6 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
   for (int64_t consumers : {3, 2, 1}) {
     // Smaller tiles spread a small problem over more of the chip.
     int64_t height = consumers * kWgmmaRows;
-    if (consumers == 3 &&
-        (sdpa.getEnds() || !problem.op.getOps<GatherOp>().empty()))
-      continue;
     if (consumers > 1 &&
         (rows <
              static_cast<double>(height * problem.chip.multiprocessors) / 2 ||
@@ -96,7 +99,8 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
                        ? keys == fixedKeys(problem)
                        : (consumers < 3 || keys == 128) &&
                              (keys <= height || !sdpa.getCausal());
-      if (suits && geometry.roles(spare).fit(1) &&
+      if (suits && (consumers < 3 || !geometry.looksUp) &&
+          geometry.roles(spare).fit(1) &&
           geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
         return schedule;
     }

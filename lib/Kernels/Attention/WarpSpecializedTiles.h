@@ -21,7 +21,9 @@ struct WarpSpecializedGeometry {
   WeightPieces pieces;
   Point tile;
   int64_t stages, consumers, keySize, valueSize;
-  bool isPaged;
+  /// Whether the producer finds pages or packed sequences. Three consumers
+  /// would leave it too few registers for that.
+  bool looksUp;
 };
 
 /// Null if `tma` is not possible.
