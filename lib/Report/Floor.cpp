@@ -190,6 +190,11 @@ Clocks Walk::run(Block *body) {
             bind(roles.getConsumer().getArgument(0), consumer);
             sum += run(&roles.getConsumer().front());
           }
+          for (Block &body : roles.getHelper())
+            for (int64_t helper : llvm::seq(tile::SpecializeOp::kHelpers)) {
+              bind(body.getArgument(0), helper);
+              sum += run(&body);
+            }
         });
   return sum;
 }

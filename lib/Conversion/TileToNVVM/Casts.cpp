@@ -47,20 +47,19 @@ static bool convertsInHardware(const Lowering &l, Type element) {
   return l.chip.hasFp8 && isa<Float8E4M3FNType>(element);
 }
 
-/// `tops` has a code in the upper byte of each half. An fp8 code is a sign and
-/// the top of an f16, with another bias for e4m3.
-static Value decodePair(Lowering &l, Value tops, Type element) {
-  auto pair = VectorType::get(2, l.getF16Type());
-  if (isa<Float8E5M2Type>(element))
-    return l.bitcast(tops, pair);
-  Value magnitudes = l.with<AndOp>(l.with<LShrOp>(tops, 1), 0x3f803f80);
-  // Only the code of NaN carries into the exponent's top bit.
-  Value nans = l.with<AndOp>(l.with<AddOp>(magnitudes, 0x00800080), 0x40004000);
-  Value signs = l.with<AndOp>(tops, static_cast<int32_t>(0x80008000));
-  Value halves = l.pure<OrOp>(l.pure<OrOp>(signs, magnitudes), nans);
-  constexpr int64_t kTwice256 = 0x5c005c00;
-  return l.pure<FMulOp>(l.bitcast(halves, pair),
-                        l.bitcast(l.i32(kTwice256), pair));
+/// `codes` has an e4m3 code in each half, with its sign extended. That code is
+/// a sign and the top of an f16, with another bias.
+static Value decodeE4M3(Lowering &l, Value codes) {
+  auto pair = [&](Value word) {
+    return l.bitcast(word, VectorType::get(2, l.getF16Type()));
+  };
+  Value small = pair(
+      l.with<AndOp>(l.with<ShlOp>(codes, 7), static_cast<int32_t>(0xbf80bf80)));
+  // Times 36000, only the code of NaN overflows, and infinity times 0 is NaN.
+  constexpr int64_t kTwice256 = 0x5c005c00, kTwice36000 = 0x78657865;
+  return l.pure<FMAOp>(l.pure<FMulOp>(small, pair(l.i32(kTwice36000))),
+                       pair(l.i32(0)),
+                       l.pure<FMulOp>(small, pair(l.i32(kTwice256))));
 }
 
 /// One, two or four codes as pairs of f16.
@@ -76,16 +75,22 @@ static Values decodeWord(Lowering &l, ArrayRef<Register> codes, Type element) {
   } else {
     word = l.resize(l.pack(codes, l.getI8Type()).front(), i32, false);
   }
-  constexpr int64_t kZero = 4;
+  constexpr int64_t kZero = 4, kSign = 8;
   auto permute = [&](std::array<int64_t, 4> from) {
     Value picks = l.i32(from[0] | from[1] << 4 | from[2] << 8 | from[3] << 12);
     return l.intrinsic("llvm.nvvm.prmt", i32, {word, l.i32(0), picks});
   };
   Values pairs;
   if (!convertsInHardware(l, element)) {
-    for (size_t first = 0; first < codes.size(); first += 2)
-      pairs.push_back(decodePair(
-          l, permute({kZero, bytes[first], kZero, bytes[first + 1]}), element));
+    for (size_t first = 0; first < codes.size(); first += 2) {
+      auto [low, high] = std::pair(bytes[first], bytes[first + 1]);
+      // An e5m2 code is the top of an f16.
+      pairs.push_back(
+          isa<Float8E5M2Type>(element)
+              ? l.bitcast(permute({kZero, low, kZero, high}),
+                          VectorType::get(2, l.getF16Type()))
+              : decodeE4M3(l, permute({low, low | kSign, high, high | kSign})));
+    }
     return pairs;
   }
   Value halves = l.bitcast(

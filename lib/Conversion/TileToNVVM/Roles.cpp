@@ -76,8 +76,16 @@ void raddle::tile::lower(Lowering &l, SpecializeOp op) {
   };
   auto produce = [&] {
     setRegisters(kept, NVVM::SetMaxRegisterAction::decrease);
-    l.when(l.compare(LLVM::ICmpPredicate::eq, warp, consumers * kWarpgroup),
+    int64_t producer = consumers * kWarpgroup;
+    l.when(l.compare(LLVM::ICmpPredicate::eq, warp, producer),
            [&] { l.lowerRole(op.getProducer().front(), laneOf(l), {}); });
+    if (!op.getHelper().empty())
+      l.when(l.compare(LLVM::ICmpPredicate::ugt, warp, producer), [&] {
+        l.define(op.getHelper().getArgument(0),
+                 l.resize(l.with<LLVM::SubOp>(warp, producer + 1), l.indexType,
+                          false));
+        l.lowerRole(op.getHelper().front(), laneOf(l), {});
+      });
     return Values();
   };
   l.branch(l.compare(LLVM::ICmpPredicate::ult, warp, consumers * kWarpgroup),

@@ -10,11 +10,16 @@ using namespace raddle;
 using namespace raddle::tile;
 
 LogicalResult SpecializeOp::verify() {
-  Region &consumer = getConsumer();
-  if (getProducer().getNumArguments() != 0 || consumer.getNumArguments() != 1 ||
-      !consumer.getArgument(0).getType().isIndex() || getRegisters() % 8 != 0)
+  auto takesNumber = [](Region &role) {
+    return role.getNumArguments() == 1 &&
+           role.getArgument(0).getType().isIndex();
+  };
+  if (getProducer().getNumArguments() != 0 || !takesNumber(getConsumer()) ||
+      getRegisters() % 8 != 0)
     return emitOpError() << "needs a producer without arguments, a consumer "
                             "with one index, and registers in multiples of 8";
+  if (!getHelper().empty() && !takesNumber(getHelper()))
+    return emitOpError() << "needs a helper with one index";
   for (Operation *op = *this; !op->hasTrait<OpTrait::IsIsolatedFromAbove>();
        op = op->getParentOp())
     if (Operation *next = op->getNextNode();

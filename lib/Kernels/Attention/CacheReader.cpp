@@ -54,14 +54,8 @@ Val CacheReader::readNarrow(Val shared, Point shape, int64_t from) const {
   }
   Val row = k.index(from), col = k.index(0);
   Val numbers = k.read(shared, row, col, held);
-  if (!narrow->isCast) {
-    ElementwiseEmitter emitter(k, held,
-                               {operand.rows, row, held.getShape()[kRows]},
-                               {operand.cols, col, shape[kCols]});
-    emitter.define(narrow->source.tensor, narrow->source.index, numbers);
-    numbers = emitter.evaluate(operand.tensor, operand.index);
-  }
-  return k.relabel(k.convert(numbers, mma.element), wanted);
+  return k.relabel(narrow->widen(k, operand, numbers, row, col, mma.element),
+                   wanted);
 }
 
 Val CacheReader::multiply(function_ref<Val(int64_t)> lhs, Val shared,

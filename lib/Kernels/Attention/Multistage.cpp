@@ -7,6 +7,7 @@
 #include "Common/StageRing.h"
 #include "Common/Tma.h"
 #include "Emit/Algorithm.h"
+#include "HalfQueries.h"
 #include "MultistageTiles.h"
 #include "OnlineSoftmax.h"
 #include "Visibility.h"
@@ -82,6 +83,7 @@ private:
   Visibility visibility;
   OnlineSoftmax softmax;
   Val sharedQueries;
+  std::optional<HalfQueries> halfQueries;
   std::optional<int64_t> weightsOffset;
 };
 
@@ -124,8 +126,12 @@ void MultistageAttention::startTile(Val firstKey, Val stage) {
 /// `carried` is the softmax's state and then the output accumulators.
 Vals MultistageAttention::addTile(Val firstKey, Val stage, Vals carried) {
   Vals shared = tilesAt(stage);
-  Val scores = multiplyShared(geometry.scores, sharedQueries, keyReader,
-                              shared[0], geometry.scores.zeros(k, tile));
+  auto score = [&] {
+    return multiplyShared(geometry.scores, sharedQueries, keyReader, shared[0],
+                          geometry.scores.zeros(k, tile));
+  };
+  Val scores =
+      halfQueries ? halfQueries->score(shared[0], tile, score) : score();
   scores = visibility.adjust(scores, firstRow, firstKey);
 
   Val output = carried.pop_back_val();
@@ -190,6 +196,11 @@ void MultistageAttention::emit() {
   ring.start([&](int64_t step, Val stage) {
     startTile(start + stride * step, stage);
   });
+  if (geometry.hasHalfQueries(tile)) {
+    ring.wait();
+    k.barrier();
+    halfQueries.emplace(k, geometry.scores, operands.all[1], sharedQueries);
+  }
 
   auto step = [&](Val firstKey, const Vals &carried) {
     Val stage = carried[0];

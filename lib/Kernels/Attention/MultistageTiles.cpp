@@ -61,8 +61,10 @@ AttentionGeometry::AttentionGeometry(Problem &problem, Point warps)
   valuesAreKeys = areValuesKeys(problem, *this);
   values.element = weightTypeOf(problem);
   StreamedOperands operands = operandsOf(problem);
-  if (findNarrowSource(problem, operands.all[1], kCols))
+  if (auto narrow = findNarrowSource(problem, operands.all[1], kCols)) {
     keyBytes = 1;
+    keysAreCast = narrow->isCast;
+  }
   if (findNarrowSource(problem, operands.all[2], kRows)) {
     valueBytes = 1;
     valueSize = roundUp(valueSize, 2 * values.granule()[kCols]);
@@ -72,7 +74,8 @@ AttentionGeometry::AttentionGeometry(Problem &problem, Point warps)
 int64_t AttentionGeometry::sharedBytes(Point tile, int64_t stages) const {
   int64_t weightBytes =
       keepsWeightsInRegisters() ? 0 : tile::bytesOf(values.element);
-  return tile[kRows] * (keySize * bytes + tile[kCols] * weightBytes) +
+  int64_t queryBytes = hasHalfQueries(tile) ? 2 * bytes : bytes;
+  return tile[kRows] * (keySize * queryBytes + tile[kCols] * weightBytes) +
          stages * stageBytes(tile);
 }
 

@@ -22,6 +22,10 @@ struct AttentionGeometry {
     return {scores.granule()[kRows],
             std::max<int64_t>(scores.granule()[kCols], 16)};
   }
+  /// Whether the queries have a copy in f16, for keys in fp8.
+  bool hasHalfQueries(Point tile) const {
+    return keysAreCast && scores.element.isBF16() && tile[kRows] <= 64;
+  }
   int64_t stageBytes(Point tile) const {
     return tile[kCols] *
            (keyBytes * keySize + (valuesAreKeys ? 0 : valueBytes * valueSize));
@@ -36,6 +40,8 @@ struct AttentionGeometry {
   /// Whether each value is the start of its key, as in MLA, so that one tile
   /// serves as both.
   bool valuesAreKeys = false;
+  /// Whether the keys are fp8 numbers that are only widened.
+  bool keysAreCast = false;
 };
 
 /// Whether there are so few queries that split-KV may be needed.

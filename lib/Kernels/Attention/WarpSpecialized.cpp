@@ -1,12 +1,12 @@
 // Warp-specialized attention: a producer loads by TMA, and each consumer passes
 // over the keys with 64 queries.
 
+#include "CachePipe.h"
 #include "Common/RowGroups.h"
 #include "Common/TmaEpilogue.h"
 #include "Common/WorkQueue.h"
 #include "Emit/Algorithm.h"
 #include "MultistageTiles.h"
-#include "TmaCache.h"
 #include "Visibility.h"
 #include "WarpSpecializedTiles.h"
 
@@ -67,8 +67,7 @@ private:
   }
 
   int64_t queryBytes() const {
-    return kWgmmaRows * geometry.keySize *
-           elementBytes(geometry.sdpa.getQuery());
+    return kWgmmaRows * geometry.keySize * tile::bytesOf(geometry.scoreElement);
   }
   int64_t queryRoom() const {
     return roundUp(queryBytes(), tile::kSwizzleAlignment);
@@ -95,13 +94,14 @@ private:
   WarpSpecializedGeometry geometry;
   Point tile;
   StreamedOperands operands;
-  /// Packed rows of several heads are not evenly spaced, so there each consumer
-  /// fetches its own queries.
+  /// Packed rows of several heads are not evenly spaced, and fp8 must be
+  /// widened, so there each consumer fetches its own queries.
   std::optional<TmaTile> queries;
-  TmaCache keys, values;
   WorkQueue queue;
+  Pipe queryPipe;
   /// Keys and values move in step, so one position serves both.
-  Pipe queryPipe, keyPipe, valuePipe;
+  CachePipe keys, values;
+  const Pipe &keyPipe = keys.pipe, &valuePipe = values.pipe;
   TmaEpilogue epilogue;
 };
 
@@ -110,19 +110,21 @@ private:
 WarpSpecializedAttention::WarpSpecializedAttention(KernelBuilder &k)
     : k(k), space(*k.problem.space), geometry(k.problem, k.schedule),
       tile(geometry.tile), operands(operandsOf(k.problem)),
-      keys(k, *CacheView::of(k.problem, operands.all[1], kCols),
-           {geometry.keySize, tile[kCols]}),
-      values(k, *CacheView::of(k.problem, operands.all[2], kRows),
-             {tile[kCols], geometry.valueSize}),
       queue(k, space.batch.extent * queryTiles(),
             isUneven() ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
-            geometry.consumers),
-      queryPipe(k, 1, geometry.consumers * queryRoom(), geometry.consumers),
-      keyPipe(k, geometry.stages, keys.room(), geometry.consumers),
-      valuePipe(k, geometry.stages, values.room(), geometry.consumers),
+            {geometry.consumers * tile::kWarpgroup +
+             (geometry.widens() ? tile::SpecializeOp::kHelpers : 0)}),
+      queryPipe(k, 1, geometry.consumers * queryRoom(),
+                Pipe::Warps::ofConsumers(geometry.consumers)),
+      keys(k, *CacheView::of(k.problem, operands.all[1], kCols),
+           {geometry.keySize, tile[kCols]}, geometry.scoreElement,
+           geometry.consumers),
+      values(k, *CacheView::of(k.problem, operands.all[2], kRows),
+             {tile[kCols], geometry.valueSize}, geometry.pieces.element,
+             geometry.consumers),
       epilogue(k, {kWgmmaRows, geometry.valueSize}, kRows, 1,
                geometry.consumers) {
-  if (!space.group)
+  if (!space.group && !isFp8(operands.all[0].element()))
     queries.emplace(k, *TmaView::of(k.problem, operands.all[0]),
                     Point{kWgmmaRows, geometry.keySize});
 }
@@ -131,16 +133,19 @@ Val WarpSpecializedAttention::queriesOf(Val group, Val position) const {
   Val offset = queryPipe.stage(position) + group * queryRoom();
   if (queries)
     return queries->at(offset);
-  return k.shared(
-      OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize}).type(),
-      offset);
+  return k.shared(OperandLoader(k, operands.all[0],
+                                {kWgmmaRows, geometry.keySize},
+                                geometry.scoreElement)
+                      .type(),
+                  offset);
 }
 
 /// The barriers of the previous item's epilogue have ended the reads of its
 /// queries.
 void WarpSpecializedAttention::fetchQueries(const Item &item, Val group,
                                             Val position) {
-  OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize})
+  OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize},
+                geometry.scoreElement)
       .fetch(queriesOf(group, position), item.firstRow, k.index(0));
   k.commit();
   k.wait(0);
@@ -207,12 +212,12 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
   };
   auto loadTile = [&](Val firstKey, const Vals &carried) -> Vals {
     Val at = carried[0];
-    keys.load(keyPipe, at, firstKey, item.visibility.length);
+    keys.load(at, firstKey, item.visibility.length);
     // The first keys need not wait for the previous work item to free the
     // queries.
     if (queries)
       k.when(equal(firstKey, item.first()), loadQueries);
-    values.load(valuePipe, at, firstKey, item.visibility.length);
+    values.load(at, firstKey, item.visibility.length);
     return {keyPipe.after(at)};
   };
   Val end = forEachTile(item, item.first(), {positions[1]}, loadTile)[0];
@@ -221,8 +226,8 @@ Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
 
 Val WarpSpecializedAttention::startScores(Val group, Val queryPosition,
                                           Val position) {
-  return k.startWgmma(queriesOf(group, queryPosition),
-                      keys.at(keyPipe.stage(position)), layoutOf(tile[kCols]));
+  return k.startWgmma(queriesOf(group, queryPosition), keys.at(position),
+                      layoutOf(tile[kCols]));
 }
 
 /// `startOthers` starts more wgmmas before the output's last one, and returns
@@ -231,7 +236,7 @@ Val WarpSpecializedAttention::startOutput(const Progress &progress,
                                           function_ref<int64_t()> startOthers) {
   const WeightPieces &pieces = geometry.pieces;
   auto multiply = [&](Val weights, Val output) {
-    return k.startWgmma(weights, values.at(valuePipe.stage(progress.position)),
+    return k.startWgmma(weights, values.at(progress.position),
                         layoutOf(geometry.valueSize), output);
   };
   if (pieces.count == 1) {
@@ -410,7 +415,20 @@ void WarpSpecializedAttention::emit() {
     inGroup(0, [&](Value own) { tile::PingPongWaitOp::create(k, own); });
     epilogue.drain();
   };
-  k.specialize(geometry.roles(), runProducer, runConsumer);
+  auto runHelper = [&](Val helper) {
+    queue.consume({keyPipe.start()}, [&](Val number, const Vals &position) {
+      Item item = locate(number);
+      return forEachTile(
+          item, item.first(), position, [&](Val firstKey, const Vals &at) {
+            for (const CachePipe *cache : {&keys, &values})
+              cache->widen(at[0], helper, firstKey, item.visibility.length);
+            return Vals{keyPipe.after(at[0])};
+          });
+    });
+  };
+  k.specialize(geometry.roles(), runProducer, runConsumer,
+               geometry.widens() ? function_ref<void(Val)>(runHelper)
+                                 : nullptr);
 }
 
 namespace raddle {

@@ -12,11 +12,6 @@ using tile::kWgmmaRows;
 
 static constexpr int64_t kHalfBytes = 2;
 
-static bool isPaged(Problem &problem, Value cache) {
-  Value pages = stripViews(cache);
-  return problem.computes(pages) && pages.getDefiningOp<GatherOp>();
-}
-
 WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
                                                  ScheduleAttr schedule)
     : sdpa(cast<SdpaOp>(problem.root())), pieces(problem),
@@ -27,8 +22,18 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
   };
   keySize = padded(sdpa.getKey());
   valueSize = padded(sdpa.getValue());
-  looksUp = sdpa.getEnds() || isPaged(problem, sdpa.getKey()) ||
-            isPaged(problem, sdpa.getValue());
+  Problem trial = problem;
+  StreamedOperands operands = operandsOf(trial);
+  CacheView keys = CacheView::of(trial, operands.all[1], kCols).value();
+  CacheView values = CacheView::of(trial, operands.all[2], kRows).value();
+  scoreElement = keys.operand.element();
+  if (isFp8(scoreElement))
+    scoreElement = Float16Type::get(sdpa.getContext());
+  hasNarrowKeys = keys.narrow.has_value();
+  hasNarrowValues = values.narrow.has_value();
+  looksUp = sdpa.getEnds() || keys.gathered || values.gathered;
+  gathersRows =
+      (keys.gathered && !keys.page) || (values.gathered && !values.page);
 }
 
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
@@ -36,6 +41,8 @@ KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
   bool isBusy =
       looksUp || sdpa.getLengths() || (consumers == 2 && sdpa.getMask());
   int64_t producer = consumers == 3 ? 32 : isBusy ? 40 : kProducerRegisters;
+  if (widens() || gathersRows)
+    producer = 56;
   return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
           producer};
 }
@@ -44,9 +51,14 @@ int64_t WarpSpecializedGeometry::sharedBytes() const {
   auto room = [](int64_t elements) {
     return roundUp(elements * kHalfBytes, tile::kSwizzleAlignment);
   };
+  auto stageRoom = [&](int64_t size, bool isNarrow) {
+    return room(tile[kCols] * size) +
+           (isNarrow ? room(tile[kCols] * size / 2) : 0);
+  };
   return tile::kSwizzleAlignment +
          consumers * (room(kWgmmaRows * keySize) + TmaEpilogue::kMostBytes) +
-         stages * (room(tile[kCols] * keySize) + room(tile[kCols] * valueSize));
+         stages * (stageRoom(keySize, hasNarrowKeys) +
+                   stageRoom(valueSize, hasNarrowValues));
 }
 
 /// TMA has no map of an empty head.
@@ -56,12 +68,15 @@ static bool allowsWarpSpecialization(Problem problem) {
   auto hasColumns = [&](Value cache) {
     return problem.sizes.sizesOf(cache).back().range().lower > 0;
   };
+  // Widened fp8 is summed in another order than an MMA on fp8 takes.
+  bool isNarrow = isFp8(operands.all[0].element()) && !problem.fixesOrder();
   return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup &&
          problem.isTuned() &&
-         sdpa.getQuery().getType().getElementType().isFloat(16) &&
+         (isNarrow || operands.all[0].element().isFloat(16)) &&
          !AttentionGeometry(problem, {4, 1}).isWide() &&
          hasColumns(sdpa.getKey()) && hasColumns(sdpa.getValue()) &&
-         (sdpa.getEnds() || TmaView::of(problem, operands.all[0])) &&
+         (sdpa.getEnds() || isNarrow ||
+          TmaView::of(problem, operands.all[0])) &&
          CacheView::of(problem, operands.all[1], kCols) &&
          CacheView::of(problem, operands.all[2], kRows);
 }
@@ -86,7 +101,7 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
              static_cast<double>(height * problem.chip.multiprocessors) / 2 ||
          roundUp(queries, height) * 8 > roundUp(queries, kWgmmaRows) * 9))
       continue;
-    for (int64_t keys : {128, 64, 32}) {
+    for (int64_t keys : {128, 96, 64, 32}) {
       auto schedule = ScheduleAttr::get(
           sdpa.getContext(), {height, keys}, consumers * tile::kWarpgroup,
           /*stages=*/2, /*tma=*/true, /*cluster=*/1);
@@ -99,7 +114,8 @@ ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
                        ? keys == fixedKeys(problem)
                        : (consumers < 3 || keys == 128) &&
                              (keys <= height || !sdpa.getCausal());
-      if (suits && (consumers < 3 || !geometry.looksUp) &&
+      if (suits && (keys != 96 || geometry.widens()) &&
+          (consumers < 3 || !(geometry.looksUp || geometry.widens())) &&
           geometry.roles(spare).fit(1) &&
           geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
         return schedule;
@@ -113,7 +129,7 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
   if (std::string fault = checkAttentionFields(schedule); !fault.empty())
     return fault;
   if (!allowsWarpSpecialization(problem))
-    return "tma needs sm_90a, f16 or bf16 operands that lie in memory in "
+    return "tma needs sm_90a, f16, bf16 or fp8 operands that lie in memory in "
            "aligned rows or in pages of a multiple of 16, and heads that "
            "cannot be empty";
   WarpSpecializedGeometry geometry(problem, schedule);

@@ -13,6 +13,7 @@ struct WarpSpecializedGeometry {
   int64_t accumulators() const {
     return valueSize / 2 + tile[kCols] * (2 + pieces.count) / 4;
   }
+  bool widens() const { return hasNarrowKeys || hasNarrowValues; }
   /// With `spare` registers beside the accumulators.
   KernelBuilder::Roles roles(int64_t spare = 64) const;
   int64_t sharedBytes() const;
@@ -21,9 +22,15 @@ struct WarpSpecializedGeometry {
   WeightPieces pieces;
   Point tile;
   int64_t stages, consumers, keySize, valueSize;
+  /// In which wgmma multiplies the queries and the keys.
+  mlir::Type scoreElement;
+  /// Whether the keys and the values lie in memory in 8 bits.
+  bool hasNarrowKeys, hasNarrowValues;
   /// Whether the producer finds pages or packed sequences. Three consumers
   /// would leave it too few registers for that.
   bool looksUp;
+  /// Whether it may have to load rows through its registers.
+  bool gathersRows;
 };
 
 /// Null if `tma` is not possible.

@@ -96,9 +96,10 @@ int64_t OperandLoader::findSharedRun(int64_t rowsOfThread) const {
 }
 
 OperandLoader::OperandLoader(KernelBuilder &k, StreamedOperand operand,
-                             Point shape)
+                             Point shape, Type element)
     : k(k), operand(std::move(operand)), transfer(k.problem, this->operand) {
-  Type element = this->operand.element();
+  element = element ? element : this->operand.element();
+  transfer.isAsync &= element == this->operand.element();
   // A transposed TF32 fragment reads 32 bytes from each of four contiguous
   // rows.
   int64_t chunk =
@@ -189,6 +190,18 @@ void OperandLoader::fetch(Val shared, Val row, Val col,
     isAsync &= axis != transfer.axis || axis != operand.axisOfK;
   }
   emitter.fetch(operand.tensor, operand.index, shared, isAsync ? width : 0);
+}
+
+Val NarrowSource::widen(KernelBuilder &k, const StreamedOperand &operand,
+                        Val numbers, Val row, Val col, Type element) const {
+  if (isCast)
+    return k.convert(numbers, element);
+  Point shape = numbers.shape();
+  ElementwiseEmitter emitter(k, numbers.layout(),
+                             {operand.rows, row, shape[kRows]},
+                             {operand.cols, col, shape[kCols]});
+  emitter.define(source.tensor, source.index, numbers);
+  return k.convert(emitter.evaluate(operand.tensor, operand.index), element);
 }
 
 /// Whether `tensor` is a cast or a view of memory or of one number, so that its

@@ -28,6 +28,10 @@ struct NarrowSource {
   StreamedOperand source;
   /// Whether they are fp8, and are only widened.
   bool isCast;
+
+  /// The tile of `operand` at [row, col] in `element`, from its `numbers`.
+  Val widen(KernelBuilder &k, const StreamedOperand &operand, Val numbers,
+            Val row, Val col, mlir::Type element) const;
 };
 
 /// Finds them if `cp.async` can bring them, and if the operand is otherwise the
@@ -54,7 +58,9 @@ struct StepSource {
 /// Brings tiles of one operand into shared memory.
 class OperandLoader {
 public:
-  OperandLoader(KernelBuilder &k, StreamedOperand operand, Point shape);
+  /// The shared tiles hold `element`, by default the operand's own.
+  OperandLoader(KernelBuilder &k, StreamedOperand operand, Point shape,
+                mlir::Type element = {});
 
   tile::SharedType type() const { return sharedType; }
   /// The bytes that the tile takes in a stage.

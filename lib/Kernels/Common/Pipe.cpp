@@ -5,8 +5,8 @@ using namespace raddle;
 
 static constexpr int64_t kBarrierBytes = 8;
 
-Pipe::Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes,
-           int64_t consumers, int64_t blocks, bool hasWords)
+Pipe::Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes, Warps warps,
+           int64_t blocks, bool hasWords)
     : k(k), stages(stages), stageBytes(stageBytes), blocks(blocks),
       lapBit(roundUpToPowerOfTwo(stages * kBarrierBytes)),
       full(k.allocateBarriers(stages)), empty(k.allocateBarriers(stages)),
@@ -14,9 +14,8 @@ Pipe::Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes,
       first(stageBytes <= kBarrierBytes
                 ? k.allocateBarriers(stages)
                 : k.allocateShared(stages * stageBytes)) {
-  tile::MBarrierInitOp::create(k, full, stages, 1);
-  tile::MBarrierInitOp::create(k, empty, stages,
-                               tile::kWarpgroup * consumers * blocks);
+  tile::MBarrierInitOp::create(k, full, stages, warps.filling);
+  tile::MBarrierInitOp::create(k, empty, stages, warps.reading * blocks);
 }
 
 Val Pipe::after(Val position) const {
@@ -78,6 +77,10 @@ Val Pipe::awaitWord(Val position) const {
 void Pipe::post(Val position, Val number) const {
   awaitEmpty(position);
   tile::PostOp::create(k, number.value, stage(position).value);
+  signal(position);
+}
+
+void Pipe::signal(Val position) const {
   Val barrier = fullBarrier(position);
   tile::MBarrierArriveOp::create(k, barrier.value, Value(), Value());
 }

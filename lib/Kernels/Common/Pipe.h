@@ -10,9 +10,17 @@ namespace raddle {
 /// phase parity.
 class Pipe {
 public:
-  /// The consumers of all `blocks` of a cluster read what one producer loads.
+  /// How many warps read a stage, and how many fill it.
+  struct Warps {
+    int64_t reading, filling = 1;
+
+    static Warps ofConsumers(int64_t count) {
+      return {count * tile::kWarpgroup};
+    }
+  };
+  /// The readers of all `blocks` of a cluster read what one producer loads.
   /// The pipe is ready after a barrier of all of them.
-  Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes, int64_t consumers,
+  Pipe(KernelBuilder &k, int64_t stages, int64_t stageBytes, Warps warps,
        int64_t blocks = 1, bool hasWords = false);
 
   Val start() const { return k.index(0); }
@@ -27,6 +35,8 @@ public:
   /// The two halves of `acquire`, for a producer that signals the stage itself.
   void awaitEmpty(Val position) const;
   Val fullBarrier(Val position) const { return slot(position) + full; }
+  /// Passes on a stage that this warp has written itself.
+  void signal(Val position) const;
   /// `acquire` in a pipe that `hasWords`: a number that goes with each stage.
   Val acquireWith(Val position, Val word, Val bytes) const;
   /// Fills the stage with one number instead of a tile.

@@ -4,7 +4,7 @@ using namespace mlir;
 using namespace raddle;
 
 WorkQueue::WorkQueue(KernelBuilder &k, Expr count, Items items,
-                     int64_t consumers, int64_t clusterSize)
+                     Pipe::Warps warps, int64_t clusterSize)
     : k(k), count(count), clusterSize(clusterSize) {
   k.cluster(clusterSize);
   Val block = k.grid(count * clusterSize);
@@ -13,7 +13,7 @@ WorkQueue::WorkQueue(KernelBuilder &k, Expr count, Items items,
   first = block / size;
   clusters = k.wrap(gpu::GridDimOp::create(k, gpu::Dimension::x)) / size;
   if (items == Items::Uneven)
-    fetched.emplace(k, /*stages=*/4, /*stageBytes=*/sizeof(int32_t), consumers);
+    fetched.emplace(k, /*stages=*/4, /*stageBytes=*/sizeof(int32_t), warps);
 }
 
 void WorkQueue::open() {

@@ -13,7 +13,7 @@ public:
   /// a producer that has started its last load fetches the next item from a
   /// counter and posts it to its consumers, which needs clusters of one block.
   enum class Items : uint8_t { Even, Uneven };
-  WorkQueue(KernelBuilder &k, Expr count, Items items, int64_t consumers,
+  WorkQueue(KernelBuilder &k, Expr count, Items items, Pipe::Warps warps,
             int64_t clusterSize = 1);
 
   /// Readies the queue and all pipes. Call it just before the warps specialize.

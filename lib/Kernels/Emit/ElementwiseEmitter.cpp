@@ -309,7 +309,9 @@ void ElementwiseEmitter::fetch(Value tensor, ArrayRef<Expr> index, Val shared,
                 shared, asyncWidth);
   Val mask = active & inBounds(kRows);
   mask = mask & inBounds(kCols);
-  Val value = evaluate(tensor, index);
+  Val value =
+      k.convert(evaluate(tensor, index),
+                cast<tile::SharedType>(shared.value.getType()).getElement());
   k.write(k.broadcast(k.select(mask, value, value.like(0)), layout), shared);
 }
 

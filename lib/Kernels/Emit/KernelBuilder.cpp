@@ -133,15 +133,21 @@ bool KernelBuilder::Roles::fit(int64_t resident) const {
 }
 
 void KernelBuilder::specialize(Roles roles, function_ref<void()> produce,
-                               function_ref<void(Val)> consume) {
+                               function_ref<void(Val)> consume,
+                               function_ref<void(Val)> help) {
   threads = tile::kWarpgroup * kWarpSize;
   auto op = tile::SpecializeOp::create(*this, roles.producerRegisters);
   createBlock(&op.getProducer());
   produce();
   tile::YieldOp::create(*this, ValueRange());
-  consume(wrap(createBlock(&op.getConsumer(), {}, getIndexType(), getLoc())
-                   ->getArgument(0)));
-  tile::YieldOp::create(*this, ValueRange());
+  auto build = [&](Region &region, function_ref<void(Val)> role) {
+    role(wrap(
+        createBlock(&region, {}, getIndexType(), getLoc())->getArgument(0)));
+    tile::YieldOp::create(*this, ValueRange());
+  };
+  build(op.getConsumer(), consume);
+  if (help)
+    build(op.getHelper(), help);
   setInsertionPointAfter(op);
 
   int64_t resident =

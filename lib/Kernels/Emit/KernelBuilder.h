@@ -76,7 +76,8 @@ public:
     bool fit(int64_t resident) const;
   };
   void specialize(Roles roles, llvm::function_ref<void()> produce,
-                  llvm::function_ref<void(Val group)> consume);
+                  llvm::function_ref<void(Val group)> consume,
+                  llvm::function_ref<void(Val helper)> help = nullptr);
 
   /// Gives `variable` a value for the rest of the kernel.
   void bind(Expr variable, Val value);

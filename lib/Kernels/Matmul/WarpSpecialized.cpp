@@ -93,11 +93,11 @@ WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
                                   : k.problem.exprs().constant(1)),
       queue(k, tiles * parts,
             kind.isSparse ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
-            tiling.consumers, clusterSize),
+            Pipe::Warps::ofConsumers(tiling.consumers), clusterSize),
       pipe(k, k.schedule.getStages(),
            tiling.stageBytes -
                tiling.groups * ringBytes() / k.schedule.getStages(),
-           tiling.consumers, clusterSize) {
+           Pipe::Warps::ofConsumers(tiling.consumers), clusterSize) {
   firstRing = k.allocateShared(tiling.groups * ringBytes());
   for (auto [number, operand] :
        llvm::drop_begin(llvm::enumerate(operands.all), firstLoaded))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graphs import Graph, kernels
-from harness import check, error_of, random, run
+from harness import check, error_of, ptx_of, random, run
 
 TARGETS = ["sm_80", "sm_90a"]
 HEADS, KV_HEADS, SIZE = 4, 2, 64
@@ -16,6 +16,11 @@ def attend(q, k, v, is_seen):
     with np.errstate(divide="ignore", invalid="ignore"):
         total = np.log(np.exp(scores).sum(-1, keepdims=True))
         return np.nan_to_num(np.exp(scores - total)) @ v, total
+
+
+def uses_wgmma(text, target="sm_90a"):
+    ptx = ptx_of(text, target)
+    return "wgmma" in ptx and "cp.async.bulk.tensor" in ptx
 
 
 def paged(g, pool, table):
@@ -281,6 +286,9 @@ def widened(g, cache, element, scale):
         ("f8E5M2", "bf16", False, 300, (32, 80), 0),
         ("f8E5M2", "f16", True, 1, (256, 256), 1),
         ("i8", "bf16", True, 2, (64, 32), 16),
+        ("f8E4M3FN", "bf16", False, 200, (128, 128), 16),
+        ("f8E4M3FN", "f16", True, 130, (96, 48), 48),
+        ("i8", "bf16", True, 70, (256, 256), 0),
     ],
 )
 def test_narrow_caches_are_widened_in_registers(stored, element, is_scaled, queries, sizes, page, target):
@@ -305,6 +313,7 @@ def test_narrow_caches_are_widened_in_registers(stored, element, is_scaled, quer
     output = g.sdpa(q, *caches, lengths=given(np.array([333, 70], np.int32), "i32"), attributes="causal, from_end")
     outputs = check(g.text(output), *inputs, target=target)
     assert kernels(outputs) == ["attention"] and "slow path" not in outputs.log
+    assert uses_wgmma(g.text(output), target) == (target == "sm_90a" and queries > 64)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -316,3 +325,62 @@ def test_a_narrow_cache_keeps_each_code(stored, target):
     text = g.text(g.sdpa(q, q, widened(g, cache, "bf16", None)))
     [output] = run(text, random(q.shape, "bf16"), codes, target=target)
     np.testing.assert_array_equal(output.astype(np.float32), codes.astype(np.float32))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("factor", [1, 2.0**-40, 2.0**11, 2.0**125])
+def test_queries_that_f16_cannot_hold_meet_fp8_keys(factor, target):
+    g, size = Graph(), 128
+    q, k, v = g.argument([1, 4, 1, size], "bf16"), *(g.argument([1, 1, 700, size], "f8E4M3FN") for _ in "kv")
+    caches = [widened(g, cache, "bf16", None) for cache in (k, v)]
+    scale = max(1 / factor, 1) / 16
+    text = g.text(g.sdpa(q, *caches, attributes=f"scale = {scale:.17e}"))
+    q, k, v = (random(x.shape, x.element, seed) for seed, x in enumerate((q, k, v)))
+    if factor > 1:
+        q[0, 2, 0, 5], k[..., 5] = factor, 0
+    else:
+        q = (q.astype(np.float32) * factor).astype(q.dtype)
+    wanted, _ = attend(q[0].astype(np.float64) * scale * np.sqrt(size), k[0], v[0], True)
+    np.testing.assert_allclose(run(text, q, k, v, target=target)[0][0], wanted, atol=2e-3)
+
+
+@pytest.mark.parametrize("stored", ["bf16", "f8E4M3FN"])
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_hopper_loads_sequences_that_start_at_any_row(stride, is_packed, stored):
+    """The last sequence runs into the clamp, so that its rows do not all follow each other."""
+    begins, lengths, total = np.array([5, 700, 1290, 1000]), np.array([290, 131, 0, 350], np.int32), 1300
+    g, counts = Graph(), np.array([200, 131, 4, 90] if is_packed else [140] * 4)
+    q = g.argument([1, HEADS, counts.sum(), 128] if is_packed else [4, HEADS, 140, 128], "bf16")
+    pools = [g.argument([total, KV_HEADS, 128], stored) for _ in "kv"]
+    rows = g.iota([4, 400], 1)
+    rows = g.map("arith.muli", rows, g.constant(stride, rows))
+    rows = g.map("arith.addi", rows, g.broadcast(g.argument([4, 1], "i64"), rows.shape))
+    rows = g.reshape(g.map("arith.minsi", rows, g.constant(total - 1, rows)), [1600, 1, 1])
+    caches = [g.transpose(g.reshape(g.gather(x, {0: rows}), [4, 400, KV_HEADS, 128]), 0, 2, 1, 3) for x in pools]
+    caches = [x if stored == "bf16" else widened(g, x, "bf16", None) for x in caches]
+    options = {"lengths": g.argument([4], "i32"), "ends": is_packed and g.argument([4], "i64")}
+    text = g.text(g.sdpa(q, *caches, **options, attributes="causal, from_end"))
+    assert uses_wgmma(text)
+
+    q, *pools = (random(x.shape, x.element, seed) for seed, x in enumerate([q, *pools]))
+    taken = [np.minimum(begin + stride * np.arange(n), total - 1) for begin, n in zip(begins, lengths, strict=True)]
+    for pool in pools:
+        pool[~np.isin(np.arange(total), np.concatenate(taken))] = np.nan
+    outputs = run(text, q, *pools, begins[:, None], lengths, *[counts.cumsum()] * is_packed, target="sm_90a")
+    assert kernels(outputs) == ["attention"]
+    pieces = [np.split(x[0], counts.cumsum()[:-1], 1) if is_packed else x for x in (q, outputs[0])]
+    for count, rows, own, got in zip(counts, taken, *pieces, strict=True):
+        is_seen = np.tri(count, len(rows), len(rows) - count, bool)
+        wanted, _ = attend(own, *(pool[rows].swapaxes(0, 1) for pool in pools), is_seen)
+        np.testing.assert_allclose(got, wanted, atol=0.02)
+
+
+@pytest.mark.parametrize("stored", ["f8E4M3FN", "f8E5M2"])
+@pytest.mark.parametrize(("size", "attributes"), [(128, "causal"), (48, ""), (256, "causal"), (64, "f32_weights")])
+def test_hopper_widens_fp8_operands_for_wgmma(size, attributes, stored):
+    g = Graph()
+    operands = [g.argument([2, heads, 333, size], stored) for heads in (HEADS, KV_HEADS, KV_HEADS)]
+    text = g.text(g.sdpa(*operands, element="f16", attributes=attributes))
+    assert uses_wgmma(text)
+    check(text, *(random(x.shape, stored, seed) for seed, x in enumerate(operands)), target="sm_90a")

@@ -19,14 +19,21 @@ def Tile_SpecializeOp : Tile_HopperOp<"specialize",
     One warp of the block's last warpgroup runs the `producer` region. Every
     other warpgroup runs the `consumer` region, which receives the warpgroup's
     number. A consumer acts like a block of 128 threads, so its layouts and
-    barriers span only that warpgroup, and the producer's span its warp. The
-    producer keeps `registers` registers per thread, and the consumers share the
-    rest. Only the kernel's return may follow this op, or an `scf.if` around it.
+    barriers span only that warpgroup, and the producer's span its warp. If there
+    is a `helper` region, the three warps beside the producer each run it like a
+    producer, and receive their number. That warpgroup keeps `registers`
+    registers per thread, and the consumers share the rest. Only the kernel's
+    return may follow this op, or an `scf.if` around it.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<64>]>:$registers);
-  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer);
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
+                        MaxSizedRegion<1>:$helper);
   let assemblyFormat = [{
     `registers` $registers attr-dict `producer` $producer `consumer` $consumer
+    (`helper` $helper^)?
+  }];
+  let extraClassDeclaration = [{
+    static constexpr int64_t kHelpers = 3;
   }];
   let hasVerifier = 1;
 }

@@ -1,0 +1,53 @@
+#include "CachePipe.h"
+
+using namespace mlir;
+using namespace raddle;
+
+static constexpr int64_t kHelpers = tile::SpecializeOp::kHelpers;
+
+CachePipe::CachePipe(KernelBuilder &k, const CacheView &view, Point shape,
+                     Type element, int64_t consumers)
+    : k(k), view(view),
+      type(tile::SharedType::get(k.getContext(), shape[kRows], shape[kCols],
+                                 element, view.view.axis, kVectorBytes)),
+      cache(k, view, shape),
+      pipe(k, k.schedule.getStages(),
+           roundUp(type.getBytes(), tile::kSwizzleAlignment),
+           {.reading = consumers * tile::kWarpgroup,
+            .filling = view.narrow ? kHelpers : 1}) {
+  if (view.narrow)
+    narrowPipe.emplace(k, k.schedule.getStages(), cache.room(),
+                       Pipe::Warps{.reading = kHelpers});
+}
+
+void CachePipe::load(Val position, Val firstKey, Val length) const {
+  cache.load(narrowPipe ? *narrowPipe : pipe, position, firstKey, length);
+}
+
+void CachePipe::widen(Val position, Val helper, Val firstKey,
+                      Val length) const {
+  if (!narrowPipe)
+    return;
+  narrowPipe->await(position);
+  pipe.awaitEmpty(position);
+  int64_t keyAxis = view.keyAxis;
+  Val numbers = cache.at(narrowPipe->stage(position));
+  auto widenPatch = [&](tile::LayoutAttr layout, Val row, Val col) {
+    Val patch = k.read(numbers, row, col, layout);
+    Val key = keyAxis == kRows ? row : col;
+    // A weight of 0 would not cancel a NaN among the values past the length.
+    Val wide =
+        view.narrow->widen(k, view.operand, patch, row, col, type.getElement());
+    if (keyAxis != kRows || !cast<SdpaOp>(k.problem.root()).getLengths())
+      return wide;
+    Val keysLeft = length - firstKey - key;
+    auto clear = [&]() -> Vals {
+      return {k.select(k.iota(layout, kRows) < keysLeft, wide, wide.like(0))};
+    };
+    return k.when(keysLeft < k.index(layout.getShape()[kRows]), clear,
+                  {wide})[0];
+  };
+  writePatches(k, type, pipe.stage(position), helper, kHelpers, widenPatch);
+  pipe.signal(position);
+  narrowPipe->release(position);
+}
