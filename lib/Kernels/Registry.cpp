@@ -46,7 +46,7 @@ static FailureOr<Choice> checkPinned(Problem &problem, ScheduleAttr pinned) {
     break;
   }
   return emitError(problem.op.getLoc())
-         << "a " << stringifyFamily(problem.op.getFamily())
+         << "the " << stringifyFamily(problem.op.getFamily())
          << " kernel cannot use " << pinned << ": " << fault;
 }
 

@@ -167,22 +167,47 @@ IndexMask::IndexMask(KernelBuilder &k, const Element &mask, Expr key, Val rows)
 
 /// Empty for a tensor in memory, and for an op that is no view and not
 /// pointwise.
-SmallVector<Element> IndexMask::operandsOf(const Element &element) const {
+static SmallVector<Element> operandsOf(Problem &problem,
+                                       const Element &element) {
   SmallVector<Element> operands;
   Operation *op = element.tensor.getDefiningOp();
-  if (k.problem.computes(element.tensor) && (isView(op) || isPointwise(op)))
+  if (problem.computes(element.tensor) && (isView(op) || isPointwise(op)))
     for (Value operand : op->getOperands())
       if (isTensor(operand))
-        operands.push_back({operand, operandIndex(k.problem.sizes, op, operand,
-                                                  element.index)});
+        operands.push_back(
+            {operand, operandIndex(problem.sizes, op, operand, element.index)});
   return operands;
+}
+
+std::optional<Element> IndexMask::findLimit(Problem &problem,
+                                            const Element &mask, Expr key) {
+  using enum CmpIPredicate;
+  SmallVector<Element> operands = operandsOf(problem, mask);
+  Operation *op = mask.tensor.getDefiningOp();
+  if (auto compare = dyn_cast_if_present<CmpIOp>(op);
+      compare && !operands.empty()) {
+    if (llvm::is_contained({eq, ne}, compare.getPredicate()))
+      return std::nullopt;
+    if (llvm::is_contained({sgt, sge, ugt, uge}, compare.getPredicate()))
+      std::swap(operands[0], operands[1]);
+    auto &[position, index] = operands[0];
+    skipViews(problem.sizes, position, index);
+    auto iota = position.getDefiningOp<IotaOp>();
+    bool isLimit = iota && index[iota.getDim()] == key;
+    return isLimit ? std::optional(operands[1]) : std::nullopt;
+  }
+  if (isView(op) || isa_and_present<AndIOp>(op))
+    for (const Element &operand : operands)
+      if (std::optional<Element> limit = findLimit(problem, operand, key))
+        return limit;
+  return std::nullopt;
 }
 
 void IndexMask::addTerms(const Element &mask) {
   Operation *op = mask.tensor.getDefiningOp();
   if (!k.problem.computes(mask.tensor) || !(isView(op) || isa<AndIOp>(op)))
     return (isIndexed(mask) ? indexed : opaque).push_back(mask);
-  for (const Element &operand : operandsOf(mask))
+  for (const Element &operand : operandsOf(k.problem, mask))
     addTerms(operand);
 }
 
@@ -193,7 +218,7 @@ bool IndexMask::uses(const Element &element, Expr variable) {
   Operation *op = k.problem.computes(element.tensor)
                       ? element.tensor.getDefiningOp()
                       : nullptr;
-  SmallVector<Element> operands = operandsOf(element);
+  SmallVector<Element> operands = operandsOf(k.problem, element);
   ArrayRef<Expr> coordinates = element.index;
   if (auto iota = dyn_cast_if_present<IotaOp>(op))
     coordinates = coordinates.slice(iota.getDim(), 1);
@@ -218,7 +243,7 @@ bool IndexMask::follows(const Element &element) {
     return !(element.index[iota.getDim()] - key).varies();
   return followed[element.id()] =
              (isView(op) || hasRule(op)) &&
-             llvm::all_of(operandsOf(element),
+             llvm::all_of(operandsOf(k.problem, element),
                           [&](const Element &e) { return isIndexed(e); });
 }
 
@@ -238,7 +263,7 @@ void IndexMask::measureLeaves(const Element &element,
     if (!follows(element))
       return labels.push_back(element);
     hasGaps |= isa<OrIOp, XOrIOp, SelectOp>(element.tensor.getDefiningOp());
-    for (const Element &operand : operandsOf(element))
+    for (const Element &operand : operandsOf(k.problem, element))
       measureLeaves(operand, queries);
     return;
   }
@@ -264,7 +289,7 @@ Extremes IndexMask::extremesOf(const Element &element, Extremes keys,
     return known[element.id()] = orAnything(ends.least <= ends.most, ends);
   }
   SmallVector<Extremes> operands;
-  for (const Element &operand : operandsOf(element))
+  for (const Element &operand : operandsOf(k.problem, element))
     operands.push_back(extremesOf(operand, keys, known));
   return known[element.id()] =
              isView(op) ? operands.front() : applyToExtremes(op, operands);

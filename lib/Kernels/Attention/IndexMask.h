@@ -28,6 +28,11 @@ public:
     Val least, most;
   };
 
+  /// A value that `mask` compares the key's position with, and below which it
+  /// keeps the keys. It is a guess at the length of a sequence.
+  static std::optional<Element> findLimit(Problem &problem, const Element &mask,
+                                          Expr key);
+
   /// `mask.tensor` is null for no mask. The tile's queries are the `rows`,
   /// which lie along the lanes of a warp.
   IndexMask(KernelBuilder &k, const Element &mask, Expr key, Val rows);
@@ -44,7 +49,6 @@ public:
   bool hasGaps = false;
 
 private:
-  llvm::SmallVector<Element> operandsOf(const Element &element) const;
   void addTerms(const Element &mask);
   bool uses(const Element &element, Expr variable);
   bool follows(const Element &element);

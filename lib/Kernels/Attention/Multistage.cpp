@@ -3,13 +3,13 @@
 
 #include "CacheReader.h"
 #include "Common/Epilogue.h"
-#include "Common/RowGroups.h"
 #include "Common/StageRing.h"
 #include "Common/Tma.h"
 #include "Emit/Algorithm.h"
 #include "HalfQueries.h"
 #include "MultistageTiles.h"
 #include "OnlineSoftmax.h"
+#include "SplitKeys.h"
 #include "Visibility.h"
 
 using namespace mlir;
@@ -36,8 +36,8 @@ namespace {
 
 class MultistageAttention {
 public:
-  explicit MultistageAttention(KernelBuilder &k)
-      : k(k), sdpa(cast<SdpaOp>(k.problem.root())), space(*k.problem.space),
+  MultistageAttention(KernelBuilder &k, const KeyShare &share)
+      : k(k), sdpa(cast<SdpaOp>(k.problem.root())),
         geometry(k.problem, warpsOf(k.schedule)),
         tile{k.schedule.getTile()[0], k.schedule.getTile()[1]},
         stages(k.schedule.getStages()), operands(operandsOf(k.problem)),
@@ -51,9 +51,8 @@ public:
                                       : valueReader.stored(),
                {tile[kCols], geometry.valuesAreKeys ? geometry.keySize
                                                     : geometry.valueSize}),
-        split(k, countQueryTiles(space, tile[kRows]),
-              countKeyParts(k.problem, k.schedule)),
-        firstRow(assignTile()), visibility(k, operands, tile, firstRow),
+        split(share.split), firstRow(share.firstRow),
+        variesByTile(share.exists), visibility(k, operands, tile, firstRow),
         softmax(k, geometry.scores.layouts(tile).accumulator) {}
 
   void emit();
@@ -62,7 +61,6 @@ private:
   int64_t valuesOffset() const {
     return geometry.valuesAreKeys ? 0 : keys.bytes();
   }
-  Val assignTile();
   Vals tilesAt(Val stage);
   void startTile(Val firstKey, Val stage);
   Vals addTile(Val firstKey, Val stage, Vals carried);
@@ -71,7 +69,6 @@ private:
 
   KernelBuilder &k;
   SdpaOp sdpa;
-  const KernelSpace &space;
   AttentionGeometry geometry;
   Point tile;
   int64_t stages;
@@ -80,6 +77,8 @@ private:
   OperandLoader queries, keys, values;
   CrossBlockSplit split;
   Val firstRow;
+  /// Whether only the device knows if this tile is split.
+  bool variesByTile;
   Visibility visibility;
   OnlineSoftmax softmax;
   Val sharedQueries;
@@ -88,15 +87,6 @@ private:
 };
 
 } // namespace
-
-/// Binds the block's batch, and returns its first row.
-Val MultistageAttention::assignTile() {
-  Val tiles = k.size(countRowTiles(space, tile[kRows]));
-  k.bind(space.batch.variable, split.tile / tiles);
-  // Under a causal mask the last queries take longest, so they go first.
-  Val fromLast = split.tile % tiles;
-  return locateRowTile(k, tile[kRows], tiles + -1 - fromLast);
-}
 
 /// The key tile and the value tile of the stage at this byte offset.
 Vals MultistageAttention::tilesAt(Val stage) {
@@ -176,11 +166,23 @@ void MultistageAttention::finish(const Vals &partial) {
     return softmax.merge(a, b);
   };
   TileOrigin origin = {firstRow, k.index(0)};
-  if (split.parts == 1)
-    return emitEpilogue(k, geometry.scores, origin, normalise(partial));
-  emitSplitEpilogue(
-      k, split, origin, partial,
-      {softmax.nothing(), merge, normalise, /*elementsInFlight=*/64});
+  auto alone = [&] {
+    emitEpilogue(k, geometry.scores, origin, normalise(partial));
+    return Vals();
+  };
+  auto together = [&] {
+    emitSplitEpilogue(
+        k, split, origin, partial,
+        {softmax.nothing(), merge, normalise, /*elementsInFlight=*/64});
+    return Vals();
+  };
+  if (!variesByTile) {
+    split.parts == 1 ? alone() : together();
+    return;
+  }
+  Val isSplit = k.index(1) < split.count;
+  k.when(isSplit, together);
+  k.when(negate(isSplit), alone);
 }
 
 void MultistageAttention::emit() {
@@ -227,14 +229,22 @@ void MultistageAttention::emit() {
   finish(softmax.partial(output, Vals(llvm::drop_begin(carried, 2))));
 }
 
+static void emit(KernelBuilder &k) {
+  KeyShare share = shareKeys(k);
+  auto attend = [&] {
+    MultistageAttention(k, share).emit();
+    return Vals();
+  };
+  share.exists ? k.when(share.exists, attend) : attend();
+}
+
 namespace raddle {
-extern const Algorithm kMultistageAttention = {
-    "multistage attention",
-    withoutTma,
-    chooseMultistageAttention,
-    checkMultistageAttention,
-    [](KernelBuilder &k) { MultistageAttention(k).emit(); },
-    remarkOnLoads,
-    listDecodingTiles,
-    excessOfSequences};
+extern const Algorithm kMultistageAttention = {"multistage attention",
+                                               withoutTma,
+                                               chooseMultistageAttention,
+                                               checkMultistageAttention,
+                                               emit,
+                                               remarkOnLoads,
+                                               listDecodingTiles,
+                                               excessOfSequences};
 } // namespace raddle

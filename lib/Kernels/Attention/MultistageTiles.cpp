@@ -117,22 +117,16 @@ static int64_t residentBlocks(Problem &problem, ScheduleAttr schedule) {
   return fitsTwo ? 2 : 1;
 }
 
-Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
-  if (!isDecoding(problem) || schedule.getCluster() > 1 || problem.fixesOrder())
-    return problem.exprs().constant(schedule.getCluster());
-  auto sdpa = cast<SdpaOp>(problem.root());
+int64_t raddle::blocksInWave(Problem &problem, ScheduleAttr schedule) {
+  return residentBlocks(problem, schedule) * problem.chip.multiprocessors;
+}
+
+Expr raddle::mostKeyParts(Problem &problem, ScheduleAttr schedule) {
+  ExprContext &exprs = problem.exprs();
+  if (!isDecoding(problem) || problem.fixesOrder())
+    return exprs.constant(1);
   Point tile = {schedule.getTile()[0], schedule.getTile()[1]};
   Expr visited = mostVisitedKeys(problem);
-  Expr tiles =
-      problem.space->batch.extent * expectRowTiles(*problem.space, tile[kRows]);
-  Expr steps = ceilDiv(visited, tile[kCols]);
-  int64_t wave =
-      residentBlocks(problem, schedule) * problem.chip.multiprocessors;
-  Expr parts = countParts(tiles, wave, steps, /*leastSteps=*/2);
-  // In several waves of shorter blocks, a long sequence does not end up alone.
-  if (Value lengths = sdpa.getLengths();
-      lengths && problem.sizes.elementsOf(lengths) != 1)
-    parts = max(parts, countParts(tiles, 4 * wave, steps, /*leastSteps=*/16));
   // With more splits, the last block would read more partial results than keys.
   AttentionGeometry geometry(problem, warpsOf(schedule));
   double cacheBytes = static_cast<double>(estimate(visited, kTypicalCache)) *
@@ -142,7 +136,20 @@ Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
       geometry.valueSize * sizeof(float));
   auto most =
       static_cast<int64_t>(std::ceil(std::sqrt(cacheBytes / partialBytes)));
-  return min(parts, problem.exprs().constant(most));
+  Expr parts =
+      floorDiv(ceilDiv(visited, tile[kCols]), exprs.constant(kLeastKeySteps));
+  return max(min(parts, exprs.constant(most)), exprs.constant(1));
+}
+
+Expr raddle::countKeyParts(Problem &problem, ScheduleAttr schedule) {
+  if (schedule.getCluster() > 1)
+    return problem.exprs().constant(schedule.getCluster());
+  Expr most = mostKeyParts(problem, schedule);
+  Expr tiles = problem.space->batch.extent *
+               expectRowTiles(*problem.space, schedule.getTile()[kRows]);
+  return most == 1 ? most
+                   : countParts(tiles, blocksInWave(problem, schedule), most,
+                                /*leastSteps=*/1);
 }
 
 std::string raddle::whyNotFused(SdpaOp sdpa, SizeAnalysis &sizes,

@@ -56,6 +56,11 @@ std::string checkAttentionFields(ScheduleAttr schedule);
 /// The warps along the queries and along the keys.
 Point warpsOf(ScheduleAttr schedule);
 Expr countQueryTiles(const KernelSpace &space, int64_t rows);
+int64_t blocksInWave(Problem &problem, ScheduleAttr schedule);
+/// The fewest tiles of keys for which split-KV starts a block.
+constexpr int64_t kLeastKeySteps = 2;
+/// The most split-KV parts that a tile of queries gains from.
+Expr mostKeyParts(Problem &problem, ScheduleAttr schedule);
 /// The number of split-KV parts, for when the queries cannot fill the GPU.
 Expr countKeyParts(Problem &problem, ScheduleAttr schedule);
 

@@ -183,8 +183,7 @@ std::pair<Val, Val> TmaCache::findRows(Val firstKey, Val length) const {
   Val count = min(length - firstKey, k.index(shape[cache.keyAxis]));
   Val isBroken = k.broadcast(k.constant(k.getBoolAttr(false)), lanes);
   auto checkSome = [&](Val from, const Vals &earlier) -> Vals {
-    Span one = {{"one", k.problem.exprs().constant(1)}, from, 1};
-    ElementwiseEmitter emitter(k, lanes, one, one);
+    ElementwiseEmitter emitter(k, lanes);
     Val within = from + k.iota(lanes, kCols), exists = within < count;
     Val row = lookUp(emitter, firstKey + within, exists);
     return {earlier[0] | (exists & negate(equal(row, first + within)))};

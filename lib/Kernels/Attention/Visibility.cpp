@@ -81,21 +81,47 @@ void Visibility::clampClear() {
   clear.end = max(min(clear.end, visited.end), clear.begin);
 }
 
+IndexMask::Element raddle::lengthOf(Problem &problem) {
+  const KernelSpace &space = *problem.space;
+  auto sdpa = cast<SdpaOp>(problem.root());
+  Exprs sequence(ArrayRef(space.find(sdpa)->index).drop_back(3));
+  if (space.group)
+    sequence = {space.group->variable};
+  return {sdpa.getLengths(), broadcastIndex(sdpa.getLengths(), sequence)};
+}
+
+std::optional<IndexMask::Element> raddle::guessLength(Problem &problem,
+                                                      Expr key) {
+  auto sdpa = cast<SdpaOp>(problem.root());
+  std::optional<IndexMask::Element> length;
+  if (sdpa.getLengths())
+    length = lengthOf(problem);
+  else if (Value mask = sdpa.getMask();
+           mask && !sdpa.getEnds() && sdpa.getType().getRank() > 3)
+    length = IndexMask::findLimit(
+        problem, {mask, broadcastIndex(mask, scoreIndex(problem, key))}, key);
+  const KernelSpace &space = *problem.space;
+  Expr sequence = (space.group ? *space.group : space.batch).variable;
+  bool differs = length && sequence.varies() &&
+                 llvm::any_of(problem.loadsOf(length->tensor, length->index),
+                              [&](const Access &load) {
+                                return load.offset.dependsOn(sequence);
+                              });
+  return differs ? length : std::nullopt;
+}
+
 Val Visibility::loadLength() const {
   Val all = k.size(keys.extent);
   Value lengths = sdpa.getLengths();
   Val isReal = k.rowGroup.isReal;
   if (!lengths)
     return k.select(isReal, all, k.index(0));
-  Exprs sequence(ArrayRef(index).drop_back(3));
-  if (isReal)
-    sequence = {k.problem.space->group->variable};
   ElementwiseEmitter point(k);
   point.restrictTo(isReal);
-  Val given = point.evaluate(lengths, broadcastIndex(lengths, sequence));
-  given = k.select(isReal, given, given.like(0));
   // The length is checked in 64 bits, before it becomes an index.
-  given = k.convert(given, k.getI64Type());
+  auto [tensor, at] = lengthOf(k.problem);
+  Val given = k.convert(point.evaluate(tensor, at), k.getI64Type());
+  given = k.select(isReal, given, given.like(0));
   Val clamped = min(max(given, given.like(0)), k.convert(all, k.getI64Type()));
   k.report(negate(equal(given, clamped)), sdpa,
            "has a length that is out of range");

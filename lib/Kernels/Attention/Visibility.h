@@ -76,6 +76,12 @@ private:
   IndexMask mask;
 };
 
+/// The op's `lengths`, for the sequence that the variables name.
+IndexMask::Element lengthOf(Problem &problem);
+/// What tells the sequences' lengths apart: `lengths`, or else a limit in the
+/// mask. The latter is only a guess, and may depend on the row and the key.
+std::optional<IndexMask::Element> guessLength(Problem &problem, Expr key);
+
 /// A bound, over sizes alone, on the keys that one tile of queries visits.
 Expr mostVisitedKeys(Problem &problem);
 

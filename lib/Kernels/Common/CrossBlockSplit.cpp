@@ -13,14 +13,14 @@ Expr raddle::countParts(Expr tiles, int64_t blocks, Expr steps,
 
 CrossBlockSplit::CrossBlockSplit(KernelBuilder &k, Expr tiles, Expr parts,
                                  Val block)
-    : tiles(tiles), parts(parts), count(k.size(parts)), tile(block / count),
-      part(block % count) {}
+    : tiles(tiles), parts(parts), spacing(parts), count(k.size(parts)),
+      tile(block / count), part(block % count) {}
 
 std::tuple<Value, Value, int64_t> Partials::locate(const Table &table,
                                                    tile::LayoutAttr layout,
                                                    Val part, Val row, Val col,
                                                    Val mask) {
-  Val offsets = (split.tile * split.count + part) * rows + row;
+  Val offsets = (split.tile * k.size(split.spacing) + part) * rows + row;
   int64_t width = 1;
   if (table.cols > 1) {
     offsets = offsets * table.cols + col;
@@ -37,7 +37,7 @@ void Partials::write(const Vals &states, Val mask) {
   for (Val state : states) {
     int64_t cols = state.shape()[kCols];
     tables.push_back(
-        {k.scratch(tiles * split.parts * (rows * cols), state.element()),
+        {k.scratch(tiles * split.spacing * (rows * cols), state.element()),
          cols});
     tile::LayoutAttr layout = state.layout();
     Val row = k.iota(layout, kRows);

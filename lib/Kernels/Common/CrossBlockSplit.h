@@ -22,6 +22,9 @@ struct CrossBlockSplit {
   CrossBlockSplit(KernelBuilder &k, Expr tiles, Expr parts, Val block);
 
   Expr tiles, parts;
+  /// How far apart the partial results of two tiles lie. This is `parts`,
+  /// unless the kernel gives each tile its own `count`.
+  Expr spacing;
   Val count, tile, part;
 };
 

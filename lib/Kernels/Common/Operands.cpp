@@ -137,8 +137,7 @@ OperandLoader::lookUp(Val start, const StepSource &source) const {
   const Dimension &lines = operand.along(other);
   int64_t run = findSharedRun(layout.getRun(other));
   Val first = start + k.iota(layout, other, run);
-  Span point = {{"one", k.problem.exprs().constant(1)}, start, 1};
-  ElementwiseEmitter emitter(k, layout, point, point);
+  ElementwiseEmitter emitter(k, layout);
   for (auto [variable, value] : source.variables)
     emitter.bind(variable, value);
   emitter.bind(lines.variable, first);

@@ -19,20 +19,15 @@ Expr raddle::expectRowTiles(const KernelSpace &space, int64_t height) {
   return min(max(tiles + ceilDiv(groups, 2), groups), space.row.extent);
 }
 
-/// The rows of the groups from `first` on. A group whose ends are invalid is
-/// reported, and has none.
-static std::pair<Val, Val> loadGroups(KernelBuilder &k, tile::LayoutAttr layout,
-                                      Val first) {
+std::pair<Val, Val> raddle::loadRowGroups(KernelBuilder &k, Val group) {
   const KernelSpace &space = *k.problem.space;
   Expr one = k.problem.exprs().constant(1);
-  Val group = first + k.iota(layout, kCols);
   Val groups = k.size(space.group->extent);
   // Ends are checked in 64 bits, before they become indices.
   Type i64 = k.getI64Type();
   auto endOf = [&](Val number, Val otherwise) {
     Val exists = k.compare(arith::CmpIPredicate::ult, number, groups);
-    ElementwiseEmitter emitter(k, layout, {{"one", one}, first, 1},
-                               {{"one", one}, first, 1});
+    ElementwiseEmitter emitter(k, group.layout());
     emitter.restrictTo(exists);
     emitter.bind(space.group->variable, number);
     Val end = emitter.evaluate(endsOf(k.problem.root()), space.group->variable);
@@ -54,38 +49,67 @@ static std::pair<Val, Val> loadGroups(KernelBuilder &k, tile::LayoutAttr layout,
   return {rowOf(begin), rowOf(end)};
 }
 
+void raddle::enterRowGroup(KernelBuilder &k, Val group, Val begin, Val end) {
+  const Dimension &groups = *k.problem.space->group;
+  Val zero = k.index(0), exists = zero < end;
+  Val isReal = exists & (group < k.size(groups.extent));
+  k.bind(groups.variable, k.select(isReal, group, zero));
+  k.rowGroup = {begin, end, exists, isReal};
+}
+
+Vals raddle::forAllGroups(KernelBuilder &k, Val count, const Vals &initial,
+                          function_ref<Vals(Val, const Vals &)> step) {
+  constexpr int64_t kGroupsAtOnce = 2 * kWarpSize;
+  tile::LayoutAttr layout =
+      tile::warpRowLayout(k.getContext(), {1, kGroupsAtOnce}, 2, kWarpSize);
+  Vals range = {k.index(0), k.index(kGroupsAtOnce)};
+  return k.loop(range[0], count, range[1], initial,
+                [&](Val first, const Vals &state) {
+                  return step(first + k.iota(layout, kCols), state);
+                });
+}
+
+GroupEntry raddle::findGroup(KernelBuilder &k, Val count, Val number,
+                             size_t kinds, size_t facts,
+                             function_ref<GroupEntry(Val)> describe) {
+  Val zero = k.index(0);
+  // The state is the counts so far, and then the entry, to which at most one
+  // lane adds.
+  auto search = [&](Val groups, const Vals &state) {
+    GroupEntry entry = describe(groups);
+    Vals totals, own;
+    for (auto [each, earlier] : llvm::zip_first(entry.counts, state)) {
+      auto [running, total] = k.scanRows(each, addEach);
+      own.push_back(earlier + (running - each));
+      totals.push_back(total);
+    }
+    Val isOwn =
+        k.compare(arith::CmpIPredicate::ult, number - own[0], entry.counts[0]);
+    own.append(entry.facts);
+    for (Val &value : own)
+      value = k.select(isOwn, value, zero);
+    totals.append(k.reduceRows(own, addEach));
+    for (Val &value : totals)
+      value = k.scalar(value);
+    return addEach(state, totals);
+  };
+  Vals found = forAllGroups(k, count, Vals(2 * kinds + facts, zero), search);
+  return {Vals(ArrayRef(found).slice(kinds, kinds)),
+          Vals(ArrayRef(found).take_back(facts))};
+}
+
 Val raddle::locateRowTile(KernelBuilder &k, int64_t height, Val number) {
   const KernelSpace &space = *k.problem.space;
   if (!space.group)
     return number * height;
-  constexpr int64_t kGroupsAtOnce = 2 * kWarpSize;
-  tile::LayoutAttr layout =
-      tile::warpRowLayout(k.getContext(), {1, kGroupsAtOnce}, 2, kWarpSize);
-  Val zero = k.index(0);
-  // The state is the number of earlier tiles, and then the group, its begin and
-  // end, and the first row. At most one lane adds to those four.
-  auto search = [&](Val first, const Vals &state) {
-    auto [begin, end] = loadGroups(k, layout, first);
-    Val tiles = (end - begin + (height - 1)) / k.index(height);
-    auto [running, total] = k.scanRows(tiles, addEach);
-    Val within = number - state[0] - (running - tiles);
-    Val isOwn = k.compare(arith::CmpIPredicate::ult, within, tiles);
-    Vals own = {first + k.iota(layout, kCols), begin, end,
-                begin + within * height};
-    for (Val &entry : own)
-      entry = k.select(isOwn, entry, zero);
-    own = k.reduceRows(own, addEach);
-    own.insert(own.begin(), total);
-    for (Val &entry : own)
-      entry = k.scalar(entry);
-    return addEach(state, own);
-  };
-  Val groups = k.size(space.group->extent);
-  Vals range = {groups + 1, k.index(kGroupsAtOnce)};
-  Vals found = k.loop(zero, range[0], range[1], Vals(5, zero), search);
-  Val exists = zero < found[3];
-  Val isReal = exists & (found[1] < groups);
-  k.bind(space.group->variable, k.select(isReal, found[1], zero));
-  k.rowGroup = {found[2], found[3], exists, isReal};
-  return found[4];
+  auto [before, facts] =
+      findGroup(k, k.size(space.group->extent) + 1, number, /*kinds=*/1,
+                /*facts=*/3, [&](Val groups) -> GroupEntry {
+                  auto [begin, end] = loadRowGroups(k, groups);
+                  return {{(end - begin + (height - 1)) / k.index(height)},
+                          {groups, begin, end}};
+                });
+  enterRowGroup(k, facts[0], facts[1], facts[2]);
+  return k.select(k.rowGroup.exists, facts[1] + (number - before[0]) * height,
+                  k.index(0));
 }

@@ -82,6 +82,14 @@ Val ElementwiseEmitter::emit(Expr expr) {
 // Bounds and vectors
 //===----------------------------------------------------------------------===//
 
+static Span onePlace(KernelBuilder &k) {
+  return {{"one", k.problem.exprs().constant(1)}, k.index(0), 1};
+}
+
+ElementwiseEmitter::ElementwiseEmitter(KernelBuilder &k,
+                                       tile::LayoutAttr layout)
+    : ElementwiseEmitter(k, layout, onePlace(k), onePlace(k)) {}
+
 bool ElementwiseEmitter::needsBound(int64_t axis) const {
   const Span &span = spans[axis];
   return isGrouped(axis) || span.granule == 0 ||

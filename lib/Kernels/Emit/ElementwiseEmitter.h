@@ -22,6 +22,8 @@ class ElementwiseEmitter {
 public:
   /// A single point, at which values are scalars.
   explicit ElementwiseEmitter(KernelBuilder &k) : k(k) {}
+  /// A tile of unrelated points, which only `bind` places.
+  ElementwiseEmitter(KernelBuilder &k, tile::LayoutAttr layout);
   ElementwiseEmitter(
       KernelBuilder &k, tile::LayoutAttr layout, Span rows, Span cols,
       Problem::Assume assume = Problem::Assume::AlignmentAndSizes);

@@ -335,13 +335,14 @@ def test_random_lengths_are_valid():
 
 @pytest.mark.parametrize(("group", "queries"), [(4, 1), (3, 9), (4, 16), (8, 13), (16, 16)])
 @pytest.mark.parametrize("window", [None, 700])
-def test_decoding_reads_only_the_valid_cache_and_that_once(group, queries, window):
-    g = Graph()
-    lengths = np.array([1900, 333])
-    arrays, values = operands(g, (2, group, queries, 32), (2, 1, 4096, 32))
+@pytest.mark.parametrize("length", [1900, 333])
+def test_decoding_reads_only_the_valid_cache_and_that_once(group, queries, window, length):
+    """One sequence has as many partial results at any length."""
+    g, lengths = Graph(), np.array([length])
+    arrays, values = operands(g, (1, group, queries, 32), (1, 1, 4096, 32))
     spoil(arrays, lengths)
     attributes, visible = band(queries, 4096, lengths, from_end=True, window=window)
-    graph = g.text(g.sdpa(*values, lengths=g.argument([2], "i64"), attributes=attributes))
+    graph = g.text(g.sdpa(*values, lengths=g.argument([1], "i64"), attributes=attributes))
     outputs = run(graph, *arrays, lengths, target="sm_90a")
     assert_attends(outputs[0], *arrays, visible)
     [launch], [empty] = outputs.launches, run(graph, *arrays, 0 * lengths, target="sm_90a").launches

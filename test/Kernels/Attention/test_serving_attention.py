@@ -384,3 +384,37 @@ def test_hopper_widens_fp8_operands_for_wgmma(size, attributes, stored):
     text = g.text(g.sdpa(*operands, element="f16", attributes=attributes))
     assert uses_wgmma(text)
     check(text, *(random(x.shape, stored, seed) for seed, x in enumerate(operands)), target="sm_90a")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("form", ["lengths", "packed", "mask"])
+@pytest.mark.parametrize("sequences", [5, 150])
+def test_a_long_sequence_is_shared_among_more_blocks(sequences, form, target):
+    is_packed = form == "packed"
+    lengths = np.random.default_rng(0).integers(0, 60, sequences)
+    lengths[[2, -1]] = 6000, 700
+    g, pool = Graph(), random([512, 16, KV_HEADS, SIZE], "bf16", 1)
+    table = np.random.default_rng(1).integers(0, 512, [sequences, 400], np.int32)
+    q = random([1, HEADS, sequences, SIZE] if is_packed else [sequences, HEADS, 1, SIZE], "bf16")
+    query, cache = g.argument(q.shape, "bf16"), paged(g, g.argument(pool.shape, "bf16"), g.argument(table.shape, "i32"))
+    options = {"lengths": g.argument([sequences], "i64"), "ends": is_packed and g.argument([sequences], "i64")}
+    if form == "mask":
+        keys = g.iota([sequences, 1, 1, 6400], 3)
+        limits = g.broadcast(g.reshape(options["lengths"], [sequences, 1, 1, 1]), keys.shape)
+        text = g.text(g.sdpa(query, cache, cache, g.compare("sgt", limits, keys)))
+    else:
+        text = g.text(g.sdpa(query, cache, cache, **options))
+
+    def call(lengths):
+        return run(text, q, pool, table, lengths, *[np.arange(sequences) + 1] * is_packed, target=target)
+
+    outputs = call(lengths)
+    queries, rows = (x[0].swapaxes(0, 1)[:, :, None] if is_packed else x for x in (q, outputs[0]))
+    for own, got, pages, length in zip(queries, rows, table, lengths, strict=True):
+        keys = pool[pages].reshape(-1, KV_HEADS, SIZE)[:length].swapaxes(0, 1)
+        np.testing.assert_allclose(got, attend(own, keys, keys, True)[0], atol=0.02)
+    # Beside the keys and values, a split tile reads a partial result of each of its blocks.
+    short = np.minimum(lengths, 60)
+    unsplit, split = (each.launches[0]["global_bytes_loaded"] for each in (call(short), outputs))
+    cache_bytes = (lengths - short).sum() * KV_HEADS * SIZE * 2
+    assert cache_bytes / 4 > split - unsplit - cache_bytes >= 20 * HEADS * SIZE * 4

@@ -106,7 +106,7 @@ def test_heads_that_are_views_of_one_projection():
 @pytest.mark.parametrize(
     ("schedule", "size", "element", "reason"),
     [
-        (tma(128, 64), 64, "f32", "f16 or bf16"),
+        (tma(128, 64), 64, "f32", "f16, bf16 or fp8"),
         (tma(128, 64), 60, "f16", "aligned rows"),
         (tma(256, 64), 64, "f16", "64, 128 or 192 queries"),
         (tma(192, 128), 128, "f16", "cannot hold"),
