@@ -205,12 +205,22 @@ def route(logits, kind):
     if kind == "softmax last":
         best, chosen = logits.topk(4)
         return best.softmax(-1), chosen
+    if "groups" in kind:
+        scores = logits.sigmoid()
+        biased = scores + torch.linspace(-0.1, 0.1, 24).flip(0)
+        groups = biased.view(-1, 1 if kind == "no groups" else 6, 24 if kind == "no groups" else 4)
+        totals = groups.amax(-1) if kind == "best of groups" else groups.topk(2)[0].sum(-1)
+        marks = torch.zeros_like(totals).scatter_(1, totals.topk(min(3, groups.shape[1]))[1], 1)
+        is_allowed = marks[..., None].expand_as(groups).reshape(-1, 24).bool()
+        chosen = biased.masked_fill(~is_allowed, -torch.inf).topk(8)[1]
+        shares = scores.gather(1, chosen)
+        return shares / (shares.sum(-1, keepdim=True) + 1e-20), chosen
     shares, chosen = logits.softmax(-1, dtype=torch.float32).topk(8, largest=kind != "least")
     return (shares / (shares.sum(-1, keepdim=True) + 1e-20) * 2.5).to(logits.dtype), chosen
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("kind", ["softmax first", "softmax last", "least"])
+@pytest.mark.parametrize("kind", ["softmax first", "softmax last", "least", "groups", "best of groups", "no groups"])
 def test_an_expert_layer_takes_five_launches_after_its_router(kind, dynamic, launches):
     def layer(x, logits, gate_up, down):
         shares, chosen = route(logits, kind)
@@ -227,6 +237,17 @@ def test_an_expert_layer_takes_five_launches_after_its_router(kind, dynamic, lau
             torch._dynamo.mark_dynamic(tensor, 0)
     assert_same(compiled(layer)(*inputs), layer(*inputs), rtol=2e-2, atol=2e-3)
     assert len(launches()) == 5
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_router_in_f32_multiplies_its_halves_on_tensor_cores(dtype, launches):
+    def router(x, weight):
+        return F.linear(x.float(), weight.float())
+
+    inputs = randn(3, 100, 256, dtype=dtype), randn(64, 256, dtype=dtype)
+    assert_same(compiled(router)(*inputs), router(*inputs), rtol=1e-5, atol=1e-4)
+    [launch] = launches()
+    assert launch["tensor_flops"] > 0
 
 
 def test_an_input_takes_new_values_in_a_graph_of_several_parts():

@@ -126,6 +126,8 @@ class Value:
     origin: "Value | None" = None
     #: The integers that this value is a conversion of.
     integers: "Value | None" = None
+    #: The same numbers in a 16-bit float, from which this value was widened.
+    halves: "Value | None" = None
 
     @property
     def rank(self) -> int:
@@ -197,6 +199,8 @@ class Value:
             op = "trunci" if not widens else "extui" if self.dtype in UNSIGNED else "extsi"
         text = f"arith.{op} {self.name} : {self.type} to {spell_type(dtype, self.shape)}"
         result = self.builder.value(text, dtype, self.shape)
+        if op == "extf" and self.dtype.itemsize == 2:
+            return replace(result, halves=self)
         return replace(result, integers=self) if op.endswith("itofp") else result
 
     def widened(self) -> "Value":
@@ -227,7 +231,9 @@ class Value:
             return self
         if self.uniform is not None:
             return self.builder.full(shape, self.uniform, self.dtype)
-        return self.origin.reshape(shape) if self.origin else replace(self._view("reshape", shape), origin=self)
+        if self.origin:
+            return self.origin.reshape(shape)
+        return replace(self._view("reshape", shape), origin=self, halves=self.halves and self.halves.reshape(shape))
 
     def with_rank(self, rank: int) -> "Value":
         return self.reshape([1] * (rank - self.rank) + [*self.shape])
@@ -247,7 +253,8 @@ class Value:
         if list(order) == sorted(order):
             return self
         shape = [self.shape[dim] for dim in order]
-        return self.builder.op("transpose", [self], self.dtype, shape, permutation=order)
+        result = self.builder.op("transpose", [self], self.dtype, shape, permutation=order)
+        return replace(result, halves=self.halves and self.halves.transpose(order))
 
     def untranspose(self, order: Sequence[int]) -> "Value":
         return self.transpose([order.index(dim) for dim in range(self.rank)])

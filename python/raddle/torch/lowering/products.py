@@ -29,6 +29,9 @@ def float_operands(*operands: Value) -> list[Value]:
 @lowers("mm", "bmm")
 def product(b: Builder, out: Tensor, left: Value, right: Value, dtype: torch.dtype | None = None) -> Value:
     left, right = float_operands(left, right)
+    # Products of 16-bit floats are exact in f32. A batched GEMM keeps its type, to be recognised as attention.
+    if left.rank == 2 and left.halves and right.halves and left.halves.dtype == right.halves.dtype:
+        left, right = left.halves, right.halves
     right = right.reshape([*left.shape[:-2], left.shape[-1], right.shape[-1]])
     dtype, shape = dtype or out.dtype, [*left.shape[:-1], right.shape[-1]]
     return b.op("matmul" if left.rank == 2 else "bmm", [left, right], dtype, shape, tf32=uses_tf32(left))

@@ -2,7 +2,7 @@
 // permutation. One counting sort gives all three.
 
 #include "../PassDetail.h"
-#include "Steps.h"
+#include "Routers.h"
 
 #include "raddle/Analysis/IndexMaps.h"
 

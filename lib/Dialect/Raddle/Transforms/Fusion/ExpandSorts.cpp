@@ -1,9 +1,9 @@
-// A *key* holds an element's ordinal above its position, so keys are distinct
-// and their order is stable. A float's key ends with its sign, which tells the
-// zeros apart. Fusion puts the packing and the unpacking into the sort's
-// kernel.
+// Sorts become sorts of keys. Fusion puts the packing and the unpacking into
+// the sort's kernel.
 
 #include "../PassDetail.h"
+#include "KeyCodec.h"
+#include "Routers.h"
 #include "Steps.h"
 
 #include "raddle/Analysis/KernelSpace.h"
@@ -26,10 +26,6 @@ struct Length {
   int64_t most;
 };
 
-struct Sorted {
-  Value values, positions;
-};
-
 /// Sorts along the last dimension.
 struct Sorter {
   /// The first `count` elements of rows of `length`, and their positions.
@@ -44,7 +40,6 @@ struct Sorter {
                       Length count);
   Sorted sortWide(Value input, Length length, Length count);
   Value sortKeys(Value keys, Length length, Length count);
-  Value pickKeys(Value keys, int64_t count);
   Value pick(Value source, Value positions);
   Value positionsOf(Value tensor) {
     return buildIota(b, tensorType(tensor).getRank() - 1,
@@ -60,8 +55,6 @@ struct Sorter {
 
   ImplicitLocOpBuilder &b;
   bool descending;
-  /// Whether `takeBest` uses `pickKeys`, and so returns whole rows.
-  bool picks = false;
 };
 
 } // namespace
@@ -97,68 +90,12 @@ Value Sorter::sortKeys(Value keys, Length length, Length count) {
                             valueOf(count.size), span, run);
 }
 
-/// Moves the least keys to the front, by a reduction for each. That shares a
-/// kernel with the reductions around it.
-Value Sorter::pickKeys(Value keys, int64_t count) {
-  int64_t dim = tensorType(keys).getRank() - 1;
-  Value places = positionsOf(keys), picked = keys;
-  Value taken = buildSplat(
-      b, identityOf(ReduceKind::Min, tensorType(keys).getElementType()),
-      buildSizes(b, keys));
-  auto where = [&](Value x, Value y, Value yes, Value no) -> Value {
-    return SelectOp::create(b, CmpIOp::create(b, CmpIPredicate::eq, x, y), yes,
-                            no);
-  };
-  for (int64_t place : llvm::seq(count)) {
-    Value least =
-        buildBroadcastAlong(b, ReduceOp::create(b, ReduceKind::Min, keys, dim),
-                            dim, buildSizes(b, keys));
-    picked = where(places, like(places, place), least, picked);
-    keys = where(keys, least, taken, keys);
-  }
-  return picked;
-}
-
 /// Ties go by the `labels`, which are distinct and below `limit`. They are
 /// returned in place of the positions.
 Sorted Sorter::sortLabelled(Value input, Value labels, int64_t limit,
                             Length length, Length count) {
-  Type element = tensorType(input).getElementType();
-  unsigned width = element.getIntOrFloatBitWidth();
-  Type word = b.getIntegerType(width);
-  int64_t signBits = element.isFloat();
-  bool isSmall = width + llvm::Log2_64_Ceil(limit) + signBits <= 32;
-  Type key = b.getIntegerType(isSmall ? 32 : 64);
-  int64_t shift = isSmall ? 32 - width : 32;
-  auto turn = [&](Value ordinal) -> Value {
-    return descending ? XOrIOp::create(b, ordinal, like(ordinal, -1)) : ordinal;
-  };
-
-  Value high =
-      buildCast(b, turn(buildOrdinal(b, input, ConstantsLike{b, input})), key);
-  Value low = buildShapeCast(b, buildCast(b, labels, key), high.getType());
-  if (element.isFloat()) {
-    Value bits = BitcastOp::create(b, tensorType(input).clone(word), input);
-    Value isNegative =
-        CmpIOp::create(b, CmpIPredicate::slt, bits, like(bits, 0));
-    low = OrIOp::create(b, ShLIOp::create(b, low, like(low, 1)),
-                        ExtUIOp::create(b, low.getType(), isNegative));
-  }
-  high = ShLIOp::create(b, high, like(high, shift));
-  Value keys = OrIOp::create(b, high, low);
-  keys = picks ? pickKeys(keys, count.most) : sortKeys(keys, length, count);
-
-  Value values =
-      turn(buildCast(b, ShRSIOp::create(b, keys, like(keys, shift)), word));
-  low = AndIOp::create(b, keys, like(keys, (int64_t{1} << shift) - 1));
-  if (element.isFloat()) {
-    Value sign = buildCast(b, low, word);
-    sign = ShLIOp::create(b, sign, like(sign, width - 1));
-    values = OrIOp::create(b, math::AbsIOp::create(b, values), sign);
-    values = BitcastOp::create(b, tensorType(values).clone(element), values);
-    low = ShRUIOp::create(b, low, like(low, 1));
-  }
-  return {values, buildCast(b, low, b.getI64Type())};
+  KeyCodec codec(b, tensorType(input).getElementType(), limit, descending);
+  return codec.unpack(sortKeys(codec.pack(input, labels), length, count));
 }
 
 /// An i64 leaves no room for a position, so its halves are sorted in turn.
@@ -240,7 +177,7 @@ Sorted Sorter::takeBest(Value input, Length length, Length count) {
 }
 
 /// `most` has the bounds of the length and of the count.
-static void expand(SortOp op, std::array<int64_t, 2> most, bool isRouter) {
+static void expand(SortOp op, std::array<int64_t, 2> most) {
   Inheritance inheritance(op);
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto order = llvm::to_vector(llvm::seq(op.getInput().getType().getRank()));
@@ -255,16 +192,7 @@ static void expand(SortOp op, std::array<int64_t, 2> most, bool isRouter) {
   if (int64_t size = op.getValues().getType().getDimSize(op.getDim());
       ShapedType::isStatic(size))
     count.size = b.getIndexAttr(size);
-  constexpr int64_t kMostPicks = 16;
-  bool picks = isRouter && llvm::is_sorted(order) && !isPinned(op) &&
-               getConstantIntValue(length.size) &&
-               getConstantIntValue(count.size) && count.most > 0 &&
-               count.most <= kMostPicks && length.most <= kShortRow &&
-               !tensorType(input).getElementType().isInteger(64);
-  Sorted sorted =
-      Sorter{b, op.getDescending(), picks}.takeBest(input, length, count);
-  if (picks)
-    return replaceByFronts(op, sorted.values, sorted.positions);
+  Sorted sorted = Sorter{b, op.getDescending()}.takeBest(input, length, count);
   Value values =
       buildShapeCast(b, swap(sorted.values), op.getValues().getType());
   op.replaceAllUsesWith(
@@ -290,7 +218,7 @@ void raddle::expandSorts(FunctionOpInterface function) {
   Block &body = function.front();
   if (llvm::none_of(body, llvm::IsaPred<SortOp, SampleOp>))
     return;
-  DenseSet<Operation *> routers = countSorts(function);
+  expandRouters(function, countSorts(function));
   eraseDeadOps(function);
   SizeAnalysis sizes(function);
   auto mostOf = [&](Value tensor, int64_t dim) {
@@ -309,7 +237,7 @@ void raddle::expandSorts(FunctionOpInterface function) {
       found.push_back({op, {most}});
   for (auto [op, most] : found) {
     if (auto sort = dyn_cast<SortOp>(op))
-      expand(sort, most, routers.contains(op));
+      expand(sort, most);
     else
       addShortlist(cast<SampleOp>(op), most[0]);
   }

@@ -161,7 +161,12 @@ bool FusionGroups::join(int number, Operation *op) {
       (estimate(space.row.extent) > kFewRows || isPinned(op)))
     return false;
   int64_t repeats = familyOfRoot(op) ? 1 : repeatsOf(op, number);
-  if (size > kMaxGroupSize || repeats > kMaxRepeats || !space.place(op))
+  // A router has more ops, and many of them read the same loose keys.
+  bool isRouter = !llvm::all_of(space.roots(), counts);
+  if (isRouter)
+    size = std::min(size, group.size + 4);
+  if (size > kMaxGroupSize * (isRouter ? 4 : 1) || repeats > kMaxRepeats ||
+      !space.place(op))
     return false;
   group.size = size;
   facts[op->getResult(0)] = {

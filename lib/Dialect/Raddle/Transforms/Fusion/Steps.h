@@ -28,14 +28,6 @@ mlir::LogicalResult formKernels(mlir::FunctionOpInterface function,
 void placeInMemory(mlir::FunctionOpInterface function);
 
 void eraseDeadOps(mlir::FunctionOpInterface function);
-/// Rewrites the sorts of small numbers, for `expandSorts`. Returns the ops that
-/// chose those numbers.
-llvm::DenseSet<mlir::Operation *>
-countSorts(mlir::FunctionOpInterface function);
-/// Replaces the results of a top-k by the fronts of these whole rows. What
-/// normalises its values is done on whole rows too, so that it joins their
-/// kernel.
-void replaceByFronts(SortOp op, mlir::Value values, mlir::Value positions);
 /// Takes the steps out of transposed convolutions, for `expandConvolutions`.
 void splitPhases(mlir::FunctionOpInterface function);
 

@@ -2,7 +2,7 @@
 // are done on the whole rows instead, and reductions ignore the other columns.
 
 #include "../PassDetail.h"
-#include "Steps.h"
+#include "Routers.h"
 
 #include "raddle/Analysis/IndexMaps.h"
 
@@ -19,7 +19,8 @@ public:
   Widening(SortOp op, Value values)
       : b(op.getLoc(), op), sizes(buildSizes(b, values)),
         dim(op.getDimAttr().getInt()),
-        count(op.getValues().getType().getShape().back()) {}
+        count(op.getValues().getType().getShape().back()),
+        chosen(op.getIndices()) {}
 
   /// Replaces `old` by the front of `whole`, and widens its users.
   void replace(Value old, Value whole);
@@ -28,10 +29,12 @@ private:
   Value wholeOf(Value operand);
   void widenPointwise(Operation *op);
   void widenReduction(ReduceOp op, Value whole);
+  void widenGather(GatherOp op, Value positions);
 
   ImplicitLocOpBuilder b;
   MixedSizes sizes;
   int64_t dim, count;
+  Value chosen;
   DenseMap<Value, Value> wholes;
 };
 
@@ -77,6 +80,31 @@ void Widening::widenReduction(ReduceOp op, Value whole) {
       arith::SelectOp::create(b, isInFront, whole, neutral));
 }
 
+/// A gather from rows like the whole ones takes two reductions for each
+/// element: one finds its position, and one the bits there.
+void Widening::widenGather(GatherOp op, Value positions) {
+  Value source = op.getSource();
+  Type element = tensorType(source).getElementType();
+  if (op.getDims() != ArrayRef(dim) || !element.isFloat() || element.isF64() ||
+      tensorType(source).getShape() != tensorType(positions).getShape())
+    return;
+  Value places = buildCast(b, buildIota(b, dim, sizes), b.getI32Type());
+  positions = buildCast(b, positions, b.getI32Type());
+  Value bits =
+      arith::BitcastOp::create(b,
+                               tensorType(source).clone(b.getIntegerType(
+                                   element.getIntOrFloatBitWidth())),
+                               source);
+  Value picked = bits;
+  for (int64_t place : llvm::seq(count)) {
+    Value own = ConstantsLike{b, places}(b.getI32Type(), place);
+    Value position = buildLeastWhere(b, places, own, positions);
+    picked = buildWhereEqual(
+        b, places, own, buildLeastWhere(b, places, position, bits), picked);
+  }
+  replace(op, arith::BitcastOp::create(b, source.getType(), picked));
+}
+
 void Widening::replace(Value old, Value whole) {
   MixedSizes front = sizes;
   front.back() = b.getIndexAttr(count);
@@ -84,15 +112,20 @@ void Widening::replace(Value old, Value whole) {
       b, buildSlice(b, whole, SmallVector<int64_t>(sizes.size()), front),
       old.getType());
   old.replaceAllUsesWith(sliced);
-  if (!tensorType(old).getElementType().isFloat())
-    return;
-  wholes[sliced] = whole;
+  bool isFloat = tensorType(old).getElementType().isFloat();
+  if (isFloat)
+    wholes[sliced] = whole;
   for (Operation *user : llvm::to_vector(sliced.getUsers())) {
     if (user->use_empty())
       continue;
     Inheritance inheritance(user);
     b.setInsertionPoint(user);
     b.setLoc(user->getLoc());
+    if (auto gather = dyn_cast<GatherOp>(user);
+        gather && old == chosen && gather.getIndices().front() == sliced)
+      widenGather(gather, whole);
+    if (!isFloat)
+      continue;
     auto reduce = dyn_cast<ReduceOp>(user);
     if (reduce && reduce.getDims() == ArrayRef(dim) && !isPinned(reduce) &&
         llvm::is_contained({ReduceKind::Sum, ReduceKind::Max},
