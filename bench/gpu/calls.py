@@ -176,6 +176,21 @@ def order_on_a_side_stream() -> None:
 
 
 @call
+def batch_invariance() -> None:
+    """One query decodes with mma.sync and many take wgmma, so this shows whether the two sum alike."""
+
+    def attend(q: Tensor, k: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(F.scaled_dot_product_attention(q, k, k), weight)
+
+    function = compiled(attend, batch_invariant=True, target="sm_90a")
+    q, k, weight = put(normal(1, 2, 130, 128), normal(1, 2, 300, 128), normal(64, 128))
+    many, one = function(q, k, weight), function(q[:, :, :1].contiguous(), k, weight)
+    expect(many, attend, q.cpu(), k.cpu(), weight.cpu())
+    if not torch.equal(many[:, :, :1], one):
+        raise ValueError("a row has other bits alone than in a batch")
+
+
+@call
 def bad_index() -> None:
     function, table, ids = compiled(lambda ids, table: F.embedding(ids, table)), normal(10, 64), torch.arange(10)
     try:

@@ -410,6 +410,42 @@ func.func @narrow(%q: tensor<1x8x70x64xbf16>, %pool: tensor<50x16x2x64xf8E4M3FN>
 }
 
 // -----
+// families: attention
+// targets: sm_90a
+func.func @fp8_attention(%q: tensor<1x4x300x128xf8E4M3FN>, %k: tensor<1x2x300x128xf8E4M3FN>) -> tensor<1x4x300x128xf16> {
+  %o = raddle.sdpa %q, %k, %k {causal}
+      : (tensor<1x4x300x128xf8E4M3FN>, tensor<1x2x300x128xf8E4M3FN>, tensor<1x2x300x128xf8E4M3FN>) -> tensor<1x4x300x128xf16>
+  return %o : tensor<1x4x300x128xf16>
+}
+
+// -----
+// The second sequence runs into the clamp, so TMA cannot load all its rows.
+// families: packed documents, fp8 caches
+// targets: sm_90a
+// argument 3 is: 7 400
+// argument 4 is: 290 320
+func.func @packed_keys(%q: tensor<1x4x330x64xbf16>, %k: tensor<600x2x64xf8E4M3FN>, %v: tensor<600x2x64xbf16>,
+    %begins: tensor<2x1xi64>, %lengths: tensor<2xi32>) -> tensor<1x4x330x64xbf16> {
+  %ends = arith.constant dense<[130, 330]> : tensor<2xi32>
+  %last = arith.constant dense<599> : tensor<2x320xi64>
+  %places = raddle.iota {dim = 1} : tensor<2x320xi64>
+  %starts = raddle.broadcast %begins : (tensor<2x1xi64>) -> tensor<2x320xi64>
+  %sums = arith.addi %starts, %places : tensor<2x320xi64>
+  %clamped = arith.minsi %sums, %last : tensor<2x320xi64>
+  %at = raddle.reshape %clamped : (tensor<2x320xi64>) -> tensor<640x1x1xi64>
+  %k1 = raddle.gather %k[%at] {dims = array<i64: 0>} : (tensor<600x2x64xf8E4M3FN>, tensor<640x1x1xi64>) -> tensor<640x2x64xf8E4M3FN>
+  %k2 = arith.extf %k1 : tensor<640x2x64xf8E4M3FN> to tensor<640x2x64xbf16>
+  %k3 = raddle.reshape %k2 : (tensor<640x2x64xbf16>) -> tensor<2x320x2x64xbf16>
+  %keys = raddle.transpose %k3 {permutation = array<i64: 0, 2, 1, 3>} : (tensor<2x320x2x64xbf16>) -> tensor<2x2x320x64xbf16>
+  %v1 = raddle.gather %v[%at] {dims = array<i64: 0>} : (tensor<600x2x64xbf16>, tensor<640x1x1xi64>) -> tensor<640x2x64xbf16>
+  %v2 = raddle.reshape %v1 : (tensor<640x2x64xbf16>) -> tensor<2x320x2x64xbf16>
+  %values = raddle.transpose %v2 {permutation = array<i64: 0, 2, 1, 3>} : (tensor<2x320x2x64xbf16>) -> tensor<2x2x320x64xbf16>
+  %o = raddle.sdpa %q, %keys, %values lengths(%lengths) ends(%ends) {causal, from_end}
+      : (tensor<1x4x330x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2x2x320x64xbf16>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x4x330x64xbf16>
+  return %o : tensor<1x4x330x64xbf16>
+}
+
+// -----
 // families: MLA
 func.func @latent(%q: tensor<1x16x1x576xbf16>, %k: tensor<1x1x300x576xbf16>) -> tensor<1x16x1x512xbf16> {
   %v = raddle.slice %k[0, 0, 0, 0] : (tensor<1x1x300x576xbf16>) -> tensor<1x1x300x512xbf16>

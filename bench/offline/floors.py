@@ -61,20 +61,23 @@ def attention(row: Timing, is_dynamic: bool) -> float:
 
 
 @cache
-def expert_layer(width: int, hidden: int, top_k: int, count: int, tokens: int | None) -> str:
+def expert_layer(width: int, hidden: int, top_k: int, count: int, tokens: int | None, is_fp8: bool) -> str:
     """Without `tokens`, their number is dynamic."""
-    arguments = serving.expert_arguments(tokens or 2, width, hidden, count)
+    arguments = serving.expert_arguments(tokens or 2, width, hidden, count, is_fp8)
     inputs = [torch.empty(tuple(each.shape), dtype=each.dtype, device="meta") for each in arguments]
     rows = {0: torch.export.Dim("tokens", max=1 << 16)}
-    shapes = None if tokens else [rows, rows, None, None]
-    return raddle.torch.to_mlir(lambda x, logits, up, down: serving.experts(x, logits, up, down, top_k), inputs, shapes)
+    shapes = None if tokens else [(rows, rows, *[None] * (len(inputs) - 2))]
+    layer: Callable[..., torch.Tensor] = serving.fp8_experts if is_fp8 else serving.experts
+    return raddle.torch.to_mlir(lambda *tensors: layer(*tensors, top_k=top_k), inputs, shapes)
 
 
 def experts(row: Timing, is_dynamic: bool) -> float:
     """Scaled so that it is 0.9 of the published time where the goal is 1.05 times the roofline."""
     tokens, width, hidden, top_k, count = (int(row[name]) for name in list(row)[2:-1])
-    text = expert_layer(width, hidden, top_k, count, None if is_dynamic else tokens)
-    floor, roofline = totals_of(text, [each.shape for each in serving.expert_arguments(tokens, width, hidden, count)])
+    is_fp8 = row["type"] == "fp8"
+    text = expert_layer(width, hidden, top_k, count, None if is_dynamic else tokens, is_fp8)
+    arguments = serving.expert_arguments(tokens, width, hidden, count, is_fp8)
+    floor, roofline = totals_of(text, [each.shape for each in arguments])
     return floor * min(1, float(row["us"]) / (roofline * 1.05 / 0.9))
 
 
@@ -95,6 +98,7 @@ def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -
         "decoding": (attention, read("decode", cache="bfloat16")),
         "decoding on an fp8 cache": (attention, read("decode", cache="fp8")),
         "bf16 expert layers": (experts, read("experts", type="bfloat16", routing="balanced")),
+        "fp8 expert layers": (experts, read("experts", type="fp8", routing="balanced")),
     }
     yield "Floor over published time", "Geometric mean", "Worst", "Worst problem"
     for group, (measure, rows) in groups.items():

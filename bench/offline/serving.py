@@ -68,6 +68,14 @@ def expert_launches(target: str) -> int:
     return max(launches(expert_layer(8), [[tokens, 2048], *weights], target) for tokens in (1, 64, 4096))
 
 
+def grouped_router_launches(target: str) -> int:
+    def layer(x: Tensor, router: Tensor, bias: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+        return serving.apply_experts(x, *serving.route_by_groups(x.float() @ router.float().T, bias), gate_up, down)
+
+    weights = [[256, 7168], [256], [256, 4096, 7168], [256, 7168, 2048]]
+    return max(launches(layer, [[tokens, 7168], *weights], target) for tokens in (1, 64, 4096))
+
+
 def sample_launches(target: str) -> int:
     return launches(serving.sample, [[8, 128256]], target, torch.empty(8, dtype=torch.int64, device="meta"))
 
@@ -93,6 +101,7 @@ def serving_rows(targets: Sequence[str], pattern: str = "") -> Iterator[Row]:
         "FLOPs of 16 packed documents over one's, 3072 tokens": (documents_over_one, 0.3),
         "Issued over needed FLOPs, uneven groups of 256 rows": (grouped_waste, 1.3),
         "Launches of an expert layer with its routing": (expert_launches, 6),
+        "The same with DeepSeek-V3's routing by groups": (grouped_router_launches, 6),
         "Launches of sampling from 128k logits": (sample_launches, 3),
         "Batch-invariant floor over the default, Llama's prefill": (partial(invariant_llama, False, 2048), 1.1),
         "The same for decoding over 2048 keys": (partial(invariant_llama, True, 2048), 1.1),

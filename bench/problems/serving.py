@@ -34,16 +34,56 @@ def grouped(x: Tensor, weights: Tensor, counts: Tensor) -> Tensor:
     return torch._grouped_mm(x, weights.mT, ends.int())
 
 
+def route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    """The share of each of a token's experts, and their numbers."""
+    shares, chosen = logits.softmax(-1, dtype=torch.float32).topk(top_k)
+    return shares / shares.sum(-1, keepdim=True), chosen
+
+
+def route_by_groups(logits: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """As DeepSeek-V3 does: 8 experts from the 4 of 8 groups whose two best experts score highest."""
+    scores = logits.sigmoid()
+    groups = (scores + bias).unflatten(1, (8, -1))
+    totals = groups.topk(2).values.sum(-1)
+    is_kept = torch.zeros_like(totals).scatter(1, totals.topk(4).indices, 1)[..., None].expand_as(groups).flatten(1)
+    chosen = (scores + bias).masked_fill(is_kept == 0, -torch.inf).topk(8).indices
+    shares = scores.gather(1, chosen)
+    return shares / shares.sum(-1, keepdim=True), chosen
+
+
+def _group(chosen: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The order that groups the choices by expert, and the ends of the groups."""
+    numbers, order = chosen.flatten().sort(stable=True)
+    return order, numbers.float().histc(count, 0, count - 1).cumsum(0, dtype=torch.int32)
+
+
+def _combine(y: Tensor, order: Tensor, shares: Tensor) -> Tensor:
+    y = torch.empty_like(y).index_copy(0, order, y)
+    return (y.view(-1, shares.shape[1], y.shape[1]) * shares.to(y.dtype)[..., None]).sum(1)
+
+
+def apply_experts(x: Tensor, shares: Tensor, chosen: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    order, ends = _group(chosen, len(down))
+    gate, up = torch._grouped_mm(x[order // chosen.shape[1]], gate_up.mT, ends).chunk(2, -1)
+    return _combine(torch._grouped_mm(F.silu(gate) * up, down.mT, ends), order, shares)
+
+
 def experts(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, top_k: int = 8) -> Tensor:
     """A layer in the form of transformers' Qwen3-MoE, from the router's logits on."""
-    shares, chosen = logits.softmax(-1, dtype=torch.float32).topk(top_k)
-    shares = (shares / shares.sum(-1, keepdim=True)).to(x.dtype)
-    numbers, order = chosen.flatten().sort(stable=True)
-    ends = numbers.float().histc(len(down), 0, len(down) - 1).cumsum(0, dtype=torch.int32)
-    gate, up = torch._grouped_mm(x[order // top_k], gate_up.mT, ends).chunk(2, -1)
-    y = torch._grouped_mm(F.silu(gate) * up, down.mT, ends)
-    y = torch.empty_like(y).index_copy(0, order, y)
-    return (y.view(-1, top_k, y.shape[1]) * shares[..., None]).sum(1)
+    return apply_experts(x, *route(logits, top_k), gate_up, down)
+
+
+def fp8_experts(x: Tensor, logits: Tensor, gate_up: Tensor, down: Tensor, *scales: Tensor, top_k: int = 8) -> Tensor:
+    """The same with a scale for each row of the weights. It quantises the input of both GEMMs."""
+    from raddle.ops import quantize_fp8_rowwise
+
+    shares, chosen = route(logits, top_k)
+    order, ends = _group(chosen, len(down))
+    rows, row_scales = (each[order // top_k] for each in quantize_fp8_rowwise(x))
+    gate, up = torch._scaled_grouped_mm(rows, gate_up.mT, row_scales, scales[0], ends, out_dtype=x.dtype).chunk(2, -1)
+    rows, row_scales = quantize_fp8_rowwise(F.silu(gate) * up)
+    y = torch._scaled_grouped_mm(rows, down.mT, row_scales, scales[1], ends, out_dtype=x.dtype)
+    return _combine(y, order, shares)
 
 
 def sample(logits: Tensor, seeds: Tensor) -> Tensor:
@@ -72,11 +112,14 @@ def paged_arguments(batch: int, queries: int, keys: int, page: int, dtype: torch
     return [Argument([batch, 32, queries, 128]), pool, pool, lengths, table]
 
 
-def expert_arguments(tokens: int, width: int, hidden: int, count: int) -> list[Argument]:
-    weights = (
+def expert_arguments(tokens: int, width: int, hidden: int, count: int, is_fp8: bool = False) -> list[Argument]:
+    weights = [
         Argument([count, 2 * hidden, width], spread=width**-0.5),
         Argument([count, width, hidden], spread=hidden**-0.5),
-    )
+    ]
+    if is_fp8:
+        scales = [Argument(each.shape[:2], torch.float32, each.spread, 0) for each in weights]
+        weights = [Argument(each.shape, FP8) for each in weights] + scales
     return [Argument([tokens, width]), Argument([tokens, count], torch.float32), *weights]
 
 

@@ -75,6 +75,49 @@ def test_rows_keep_their_bits(name, target):
         np.testing.assert_array_equal(first_rows(build, most, rows, is_dynamic, target, INVARIANT, call), whole[:rows])
 
 
+def narrow_product(g, rows):
+    x, weight = g.argument([rows, 2048], "f8E4M3FN"), g.argument([200, 2048], "f8E4M3FN")
+    return g.matmul(x, g.transpose(weight, 1, 0), "f16")
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90a"])
+@pytest.mark.parametrize("build", [narrow_product, product(2048, 72, "f8E4M3FN"), attention(130, 300, 64, "f8E4M3FN")])
+def test_rows_of_fp8_keep_their_bits(build, target):
+    whole = first_rows(build, 130, 130, False, target, INVARIANT)
+    for rows, is_dynamic in [(1, False), (70, False), (5, True)]:
+        np.testing.assert_array_equal(first_rows(build, 130, rows, is_dynamic, target, INVARIANT), whole[:rows])
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_an_expert_gives_a_row_the_same_bits_in_any_group(target):
+    x, weights = random([300, 1024], "bf16"), random([4, 1024, 72], "bf16")
+
+    def multiply(rows, ends):
+        g, inputs = Graph(), (x[:rows], weights, np.minimum(ends, rows).astype(np.int32))
+        operands = (g.argument(each.shape, "i32" if each.ndim == 1 else "bf16") for each in inputs)
+        return run(g.text(g.grouped(*operands, element="f32")), *inputs, target=target, flags=INVARIANT)[0]
+
+    whole = multiply(300, [2, 150, 150, 300])
+    for rows in (1, 5, 160):
+        np.testing.assert_array_equal(multiply(rows, [2, 150, 150, 300]), whole[:rows])
+
+
+@pytest.mark.parametrize("width", [1, 96])
+def test_a_row_that_a_scatter_adds_to_keeps_its_bits(width):
+    """As where the rows of experts, which come sorted by expert, are added to their tokens."""
+    updates, tokens = random([40 * 70, width]), np.tile(np.arange(70), 40)[:, None]
+
+    def add(rows):
+        g, is_kept = Graph(), tokens[:, 0] < rows
+        inputs = updates[is_kept], np.zeros([rows, width], np.float32), tokens[is_kept]
+        added, dest, at = (g.argument(x.shape, "f32" if x.dtype == np.float32 else "i64") for x in inputs)
+        return run(g.text(g.scatter(added, dest, {0: at}, "accumulate")), *inputs, flags=INVARIANT)[0]
+
+    whole = add(70)
+    for rows in (1, 9):
+        np.testing.assert_array_equal(add(rows), whole[:rows])
+
+
 @pytest.mark.parametrize("name", ["gemm", "sum of long rows", "decoding"])
 def test_by_default_they_do_not(name):
     build, most = LAYERS[name]

@@ -144,7 +144,7 @@ def sdpa(g):
     gives_nan, is_whole = g.chance(15), g.chance(15)
     hides_nan = not gives_nan and g.chance(15)
     attributes += ["nan_masked_rows" * gives_nan, "zero_nan_rows" * hides_nan, "f32_weights" * is_whole]
-    may_use_tma = in_lines and not lengths and q.element in ("f16", "bf16")
+    may_use_tma = in_lines and q.element != "f32"
     attributes = schedules.attributes(*attributes, schedules.for_attention(g, may_use_tma))
     y = g.sdpa(
         q, k, v, *masks, element=result_element(g, q.element), attributes=attributes, lengths=lengths, score=score
@@ -172,7 +172,12 @@ def packed(g):
     table = g.choices.generator().integers(0, 6, [count * pages, 1, 1, 1], np.int32)
     numbers = g.given(table, [times(count, pages), 1, 1, 1], "i32") if g.chance(50) else None
 
+    stored = g.pick([element, element, *FP8]) if element in ("f16", "bf16") else element
+
     def cache():
+        return g.converted(stored_cache(stored), element)
+
+    def stored_cache(element):
         shape = [count, page * pages, key_heads, depth]
         if not numbers:
             return g.permuted(g.fresh(shape, element), [0, 2, 1, 3])
@@ -192,8 +197,10 @@ def packed(g):
         scores = _hidden(scores, keys <= np.arange(queries)[:, None] + (counts - ends.bounds.low)[:, None, None, None])
     scores = chosen(is_seen, scores, HIDDEN)
 
+    pin = schedules.for_attention(g, element != "f32" and page % 16 == 0)
+
     def attend(flag, result, result_element, outside):
-        flags = schedules.attributes("causal, from_end" * is_causal, flag)
+        flags = schedules.attributes("causal, from_end" * is_causal, flag, pin)
         y = g.sdpa(q, k, v, element=result_element, attributes=flags, lengths=lengths, ends=ends)
         own = moved(lambda a: a[np.minimum(groups, count - 1), :, np.arange(queries)].swapaxes(0, 1)[None], result)
         own = chosen((groups < count)[:, None], own, exactly(outside)).with_either_zero().rounded(result_element)

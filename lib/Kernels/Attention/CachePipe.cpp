@@ -30,17 +30,15 @@ void CachePipe::widen(Val position, Val helper, Val firstKey,
     return;
   narrowPipe->await(position);
   pipe.awaitEmpty(position);
-  int64_t keyAxis = view.keyAxis;
   Val numbers = cache.at(narrowPipe->stage(position));
   auto widenPatch = [&](tile::LayoutAttr layout, Val row, Val col) {
     Val patch = k.read(numbers, row, col, layout);
-    Val key = keyAxis == kRows ? row : col;
-    // A weight of 0 would not cancel a NaN among the values past the length.
     Val wide =
         view.narrow->widen(k, view.operand, patch, row, col, type.getElement());
-    if (keyAxis != kRows || !cast<SdpaOp>(k.problem.root()).getLengths())
+    if (!view.needsClearing)
       return wide;
-    Val keysLeft = length - firstKey - key;
+    // A weight of 0 would not cancel a NaN among the values past the length.
+    Val keysLeft = length - firstKey - row;
     auto clear = [&]() -> Vals {
       return {k.select(k.iota(layout, kRows) < keysLeft, wide, wide.like(0))};
     };

@@ -88,6 +88,14 @@ std::optional<CacheView> CacheView::of(Problem &problem,
   if (!view || (needsRows && view->axis == keyAxis))
     return std::nullopt;
   cache.view = *view;
+  // A view may end within a page.
+  bool endsEarly = cache.page
+                       ? mod(operand.along(keyAxis).extent,
+                             *dimensions[keyAxis].extent.asConstant()) != 0
+                       : cache.gathered.has_value();
+  cache.needsClearing =
+      keyAxis == kRows &&
+      (endsEarly || cast<SdpaOp>(problem.root()).getLengths());
   return cache;
 }
 
@@ -153,8 +161,7 @@ TmaCache::TmaCache(KernelBuilder &k, const CacheView &cache, Point shape)
       bytes(shape[kRows] * shape[kCols] * elementBytes(cache.stored().tensor)),
       panelBytes(panelBytesOf(cache, shape)), box(boxOf(cache, shape)),
       boxes(k, cache.view, box) {
-  if (cache.keyAxis == kRows && !cache.narrow &&
-      cast<SdpaOp>(k.problem.root()).getLengths()) {
+  if (cache.needsClearing && !cache.narrow) {
     ownBarrier = k.allocateBarriers(1);
     tile::MBarrierInitOp::create(k, *ownBarrier, 1, 1);
   }

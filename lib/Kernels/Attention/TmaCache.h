@@ -27,6 +27,8 @@ struct CacheView {
   TmaView view;
   std::optional<Copy> gathered;
   Expr page;
+  /// Whether TMA may bring values from past the length, which must be cleared.
+  bool needsClearing = false;
 };
 
 /// Writes a shared tile of `type` at `offset` for wgmma, in *patches* of eight

@@ -418,3 +418,23 @@ def test_a_long_sequence_is_shared_among_more_blocks(sequences, form, target):
     unsplit, split = (each.launches[0]["global_bytes_loaded"] for each in (call(short), outputs))
     cache_bytes = (lengths - short).sum() * KV_HEADS * SIZE * 2
     assert cache_bytes / 4 > split - unsplit - cache_bytes >= 20 * HEADS * SIZE * 4
+
+
+@pytest.mark.parametrize("stored", ["bf16", "f8E4M3FN"])
+@pytest.mark.parametrize("page", [32, 0])
+def test_hopper_leaves_out_what_follows_the_last_key(page, stored):
+    g, rows = Graph(), random([160, 1, SIZE], stored)
+    rows[100:] = np.nan
+    q, pool = g.argument([1, 2, 200, SIZE], "bf16"), g.argument(rows.shape, stored)
+    if page:
+        cache = paged(g, g.reshape(pool, [5, page, 1, SIZE]), g.argument([1, 4], "i64"))
+        cache, numbers = g.slice(cache, [0] * 4, [1, 1, 100, SIZE]), np.arange(4)[None]
+    else:
+        index = g.map("arith.addi", g.iota([100, 1, 1], 0), g.broadcast(g.argument([1], "i64"), [100, 1, 1]))
+        cache, numbers = g.reshape(g.gather(pool, {0: index}), [1, 1, 100, SIZE]), np.zeros(1, np.int64)
+    cache = cache if stored == "bf16" else widened(g, cache, "bf16", None)
+    text = g.text(g.sdpa(q, cache, cache))
+    assert uses_wgmma(text)
+    q, keys = random(q.shape, "bf16"), rows[:100].swapaxes(0, 1)
+    [output] = run(text, q, rows, numbers, target="sm_90a")
+    np.testing.assert_allclose(output[0], attend(q[0], keys, keys, True)[0], atol=0.02)

@@ -99,6 +99,21 @@ private:
     return fill(kind, values, buildSizes(b, values), placeOfLeader(), dims);
   }
 
+  /// A bound on the terms of each entry's sum.
+  Value countTerms(Value updates) {
+    MixedSizes sizes = buildSizes(b, updates);
+    // The number of all entries would make a sum depend on the other ones.
+    if (isBatchInvariant(op))
+      return read(
+          atLeaders(ReduceKind::Sum, buildCount(b, b.getIndexAttr(1), sizes)),
+          placeOfLeader(), dims, updates);
+    return buildCount(
+        b,
+        buildProduct(b, llvm::map_to_vector(
+                            dims, [&](int64_t dim) { return entries[dim]; })),
+        sizes);
+  }
+
   Value sumFloats(Value updates) {
     constexpr int64_t kNotFinite = 255;
     Type i64 = b.getI64Type(), f64 = b.getF64Type();
@@ -113,11 +128,7 @@ private:
         CmpIOp::create(b, CmpIPredicate::ne, top, like(top, kNotFinite));
 
     // A term is below 2^(top - 126). Scale it so that all of them fit 63 bits.
-    Value count = buildCount(
-        b,
-        buildProduct(b, llvm::map_to_vector(
-                            dims, [&](int64_t dim) { return entries[dim]; })),
-        sizes);
+    Value count = countTerms(updates);
     Value shift = SubIOp::create(b, math::CountLeadingZerosOp::create(b, count),
                                  buildCast(b, top, i64));
     shift = AddIOp::create(b, shift, like(shift, 126 - 2));

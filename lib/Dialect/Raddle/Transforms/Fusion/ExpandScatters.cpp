@@ -98,6 +98,9 @@ static void expand(ScatterOp op, bool hasFewPairs) {
 /// or than a table of the positions.
 static bool hasFewPairs(SizeAnalysis &sizes, ScatterOp op) {
   constexpr double kLaunchesInPairs = 1 << 16;
+  // Pairs round their sums otherwise than tables do.
+  if (isBatchInvariant(op) && op.getAccumulate())
+    return false;
   double rivals = 1, positions = 1;
   for (int64_t dim : op.getDims()) {
     rivals *=
@@ -132,6 +135,9 @@ static bool addsWideRows(SizeAnalysis &sizes, FunctionOpInterface function,
         });
       }))
     return false;
+  Expr width = sizes.context().product(ArrayRef(shape).drop_front(dim + 1));
+  if (isBatchInvariant(op))
+    return estimate(width) >= kLeastWidth;
   // All of the result is written, which would undo an update in place.
   Value origin = op.getDest();
   while (auto earlier = origin.getDefiningOp<ScatterOp>())
@@ -140,7 +146,6 @@ static bool addsWideRows(SizeAnalysis &sizes, FunctionOpInterface function,
     if (inPlaceArgument(function, result) == origin &&
         estimate(sizes.sizeOf(origin, dim)) > 4 * estimate(entries))
       return false;
-  Expr width = sizes.context().product(ArrayRef(shape).drop_front(dim + 1));
   return entries.range().upper > kLeastEntries &&
          estimate(width) >= kLeastWidth &&
          estimate(sizes.elementsOf(op)) >= kLeastResults;
