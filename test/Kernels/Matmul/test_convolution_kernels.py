@@ -151,6 +151,17 @@ def test_the_phases_of_a_transposed_convolution(taps, step, dilation, padding, e
     )
 
 
+@pytest.mark.parametrize(("taps", "step", "dilation"), [(3, 2, 1), (7, 3, 1), (2, 3, 2), (1, 3, 2)])
+def test_an_infinity_reaches_only_the_taps_of_a_transposed_convolution(taps, step, dilation):
+    x, w = random((1, 8, 6, 6), "f16"), random((8, 3, taps, taps), "f16")
+    x[0, 1, 2, 3] = np.inf
+    g, options = Graph(), {"stride": [step] * 2, "dilation": [dilation] * 2}
+    expected = expect(x, w, True, **options)
+    assert np.isinf(expected).sum() == 3 * taps**2 and not np.isnan(expected).any()
+    y = conv(g, g.argument(x.shape, "f16"), g.argument(w.shape, "f16"), list(expected.shape), "f32", True, **options)
+    np.testing.assert_allclose(check(g.text(y), x, w)[0], expected, atol=1e-4)
+
+
 def test_a_transposed_convolution_multiplies_no_gaps():
     g = Graph()
     operands = g.argument([1, 32, 8, 8], "f16"), g.argument([32, 32, 4, 4], "f16")
