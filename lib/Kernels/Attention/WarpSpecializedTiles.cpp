@@ -32,16 +32,16 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
   hasNarrowKeys = keys.narrow.has_value();
   hasNarrowValues = values.narrow.has_value();
   looksUp = sdpa.getEnds() || keys.gathered || values.gathered;
-  gathersRows =
-      (keys.gathered && !keys.page) || (values.gathered && !values.page);
 }
 
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
-  // The producer needs more registers for an index mask, pages and ends.
-  bool isBusy =
-      looksUp || sdpa.getLengths() || (consumers == 2 && sdpa.getMask());
-  int64_t producer = consumers == 3 ? 32 : isBusy ? 40 : kProducerRegisters;
-  if (widens() || gathersRows)
+  // The producer needs more registers for an index mask and lengths, and its
+  // warpgroup still more for lookups and for widening.
+  bool isBusy = sdpa.getLengths() || (consumers == 2 && sdpa.getMask());
+  int64_t producer = isBusy ? 40 : kProducerRegisters;
+  if (consumers == 3)
+    producer = 32;
+  else if (looksUp || widens())
     producer = 56;
   return {consumers, accumulators() + spare, std::max(valueSize, tile[kCols]),
           producer};

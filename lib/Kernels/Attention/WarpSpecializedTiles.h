@@ -29,8 +29,6 @@ struct WarpSpecializedGeometry {
   /// Whether the producer finds pages or packed sequences. Three consumers
   /// would leave it too few registers for that.
   bool looksUp;
-  /// Whether it may have to load rows through its registers.
-  bool gathersRows;
 };
 
 /// Null if `tma` is not possible.
