@@ -504,3 +504,34 @@ func.func @sampling(%logits: tensor<3x20000xf32>) -> tensor<3xi64> {
       : (tensor<3x20000xf32>, tensor<3xf32>, tensor<3xi32>, tensor<3xf32>, tensor<3xi64>) -> tensor<3xi64>
   return %tokens : tensor<3xi64>
 }
+
+// Packed weights, with few rows and with many, and with the widening of each encoding.
+func.func @packed_weights(%few: tensor<3x512xbf16>, %many: tensor<200x512xf16>, %nibbles: tensor<136x256xi8>,
+    %bytes: tensor<136x512xi8>, %fp8: tensor<136x512xf8E4M3FN>, %scales: tensor<136x4xbf16>, %halves: tensor<136x4xf16>,
+    %zeros: tensor<136x4xi8>, %exponents: tensor<136x16xi8>)
+    -> (tensor<3x136xbf16>, tensor<3x136xf32>, tensor<200x136xf16>, tensor<200x136xf32>) {
+  %0 = raddle.quantized_mm int4 %few, %nibbles, %scales {block = array<i64: 1, 128>, interleaved}
+      : (tensor<3x512xbf16>, tensor<136x256xi8>, tensor<136x4xbf16>) -> tensor<3x136xbf16>
+  %negated = arith.negf %few : tensor<3x512xbf16>
+  %1 = raddle.quantized_mm fp4 %negated, %nibbles, %exponents {block = array<i64: 1, 32>}
+      : (tensor<3x512xbf16>, tensor<136x256xi8>, tensor<136x16xi8>) -> tensor<3x136xf32>
+  %2 = raddle.quantized_mm int8 %many, %bytes, %halves zeros(%zeros) {block = array<i64: 1, 128>}
+      : (tensor<200x512xf16>, tensor<136x512xi8>, tensor<136x4xf16>, tensor<136x4xi8>) -> tensor<200x136xf16>
+  %3 = raddle.quantized_mm fp8 %many, %fp8, %halves {block = array<i64: 1, 128>}
+      : (tensor<200x512xf16>, tensor<136x512xf8E4M3FN>, tensor<136x4xf16>) -> tensor<200x136xf32>
+  return %0, %1, %2, %3 : tensor<3x136xbf16>, tensor<3x136xf32>, tensor<200x136xf16>, tensor<200x136xf32>
+}
+
+// targets: sm_89 sm_90a
+func.func @block_scales(%x: tensor<200x512xf8E4M3FN>, %w: tensor<256x512xf8E4M3FN>, %xs: tensor<200x4xf32>,
+    %ws: tensor<2x4xf32>) -> tensor<200x256xbf16> {
+  %y = raddle.fp8_rowwise_mm %x, %w, %xs, %ws
+      : (tensor<200x512xf8E4M3FN>, tensor<256x512xf8E4M3FN>, tensor<200x4xf32>, tensor<2x4xf32>) -> tensor<200x256xbf16>
+  return %y : tensor<200x256xbf16>
+}
+
+func.func @integer_sums(%x: tensor<200x512xi8>, %w: tensor<256x512xi8>) -> tensor<200x256xi32> {
+  %columns = raddle.transpose %w {permutation = array<i64: 1, 0>} : (tensor<256x512xi8>) -> tensor<512x256xi8>
+  %y = raddle.matmul %x, %columns : (tensor<200x512xi8>, tensor<512x256xi8>) -> tensor<200x256xi32>
+  return %y : tensor<200x256xi32>
+}

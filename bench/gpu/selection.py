@@ -88,5 +88,7 @@ def goal_of(problem: Timed) -> Goal:
             return Goal("whole models", 1.2, "torch.compile")
         case Operator(family="paged decoding" | "fp8 caches" | "MLA"):
             return Goal(problem.family, 0.85, COPY)
+        case Operator(family="int4") if problem.arguments[0].shape[0] <= 16:
+            return Goal("int4 decoding", 0.75, COPY)
         case Operator():
             return Goal(problem.family, 1, FASTEST)

@@ -14,9 +14,10 @@ import torch
 
 import raddle
 from bench.offline.figures import Row
-from bench.problems import serving
+from bench.problems import quantized, serving
 from bench.problems.graph import FP8
 from bench.problems.kernels import Attention, Fp8Product, Kernel, Product
+from bench.problems.networks import Argument
 
 TARGET = "sm_90a"
 #: How many rows of a table each line of the result draws.
@@ -34,6 +35,10 @@ def totals_of(text: str, shapes: Sequence[Sequence[int]] = ()) -> tuple[float, f
     return total["floor_seconds"] * 1e6, total["bound_seconds"] * 1e6
 
 
+def placeholders(arguments: Sequence[Argument]) -> list[torch.Tensor]:
+    return [torch.empty(tuple(each.shape), dtype=each.dtype, device="meta") for each in arguments]
+
+
 def floor_with(problem: Callable[[int], Kernel], size: int, is_dynamic: bool, element: str = "bf16") -> float:
     text = problem(DYNAMIC if is_dynamic else size).mlir()
     if element == FP8:
@@ -47,6 +52,20 @@ def floor_with(problem: Callable[[int], Kernel], size: int, is_dynamic: bool, el
 def product(row: Timing, is_dynamic: bool) -> float:
     kind = Product if row["type"] == "bfloat16" else Fp8Product
     return floor_with(lambda m: kind(m, int(row["n"]), int(row["k"])), int(row["m"]), is_dynamic)
+
+
+@cache
+def block_fp8_layer(n: int, k: int, rows: int | None) -> str:
+    """Without `rows`, their number is dynamic."""
+    function, arguments = quantized.block_fp8(rows or 2, n, k)
+    tokens = {0: torch.export.Dim("tokens", max=1 << 16)}
+    return raddle.torch.to_mlir(function, placeholders(arguments), None if rows else [tokens, None, tokens, None])
+
+
+def block_fp8(row: Timing, is_dynamic: bool) -> float:
+    m, n, k = (int(row[name]) for name in "mnk")
+    shapes = [each.shape for each in quantized.block_fp8(m, n, k)[1]]
+    return totals_of(block_fp8_layer(n, k, None if is_dynamic else m), shapes)[0]
 
 
 def attention(row: Timing, is_dynamic: bool) -> float:
@@ -63,8 +82,7 @@ def attention(row: Timing, is_dynamic: bool) -> float:
 @cache
 def expert_layer(width: int, hidden: int, top_k: int, count: int, tokens: int | None, is_fp8: bool) -> str:
     """Without `tokens`, their number is dynamic."""
-    arguments = serving.expert_arguments(tokens or 2, width, hidden, count, is_fp8)
-    inputs = [torch.empty(tuple(each.shape), dtype=each.dtype, device="meta") for each in arguments]
+    inputs = placeholders(serving.expert_arguments(tokens or 2, width, hidden, count, is_fp8))
     rows = {0: torch.export.Dim("tokens", max=1 << 16)}
     shapes = None if tokens else [(rows, rows, *[None] * (len(inputs) - 2))]
     layer: Callable[..., torch.Tensor] = serving.fp8_experts if is_fp8 else serving.experts
@@ -94,6 +112,7 @@ def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -
     groups = {
         "bf16 GEMMs": (product, read("products", type="bfloat16")),
         "fp8 GEMMs": (product, read("products", type="fp8")),
+        "block-scaled fp8 GEMMs": (block_fp8, read("products", type="fp8_block")),
         "causal prefill": (attention, read("prefill")),
         "decoding": (attention, read("decode", cache="bfloat16")),
         "decoding on an fp8 cache": (attention, read("decode", cache="fp8")),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 import torch.nn.functional as F
 
-from bench.problems import ops, serving
+from bench.problems import ops, quantized, serving
 from bench.problems.graph import FP8
 from bench.problems.kernels import Attention, Fp8Product, Kernel, Product, Rows, SparseLinear
 from bench.problems.networks import Argument, Model, Operator
@@ -69,6 +69,7 @@ PROBLEMS: list[Problem] = [
     ),
     Operator("scans", lambda x: x.cumsum(1), lambda n: [Argument([32 * n, 32 * n], torch.float32)]),
     *serving.OPERATORS,
+    *quantized.OPERATORS,
     *(replace(m, decodes=step, fp8=fp8) for fp8 in (False, True) for step in (False, True) for m in (LLAMA, GPT2)),
     ops.matmul("matmul bf16 4096^3", 4096, 4096, 4096, "bf16"),
     ops.matmul("matmul f16 16 tokens", 16, 14336, 4096, "f16"),

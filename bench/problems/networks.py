@@ -31,7 +31,7 @@ class Argument:
         if self.is_distinct:
             return torch.randperm(int(self.spread))[: math.prod(self.shape)].view(tuple(self.shape))
         if not self.dtype.is_floating_point:
-            return torch.randint(int(self.mean), int(self.mean + self.spread), tuple(self.shape))
+            return torch.randint(int(self.mean), int(self.mean + self.spread), tuple(self.shape), dtype=self.dtype)
         return (torch.randn(tuple(self.shape)) * self.spread + self.mean).to(self.dtype)
 
 
@@ -61,9 +61,9 @@ class Operator:
     scale: int = 128
     #: If so, Raddle's error is held against that of eager PyTorch.
     rounds_often: bool = False
+    fp8: bool = False
     #: Not counted, so its rate is in bytes.
     flops = 0
-    fp8 = False
 
     @property
     def arguments(self) -> list[Argument]:

@@ -89,6 +89,8 @@ bool KernelSpace::placeSibling(Operation *product) {
   Value rhs = product->getOperand(1);
   if (rootOps.size() > 2 || product->getName() != first->getName() ||
       endsOf(product) != endsOf(first) ||
+      BlockScales::of(product).has_value() !=
+          BlockScales::of(first).has_value() ||
       product->getAttrDictionary() != first->getAttrDictionary() ||
       product->getOperand(0) != first->getOperand(0) ||
       rhs.getType() != first->getOperand(1).getType() ||

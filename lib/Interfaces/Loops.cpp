@@ -37,6 +37,9 @@ Loops::Loops(Operation *op) {
       .Case([&](Fp8RowwiseMmOp) {
         multiply(
             {leading(col, depth), {col, depth}, leading(col), {col}, {col}});
+        if (BlockScales::of(op))
+          std::tie(operands[2], operands[3]) =
+              std::pair(leading(col, kNone), Map());
       })
       .Case([&](AddmmBsrOp) {
         operands.front() = leading(rank);
@@ -56,9 +59,10 @@ Loops::Loops(Operation *op) {
           operands[lengths.getOperandNumber()] = leading(rank - 3);
       })
       .Case<SoftmaxOp, ScanOp>([&](auto typed) { alongRows(typed.getDim()); })
-      .Case([&](QuantizeFp8RowwiseOp) {
+      .Case([&](QuantizeFp8RowwiseOp quantize) {
         alongRows(col);
-        results.push_back(leading(col));
+        results.push_back(quantize.getBlockRows() ? leading(col, kNone)
+                                                  : leading(col));
       })
       .Case([&](ReduceOp reduce) {
         operands = {leading(reduce.getInput().getType().getRank())};

@@ -300,6 +300,15 @@ static void locateLoops(Operation *op, OpBuilder &b, unsigned result,
       std::tie(loopOffsets[loop], loopSizes[loop]) = std::pair(offset, size);
 }
 
+static LogicalResult checkTileable(Operation *op) {
+  if (endsOf(op))
+    return op->emitOpError() << "cannot be tiled, because it has ends";
+  auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(op);
+  if (BlockScales::of(op) || (quantize && quantize.getBlockRows()))
+    return op->emitOpError() << "cannot be tiled, because it has block scales";
+  return success();
+}
+
 namespace {
 
 template <typename Op>
@@ -320,8 +329,8 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
   FailureOr<TilingResult> getTiledImplementation(Operation *op, OpBuilder &b,
                                                  Sizes offsets,
                                                  Sizes sizes) const {
-    if (endsOf(op))
-      return op->emitOpError() << "cannot be tiled, because it has ends";
+    if (failed(checkTileable(op)))
+      return failure();
     Loops loops(op);
     for (auto [loop, reduces] : llvm::enumerate(loops.reduces))
       if (reduces && !isZeroInteger(offsets[loop]))
@@ -355,6 +364,8 @@ struct Tiling : TilingInterface::ExternalModel<Tiling<Op>, Op> {
                                                   unsigned result,
                                                   Sizes offsets,
                                                   Sizes sizes) const {
+    if (failed(checkTileable(op)))
+      return failure();
     MixedSizes loopOffsets, loopSizes;
     locateLoops(op, b, result, offsets, sizes, loopOffsets, loopSizes);
     TilingResult tiling = Tiler(op, b, loopOffsets, loopSizes).build();

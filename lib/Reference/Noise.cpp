@@ -97,9 +97,10 @@ static std::optional<Freedom> freedomOf(Operation *op) {
     return Freedom{{{0, kFewRoundings}}, 4 * kFewRoundings};
   };
   return TypeSwitch<Operation *, std::optional<Freedom>>(op)
-      .Case<MatmulOp, BmmOp, Fp8RowwiseMmOp, GroupedMmOp>([&](auto product) {
-        return freedomOfProduct(op, 0, lastSize(product.getLhs()));
-      })
+      .Case<MatmulOp, BmmOp, Fp8RowwiseMmOp, GroupedMmOp, QuantizedMmOp>(
+          [&](auto product) {
+            return freedomOfProduct(op, 0, lastSize(product.getLhs()));
+          })
       .Case([&](AddmmBsrOp product) {
         return freedomOfProduct(op,
                                 product.getDenseMutable().getOperandNumber(),

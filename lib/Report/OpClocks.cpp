@@ -59,15 +59,17 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
   };
   TypeSwitch<Operation *>(op)
       .Case([&](WgmmaOp wgmma) {
-        SharedType rhs = wgmma.getRhs().getType();
-        int64_t depthBytes = rhs.getRows() * bytesOf(rhs.getElement());
+        int64_t axis = wgmma.getWarpAxis();
+        auto common = cast<SharedType>(wgmma.getOperand(1 - axis).getType());
+        int64_t depthBytes =
+            common.getShape()[axis] * bytesOf(common.getElement());
         multiply(depthBytes, chip.wgmmaFlopsPerClock);
         // Every 64 rows read the whole other operand.
         ArrayRef<int64_t> shape = wgmma.getType().getShape();
         int64_t rows = shape[wgmma.getWarpAxis()];
         sharedBytes = 1.0 * rows / kWgmmaRows * shape[1 - wgmma.getWarpAxis()] *
                       depthBytes;
-        if (isa<SharedType>(wgmma.getLhs().getType()))
+        if (isa<SharedType>(wgmma.getOperand(axis).getType()))
           sharedBytes += rows * depthBytes;
       })
       .Case([&](MmaOp mma) {
@@ -79,6 +81,10 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
       .Case([&](FmaOp fma) {
         instructions =
             registersOf(fma) * fma.getLhs().getType().getDimSize(kCols);
+      })
+      .Case([&](DequantizeOp weights) {
+        // A pair takes at least a mask and a subtraction, or a conversion.
+        instructions = registersOf(weights) / 2 * (weights.getScales() ? 2 : 1);
       })
       .Case([&](ReadOp read) { sharedBytes = bytesOfTile(read); })
       .Case([&](WriteOp write) { sharedBytes = bytesOfTile(write.getValue()); })

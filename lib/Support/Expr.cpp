@@ -365,6 +365,8 @@ static std::pair<Expr, Expr> divMod(Expr a, Expr b) {
     std::tie(quotient, rest) = std::pair(zero, a);
   if (rest == 0 || (rest.range().lower >= 0 && isAtMost(rest + 1, b)))
     return {quotient, rest};
+  if (divisor && rest.asConstant())
+    return {quotient + floorDiv(rest, b), mod(rest, b)};
   bool exact = divisor && rest.knownDivisor() % *divisor == 0;
   return {quotient + context.operation(Kind::Div, rest, b),
           exact ? zero : context.operation(Kind::Mod, rest, b)};

@@ -222,6 +222,13 @@ private:
           limit(product.getRhsScale(), positive);
           scaleAsWeight(product.getRhsScale(), sizeOf(product.getLhs(), -1));
         })
+        .Case([&](QuantizedMmOp product) {
+          if (getElementTypeOrSelf(product.getScales()).isInteger())
+            limit(product.getScales(), {118, 124});
+          else
+            scaleAsWeight(product.getScales(),
+                          16 * sizeOf(product.getLhs(), -1));
+        })
         .Case([&](ReduceOp reduce) {
           if (reduce.getKind() == ReduceKind::Prod)
             limitFactors(reduce.getInput(), reduce.getDims());

@@ -1,6 +1,7 @@
-"""Block-sparse, fp8 and sampling ops for PyTorch. Each is one of Raddle's ops when compiled, and runs eagerly too."""
+"""Block-sparse, quantised and sampling ops for PyTorch. Each is one of Raddle's ops, and runs eagerly too."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 from raddle import _needs_torch  # noqa: F401  # isort: skip
@@ -9,9 +10,14 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
-__all__ = ["addmm_bsr", "fp8_rowwise_mm", "linear_bsr", "quantize_fp8_rowwise", "random_bits", "sample"]
+from raddle import _codes
+
+__all__ = ["addmm_bsr", "fp8_rowwise_mm", "linear_bsr", "quantize_fp8_rowwise", "quantized_mm", "random_bits", "sample"]
 
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_CODES = {"int4": (torch.uint8,), "fp4": (torch.uint8,), "int8": (torch.int8,), "fp8": _FP8}
+_SCALE_BLOCK = 128
 
 
 def _product_type(x: Tensor) -> torch.dtype:
@@ -42,10 +48,17 @@ def linear_bsr(x: Tensor, crow: Tensor, col: Tensor, values: Tensor, bias: Tenso
 
 
 def quantize_fp8_rowwise(
-    x: Tensor, scale_ub: Tensor | None = None, *, dtype: torch.dtype = torch.float8_e4m3fn
+    x: Tensor,
+    scale_ub: Tensor | None = None,
+    *,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+    block_rows: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The fp8 values and an f32 scale for each row: `max(min(row max, scale_ub), 1e-12) / 448` for e4m3."""
-    quantized, scale = torch.ops.raddle.quantize_fp8_rowwise(x, scale_ub, dtype)
+    """The fp8 values and an f32 scale for each row: `max(min(row max, scale_ub), 1e-12) / 448` for e4m3.
+
+    With `block_rows`, which is 1 or 128, there is a scale for each block of so many rows and 128 columns instead.
+    """
+    quantized, scale = torch.ops.raddle.quantize_fp8_rowwise(x, scale_ub, dtype, block_rows)
     return quantized, scale
 
 
@@ -61,9 +74,32 @@ def fp8_rowwise_mm(
 ) -> Tensor:
     """`(xq @ wq.T) * x_scale[..., None] * w_scale + bias`, for `xq` of [..., K] and `wq` of [N, K].
 
+    A matrix `w_scale` of [N / 128 or N, K / 128] holds block scales, and `x_scale` is then [..., K / 128].
     `fast_accum` lets a kernel sum over all of K in the tensor cores' less precise accumulators.
     """
     return cast(Tensor, torch.ops.raddle.fp8_rowwise_mm(xq, wq, x_scale, w_scale, bias, out_dtype, fast_accum))
+
+
+def quantized_mm(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    encoding: str,
+    block: Sequence[int],
+    interleaved: bool = False,
+    ends: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`F.linear` with weights `(number - zero) * scale`, which have a scale and a zero for each `block` of [N, K].
+
+    The `encoding` is "int4" or "fp4" with two codes in each uint8, "int8" or "fp8". With `ends`, each group of rows has
+    a matrix of its own. The dialect's `raddle.quantized_mm` gives the details.
+    """
+    dtype = _product_type(x)
+    operands = x.to(dtype), codes, scales, zeros, ends
+    return cast(Tensor, torch.ops.raddle.quantized_mm(*operands, encoding, block, interleaved, out_dtype or dtype))
 
 
 def random_bits(seed: Tensor, counter: Tensor) -> Tensor:
@@ -139,12 +175,26 @@ def _linear_bsr_result(x: Tensor, crow: Tensor, col: Tensor, values: Tensor, bia
     return x.new_empty((*x.shape[:-1], features))
 
 
-def _quantize_result(x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _quantize_result(
+    x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype, block_rows: int | None = None
+) -> tuple[Tensor, Tensor]:
     _require(x.ndim > 0 and x.is_floating_point() and x.dtype not in _FP8, "x must have rows of floats", x=x)
     _require(dtype in _FP8, "dtype must be float8_e4m3fn or float8_e5m2", result=x.new_empty(x.shape, dtype=dtype))
     if scale_ub is not None:
         _require(scale_ub.numel() == 1, "scale_ub must have one element", scale_ub=scale_ub)
-    return x.new_empty(x.shape, dtype=dtype), x.new_empty(x.shape[:-1], dtype=torch.float32)
+    if block_rows not in (None, 1, _SCALE_BLOCK):
+        raise ValueError(f"block_rows must be 1 or {_SCALE_BLOCK}, but is {block_rows}")
+    _require(block_rows != _SCALE_BLOCK or x.ndim > 1, "blocks of several rows need a matrix", x=x)
+    shape = _scale_blocks(x, block_rows) if block_rows else x.shape[:-1]
+    return x.new_empty(x.shape, dtype=dtype), x.new_empty(shape, dtype=torch.float32)
+
+
+def _scale_blocks(x: Tensor, rows: int) -> list[int]:
+    return _codes.blocks_of((1, *x.shape), (rows, _SCALE_BLOCK))[1:]
+
+
+def _rows_of_block(wq: Tensor, w_scale: Tensor) -> int:
+    return 1 if w_scale.shape[0] == wq.shape[0] else _SCALE_BLOCK
 
 
 def _fp8_mm_result(
@@ -153,11 +203,56 @@ def _fp8_mm_result(
     _require(xq.dtype in _FP8 and wq.dtype in _FP8, "the operands must be fp8", xq=xq, wq=wq)
     _require(xq.ndim > 0 and wq.ndim == 2, "the operands must be [..., K] and [N, K]", xq=xq, wq=wq)
     _require(xq.shape[-1] == wq.shape[1], "the operands must be [..., K] and [N, K]", xq=xq, wq=wq)
-    _require_shape("x_scale", x_scale, xq.shape[:-1])
-    _require_shape("w_scale", w_scale, wq.shape[:1])
+    has_blocks = w_scale.ndim == 2
+    _require_shape("x_scale", x_scale, _scale_blocks(xq, 1) if has_blocks else xq.shape[:-1])
+    _require_shape("w_scale", w_scale, _scale_blocks(wq, _rows_of_block(wq, w_scale)) if has_blocks else wq.shape[:1])
     if bias is not None:
         _require_shape("bias", bias, wq.shape[:1])
     return xq.new_empty((*xq.shape[:-1], wq.shape[0]), dtype=out_dtype)
+
+
+def _weight_shape(
+    codes: Tensor, scales: Tensor, zeros: Tensor | None, encoding: str, block: Sequence[int], interleaved: bool
+) -> tuple[int, ...]:
+    if encoding not in _CODES:
+        raise ValueError(f"encoding must be one of {', '.join(_CODES)}, but is {encoding!r}")
+    if len(block) != 2 or min(block) < 1:
+        raise ValueError(f"block must be a positive height and width, but is {block}")
+    is_matrix = codes.ndim in (2, 3) and codes.dtype in _CODES[encoding]
+    _require(is_matrix, f"the codes of {encoding} must be matrices of {_CODES[encoding][0]}", codes=codes)
+    has_pairs = codes.dtype == torch.uint8
+    shape = *codes.shape[:-1], codes.shape[-1] * (1 + has_pairs)
+    if interleaved:
+        rule = f"interleaved codes must have 4 bits, and rows that {_codes.CELL} divides"
+        _require(has_pairs and shape[-1] % _codes.CELL == 0, rule, codes=codes)
+    _require(
+        scales.dtype in (*_FLOATS, *_FP8, torch.uint8), "scales must be floats, or exponents in uint8", scales=scales
+    )
+    _require_shape("scales", scales, _codes.blocks_of(shape, block))
+    if zeros is not None:
+        _require(encoding.startswith("int") and zeros.dtype == torch.int8, "zeros are int8, for integers", zeros=zeros)
+        _require_shape("zeros", zeros, scales.shape)
+    return shape
+
+
+def _quantized_mm_result(
+    x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor | None, ends: Tensor | None, *settings: Any
+) -> Tensor:
+    *form, dtype = settings
+    *groups, columns, depth = _weight_shape(codes, scales, zeros, *form)
+    _require(x.ndim > 0 and x.dtype in _FLOATS, "x must have rows of floats", x=x)
+    _require(x.shape[-1] == depth, f"x must have rows of {depth}", x=x)
+    _require(dtype in (x.dtype, torch.float32), f"out_dtype is {dtype}, and must be float32 or that of x", x=x)
+    _require(len(groups) == (ends is not None), "a matrix for each group and ends go together", codes=codes)
+    if ends is not None:
+        _require(
+            x.ndim == 2 and ends.dtype in (torch.int32, torch.int64),
+            "groups need a matrix and integers",
+            x=x,
+            ends=ends,
+        )
+        _require_shape("ends", ends, groups)
+    return x.new_empty((*x.shape[:-1], columns), dtype=dtype)
 
 
 def _random_bits_result(seed: Tensor, counter: Tensor) -> Tensor:
@@ -166,8 +261,7 @@ def _random_bits_result(seed: Tensor, counter: Tensor) -> Tensor:
 
 
 def _sample_result(logits: Tensor, *settings: Tensor) -> Tensor:
-    is_float = logits.dtype in (torch.float32, torch.float16, torch.bfloat16)
-    _require(is_float, "logits must be float32, float16 or bfloat16", logits=logits)
+    _require(logits.dtype in _FLOATS, "logits must be float32, float16 or bfloat16", logits=logits)
     _require(logits.shape[-1] > 0, "there must be a token", logits=logits)
     return logits.new_empty(logits.shape[:1], dtype=torch.int64)
 
@@ -200,13 +294,23 @@ def _linear_bsr(x: Tensor, crow: Tensor, col: Tensor, values: Tensor, bias: Tens
 
 
 @torch.library.custom_op("raddle::quantize_fp8_rowwise", mutates_args=())
-def _quantize_fp8_rowwise(x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    quantized, scale = _quantize_result(x, scale_ub, dtype)
+def _quantize_fp8_rowwise(
+    x: Tensor, scale_ub: Tensor | None, dtype: torch.dtype, block_rows: int | None = None
+) -> tuple[Tensor, Tensor]:
+    quantized, scale = _quantize_result(x, scale_ub, dtype, block_rows)
     top, x = scale.new_tensor(torch.finfo(dtype).max), x.float()
-    peak = x.abs().masked_fill(x.isnan(), 0).amax(-1) if x.shape[-1] else scale.zero_()
+    peak = x.abs().masked_fill(x.isnan(), 0)
+    if not x.numel():
+        peak = scale.zero_()
+    elif block_rows:
+        planes = peak.reshape(-1, *torch.atleast_2d(peak).shape[-2:])
+        peak = torch.max_pool2d(planes, (block_rows, _SCALE_BLOCK), ceil_mode=True).view(scale.shape)
+    else:
+        peak = peak.amax(-1)
     peak = peak if scale_ub is None else torch.minimum(peak, scale_ub.float().reshape(()))
     scale.copy_(peak.clamp(min=1e-12) / top)
-    return quantized.copy_((x / scale[..., None]).clamp(-top, top)), scale
+    divisor = _codes.spread(scale, (block_rows, _SCALE_BLOCK), x.shape) if block_rows else scale[..., None]
+    return quantized.copy_((x / divisor).clamp(-top, top)), scale
 
 
 @torch.library.custom_op("raddle::fp8_rowwise_mm", mutates_args=())
@@ -215,8 +319,38 @@ def _fp8_rowwise_mm(
 ) -> Tensor:
     result = _fp8_mm_result(xq, wq, x_scale, w_scale, bias, out_dtype, fast)
     with torch.autocast(xq.device.type, enabled=False):
-        product = xq.float() @ wq.float().T * x_scale[..., None] * w_scale
+        if w_scale.ndim == 2:
+            weights = wq.float() * _codes.spread(w_scale, (_rows_of_block(wq, w_scale), _SCALE_BLOCK), wq.shape)
+            product = (xq.float() * _codes.spread(x_scale, (1, _SCALE_BLOCK), xq.shape)) @ weights.T
+        else:
+            product = xq.float() @ wq.float().T * x_scale[..., None] * w_scale
     return result.copy_(product if bias is None else product + bias)
+
+
+@torch.library.custom_op("raddle::quantized_mm", mutates_args=())
+def _quantized_mm(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    ends: Tensor | None,
+    encoding: str,
+    block: Sequence[int],
+    interleaved: bool,
+    out_dtype: torch.dtype,
+) -> Tensor:
+    result = _quantized_mm_result(x, codes, scales, zeros, ends, encoding, block, interleaved, out_dtype)
+    weights = _codes.dequantize(codes, scales, zeros, encoding, block, interleaved, x.dtype).float()
+    with torch.autocast(x.device.type, enabled=False):
+        if ends is None:
+            return result.copy_(x.float() @ weights.T)
+        bounds = [0, *ends.tolist(), len(x)]
+        if bounds != sorted(bounds):
+            raise ValueError(f"ends must rise from 0 to at most {len(x)}, but are {bounds[1:-1]}")
+        result.zero_()
+        for matrix, rows in zip(weights, map(slice, bounds, bounds[1:-1]), strict=True):
+            result[rows] = x[rows].float() @ matrix.T
+    return result
 
 
 @torch.library.custom_op("raddle::seed", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
@@ -257,6 +391,7 @@ _addmm_bsr.register_fake(_addmm_bsr_result)
 _linear_bsr.register_fake(_linear_bsr_result)
 _quantize_fp8_rowwise.register_fake(_quantize_result)
 _fp8_rowwise_mm.register_fake(_fp8_mm_result)
+_quantized_mm.register_fake(_quantized_mm_result)
 
 
 # Each formula gets the shapes of the op's tensors.
@@ -264,3 +399,4 @@ _ops = torch.ops.raddle
 register_flop_formula(_ops.addmm_bsr)(lambda bias, crow, col, values, dense, *_, **__: 2 * values.numel() * dense[1])
 register_flop_formula(_ops.linear_bsr)(lambda x, crow, col, values, *_, **__: 2 * values.numel() * x[:-1].numel())
 register_flop_formula(_ops.fp8_rowwise_mm)(lambda xq, wq, *_, **__: 2 * xq.numel() * wq[0])
+register_flop_formula(_ops.quantized_mm)(lambda x, codes, *_, **__: 2 * x.numel() * codes[-2])

@@ -6,12 +6,21 @@ from graphs import Graph
 from harness import check, random, run
 
 INVARIANT = ["--batch-invariant"]
+BLOCK = "block = array<i64: 1, 64>"
 
 
 def product(depth, width, element, attributes=""):
     def build(g, rows):
         x, weight = g.argument([rows, depth], element), g.argument([width, depth], element)
         return g.matmul(x, g.transpose(weight, 1, 0), "f32", attributes)
+
+    return build
+
+
+def packed(depth, width):
+    def build(g, rows):
+        shapes = ([rows, depth], "bf16"), ([width, depth // 2], "i8"), ([width, depth // 64], "bf16")
+        return g.op("quantized_mm int4", [g.argument(*each) for each in shapes], [rows, width], "f32", BLOCK)
 
     return build
 
@@ -40,6 +49,7 @@ def attention(queries, keys, size, element="bf16"):
 LAYERS = {
     "gemm": (product(2048, 72, "bf16"), 300),
     "gemm of odd sizes": (product(1027, 33, "f16"), 130),
+    "gemm on int4": (packed(2048, 72), 300),
     "gemm in f32": (product(1024, 40, "f32"), 130),
     "gemm in tf32": (product(1024, 64, "f32", "tf32"), 130),
     "sum of short rows": (reduction("sum", [50], 1), 3000),

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 from graphs import array
 from Random import movement, pointwise, reductions, schedules
@@ -137,6 +138,98 @@ def grouped(g):
     return known(y, result.rounded(y.element), 2 * math.prod(shape) * x.shape[1])
 
 
+def _spread(values, block, shape):
+    return values.repeat(block[0], -2).repeat(block[1], -1)[..., : shape[-2], : shape[-1]]
+
+
+def _given(g, array, element, in_lines=False):
+    return g.given(rounded(array, element), list(array.shape), element, in_lines)
+
+
+def _in_groups(g, x, count):
+    """The ends, and the product of `x` with a matrix of [N, K] for each group. A `count` of 0 means no groups."""
+    if not count:
+        return None, lambda a, b: a @ b.T, True
+    ends, groups = group_ends(g, count, x.shape[0])
+    own = np.minimum(groups, count - 1), np.arange(x.shape[0])
+    return ends, lambda a, b: (a @ b.swapaxes(1, 2))[own], (groups < count)[:, None]
+
+
+def packed_product(g):
+    encoding, is_grouped = g.pick(["int4", "int4", "fp4", "int8", "fp8"]), g.chance(25)
+    if g.values and g.chance(30):
+        x, in_lines = _left_operand(g, FLOATS, [2] if is_grouped else [1, 2, 3])
+    else:
+        shape, in_lines = [g.size(g.pick([16, 140])), g.pick([32, 64, 96, 256, 320, 1024])], not g.chance(15)
+        x = g.fresh(shape, g.pick(["f16", "bf16"]), in_lines)
+    count, depth, generator = g.pick([1, 3]) * is_grouped, int(x.shape[-1]), g.choices.generator()
+    if depth % 2 and "4" in encoding:
+        raise Unfit
+    shape = [count] * is_grouped + [int(_columns(g, x, max(count, 1))), depth]
+    block = g.pick([1, 1, 1, 5, 128]), g.pick([16, 32, 64, 128, 24, 4096])
+    grid = [*shape[:-2], *(-(-size // step) for size, step in zip(shape[-2:], block, strict=True))]
+    interleaved, zeros = "4" in encoding and depth % 32 == 0 and g.chance(50), []
+    if "4" in encoding:
+        numbers = generator.integers(0, 16, shape, np.uint8)
+        nibbles = numbers.reshape(-1, 4, 8).swapaxes(1, 2).reshape(shape) if interleaved else numbers
+        codes = _given(g, (nibbles[..., ::2] | nibbles[..., 1::2] << 4).view(np.int8), "i8", in_lines)
+        numbers = (numbers.view(ml_dtypes.float4_e2m1fn) if encoding == "fp4" else numbers).astype(np.float32)
+    else:
+        element = "i8" if encoding == "int8" else g.pick(FP8)
+        codes = _given(g, generator.integers(-128, 128, shape), element, in_lines)
+        numbers = np.float32(codes.bounds.low)
+    if "int" in encoding and g.chance(50):
+        zeros = [_given(g, generator.integers(*g.pick([(0, 16), (-128, 128)]), grid), "i8")]
+        numbers = numbers - np.float32(_spread(zeros[0].bounds.low, block, shape))
+    elif encoding == "int4":
+        numbers = numbers - 8
+    if (kind := g.pick([x.element, x.element, "f32", FP8[0], "i8"])) == "i8":
+        scales = _given(g, generator.integers(115, 128, grid), kind)
+        factors = np.exp2(scales.bounds.low - 127)
+    else:
+        factors = (scales := _given(g, generator.normal(0, 0.1, grid), kind)).bounds.low
+    weights = exactly(rounded(numbers * np.float32(_spread(factors, block, shape)), x.element))
+
+    ends, add_up, is_real = _in_groups(g, x, count)
+    text = f"raddle.quantized_mm {encoding} {x.name}, {codes.name}, {scales.name}"
+    text += "".join(f" zeros({each.name})" for each in zeros) + (f" ends({ends.name})" if ends else "")
+    text += f" {{block = {array(block)}{', interleaved' * interleaved}}}"
+    types = ", ".join(each.type for each in (x, codes, scales, *zeros, ends) if each)
+    y = g.line(f"{text} : ({types}) -> RESULT", [*x.shape[:-1], shape[-2]], result_element(g, x.element))
+    sums = chosen(is_real, summed(add_up, depth, x.bounds, weights), exactly(0.0))
+    return known(y, sums.with_either_zero().rounded(y.element), 2 * math.prod(y.shape) * depth)
+
+
+def block_scaled_product(g):
+    count, generator, in_lines = g.pick([0, 0, 1, 3]), g.choices.generator(), not g.chance(15)
+    batch = [] if count else [g.size(3) for _ in range(g.pick([0, 1]))]
+    x = g.fresh([*batch, g.size(g.pick([16, 140])), g.pick([48, 128, 256, 400, 1024])], g.pick(FP8), in_lines)
+    shape, rows = [count] * bool(count) + [int(_columns(g, x, max(count, 1))), x.shape[-1]], g.pick([1, 128])
+    weights, blocks = g.fresh(shape, x.element, in_lines), -(-shape[-1] // 128)
+    x_scales = g.given(np.float32(generator.uniform(0.1, 2, [*x.shape[:-1], blocks])), [*x.shape[:-1], blocks], "f32")
+    scales = _given(g, generator.uniform(0.1, 2, [*shape[:-2], -(-shape[-2] // rows), blocks]), "f32")
+    (ends, add_up, is_real), element = _in_groups(g, x, count), result_element(g, x.element)
+    if ends:
+        y = g.grouped(x, swapped(g, weights), ends, [x_scales, swapped(g, scales)], element)
+    else:
+        y = g.op("fp8_rowwise_mm", [x, weights, x_scales, scales], [*x.shape[:-1], shape[-2]], element)
+    factors = [
+        scaled(codes.bounds, exactly(_spread(own.bounds.low, (height, 128), codes.shape)))
+        for codes, own, height in [(x, x_scales, 1), (weights, scales, rows)]
+    ]
+    sums = chosen(is_real, sums_of(add_up, shape[-1], x.element, False, *factors), exactly(0.0))
+    return known(y, sums.with_either_zero().rounded(element), 2 * math.prod(y.shape) * shape[-1])
+
+
+def integer_product(g):
+    x, in_lines = _left_operand(g, ["i8"], [2, 2, 3])
+    weights = matrices(g, [x.shape[-1], _columns(g, x)], "i8", in_lines, g.chance(70))
+    y = g.matmul(x, weights, "i32")
+    is_unsure = (x.bounds.free | (x.bounds.low != x.bounds.high)).any(-1, keepdims=True)
+    sums = exactly(x.bounds.low @ weights.bounds.low).freed(is_unsure)
+    return known(y, sums, 2 * math.prod(y.shape) * x.shape[-1])
+
+
 def block_sparse(g):
     height, depth = (g.pick([1, 2, 3, 8, 16, 16, 24, 32, 32, 64, 72]) for _ in "hw")
     in_lines = not g.chance(30)
@@ -236,3 +329,4 @@ def convolution(g):
 
 
 STEPS = [matmul] * 4 + [fp8_product, grouped, block_sparse, convolution]
+STEPS += [packed_product, block_scaled_product, integer_product]

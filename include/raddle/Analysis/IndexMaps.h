@@ -88,4 +88,12 @@ llvm::SmallVector<Access> findLoads(SizeAnalysis &sizes,
 using ElementKey = std::pair<const void *, llvm::SmallVector<unsigned>>;
 ElementKey keyOf(mlir::Value tensor, llvm::ArrayRef<Expr> index);
 
+/// The element of `tensor` at `index`.
+struct TensorElement {
+  mlir::Value tensor;
+  Exprs index;
+
+  ElementKey id() const { return keyOf(tensor, index); }
+};
+
 } // namespace raddle

@@ -155,7 +155,7 @@ Value to_linalg::lower(LinalgBuilder &b, GroupedMmOp op, Sizes sizes) {
   MixedSizes stack = buildSizes(b, rhs);
   Value rows = b.indexValue(sizes[0]);
   OpFoldResult zero = b.getIndexAttr(0), one = b.getIndexAttr(1);
-  Type wide = b.sumType(b.getF32Type());
+  Type wide = b.sumType(op.getType().getElementType());
   auto addGroup = [&](Value group, const Values &carried) -> Values {
     Value begin = carried[1], end = b.readIndex(op.getEnds(), group);
     Value ordered = CmpIOp::create(b, CmpIPredicate::ule, begin, end);

@@ -31,8 +31,8 @@ static Values lowerAmong(LinalgBuilder &b, Operation *op, Sizes sizes) {
   return TypeSwitch<Operation *, Values>(op)
       .Case<Ops...>([&](auto typed) -> Values {
         if constexpr (llvm::is_one_of<decltype(typed), AssumeOp, KernelOp,
-                                      YieldOp>())
-          llvm_unreachable("these compute nothing");
+                                      QuantizedMmOp, YieldOp>())
+          llvm_unreachable("these compute nothing, or were taken apart");
         else
           return Values{lower(b, typed, sizes)};
       })
@@ -53,6 +53,9 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
                                  OpBuilder::InsertPoint) override {
       parts.push_back(part);
     }
+    void notifyOperationErased(Operation *part) override {
+      llvm::erase(parts, part);
+    }
     SmallVector<Operation *> parts;
   } collector;
   IRRewriter rewriter(op, &collector);
@@ -71,8 +74,12 @@ static void replaceComposite(Operation *op, Style style, CheckBuilder check) {
 static void replaceOp(Operation *op, Style style, CheckBuilder check) {
   Inheritance inheritance(op);
   LinalgBuilder b(op, style, check);
-  if (b.isReference() ? isa<SdpaOp>(op) && endsOf(op)
-                      : isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op))
+  auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(op);
+  bool hasBlocks = isa<QuantizedMmOp>(op) || BlockScales::of(op) ||
+                   (quantize && quantize.getBlockRows());
+  if (hasBlocks ||
+      (b.isReference() ? isa<SdpaOp>(op) && endsOf(op)
+                       : isa<SdpaOp, SoftmaxOp, QuantizeFp8RowwiseOp>(op)))
     return replaceComposite(op, style, check);
   Values results;
   if (!isa<AssumeOp>(op))

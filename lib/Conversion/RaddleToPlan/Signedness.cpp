@@ -19,6 +19,9 @@ static bool endsUnsigned(OpOperand &use) {
     return !llvm::is_contained({CmpIPredicate::slt, CmpIPredicate::sle,
                                 CmpIPredicate::sgt, CmpIPredicate::sge},
                                compare.getPredicate());
+  if (auto product = dyn_cast<QuantizedMmOp>(op))
+    return &use == &product.getScalesMutable() ||
+           (&use == &product.getCodesMutable() && product.codesPerByte() == 2);
   if (isa<func::ReturnOp>(op))
     return op->getParentOfType<func::FuncOp>().getResultAttr(
                use.getOperandNumber(), RaddleDialect::kInPlaceAttr) != nullptr;

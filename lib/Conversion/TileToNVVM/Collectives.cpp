@@ -42,9 +42,13 @@ static Values emitMma(Lowering &l, MmaOp op, ValueRange a, ValueRange b,
     MMATypes type = element.isF16() ? MMATypes::f16 : MMATypes::bf16;
     if (element.isF32())
       type = MMATypes::tf32;
+    std::optional<NVVM::MMAIntOverflow> overflow;
+    if (element.isInteger())
+      std::tie(type, overflow) =
+          std::pair(MMATypes::s8, NVVM::MMAIntOverflow::wrapped);
     return l.fields(NVVM::MmaOp::create(
         l, sums, a, b, c, {kMmaGranule[0], kMmaGranule[1], mmaK(element)},
-        std::nullopt, std::nullopt, std::array{type, type},
+        std::nullopt, overflow, std::array{type, type},
         std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
   }
   // MLIR 22 cannot translate `nvvm.mma.sync` on fp8.

@@ -133,6 +133,9 @@ mlir::Value lowerMath(ScalarBuilder &b, mlir::Operation *op,
                       mlir::ValueRange operands);
 void lower(Lowering &l, ReciprocalOp op);
 
+// Dequantize.cpp
+void lower(Lowering &l, DequantizeOp op);
+
 // GlobalMemory.cpp
 mlir::Value globalAddress(Lowering &l, mlir::Value buffer, Register offset);
 void lower(Lowering &l, LoadOp op);

@@ -9,9 +9,13 @@ using namespace mlir;
 using namespace raddle;
 using namespace raddle::tile;
 
-/// The constraints of `count` f32 results, each tied to an operand if `tied`.
-static std::string accumulatorConstraints(size_t count, bool tied) {
-  SmallVector<std::string> constraints(count, "=f");
+/// The constraints of results of these `types`, each tied to an operand if
+/// `tied`.
+static std::string accumulatorConstraints(TypeRange types, bool tied) {
+  size_t count = types.size();
+  SmallVector<std::string> constraints;
+  for (Type type : types)
+    constraints.push_back(type.isF32() ? "=f" : "=r");
   for (size_t number : llvm::seq(tied ? count : 0))
     constraints.push_back(std::to_string(number));
   return llvm::join(constraints, ",");
@@ -70,6 +74,8 @@ private:
 } // namespace
 
 static StringRef nameOf(Type element) {
+  if (element.isInteger())
+    return "s8";
   if (element.isFloat(8))
     return isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";
   if (element.isF32())
@@ -83,12 +89,15 @@ static std::string wgmmaText(const std::optional<Matrix> &a, const Matrix &b,
                              size_t registers, bool accumulates) {
   size_t first = accumulates ? 2 * registers : registers;
   std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{3} {4}, {5}, ${6}, "
-      "{7}, 1, 1",
+      "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{8}.{2}.{3} {4}, {5}, ${6}, "
+      "{7}",
       2 * registers, mmaK(b.element()), nameOf(a.value_or(b).element()),
       nameOf(b.element()), operandList(0, registers),
       a ? "$" + std::to_string(first) : operandList(first, 4),
-      first + (a ? 1 : 4), accumulates ? 1 : 0);
+      first + (a ? 1 : 4), accumulates ? 1 : 0,
+      b.element().isInteger() ? "s32" : "f32");
+  if (b.element().isFloat())
+    text += ", 1, 1";
   if (b.element().isFloat(16))
     for (const Matrix *matrix : {a ? &*a : nullptr, &b})
       if (matrix)
@@ -107,7 +116,7 @@ void raddle::tile::lower(Lowering &l, WgmmaOp op) {
   if (isa<SharedType>(operands[axis].getType()))
     a.emplace(l, operands[axis], 1 - axis);
   else
-    fragments = l.pack(l.registersOf(op.getLhs()), b.element());
+    fragments = l.pack(l.registersOf(operands[axis]), b.element());
   if (a && distribution.threads().back().extent > kWarpgroup) {
     Value line = l.with<LLVM::AndOp>(l.originOf(distribution, axis, kWarpSize),
                                      -kWgmmaRows);
@@ -116,6 +125,7 @@ void raddle::tile::lower(Lowering &l, WgmmaOp op) {
   Values earlier =
       op.getAccumulator() ? l.valuesOf(op.getAccumulator()) : Values();
   size_t count = op.getType().getDimSize(1 - axis) / 2;
+  SmallVector<Type> types(count, op.getType().getElementType());
 
   NVVM::WgmmaFenceAlignedOp::create(l);
   ArrayRef<Value> unused = fragments;
@@ -125,7 +135,8 @@ void raddle::tile::lower(Lowering &l, WgmmaOp op) {
     Values sums;
     if (!earlier.empty())
       llvm::append_range(sums, ArrayRef(earlier).slice(results.size(), count));
-    for (int64_t k = 0; k < op.getRhs().getType().getRows();
+    for (int64_t k = 0;
+         k < cast<SharedType>(operands[1 - axis].getType()).getShape()[axis];
          k += mmaK(b.element())) {
       bool accumulates = !sums.empty();
       if (a) {
@@ -136,9 +147,9 @@ void raddle::tile::lower(Lowering &l, WgmmaOp op) {
       }
       sums.push_back(b.describe(0, k));
       sums = l.assembly(wgmmaText(a, b, count, accumulates),
-                        accumulatorConstraints(count, accumulates) +
+                        accumulatorConstraints(types, accumulates) +
                             (a ? ",l,l" : ",r,r,r,r,l"),
-                        SmallVector<Type>(count, l.getF32Type()), sums,
+                        types, sums,
                         /*hasSideEffects=*/true);
     }
     results.append(sums);
@@ -153,7 +164,7 @@ void raddle::tile::lower(Lowering &l, WgmmaWaitOp op) {
     sums.append(l.valuesOf(tile));
   Values ready = l.assembly(
       "wgmma.wait_group.sync.aligned " + Twine(op.getPending()) + ";",
-      accumulatorConstraints(sums.size(), /*tied=*/true),
+      accumulatorConstraints(ValueRange(sums).getTypes(), /*tied=*/true),
       ValueRange(sums).getTypes(), sums, /*hasSideEffects=*/true);
   ArrayRef<Value> rest = ready;
   for (Value result : op.getResults()) {

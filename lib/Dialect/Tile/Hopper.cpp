@@ -69,42 +69,53 @@ LogicalResult WgmmaOp::verify() {
   int64_t axis = getWarpAxis();
   int64_t warps = layout.getThreads().back().extent;
   Point shape = layout.getShape();
+  // The warps divide one operand, and all read the other.
+  auto common = dyn_cast<SharedType>(getOperand(1 - axis).getType());
+  if (!common)
+    return emitOpError() << "cannot multiply " << getLhs().getType() << " by "
+                         << getRhs().getType();
+  Type element = common.getElement();
   if (warps % kWarpgroup != 0 || shape[1 - axis] > kWgmmaMostCols ||
       shape[axis] % (kMmaGranule[kRows] * warps) != 0 ||
-      shape[1 - axis] % kMmaGranule[kCols] != 0 ||
+      shape[1 - axis] % (element.isInteger() && shape[1 - axis] > 32
+                             ? 16
+                             : kMmaGranule[kCols]) !=
+          0 ||
       layout != wgmmaLayout(getContext(), shape, axis, warps) ||
-      getType() != RankedTensorType::get(shape, Float32Type::get(getContext()),
-                                         layout) ||
+      getType() != RankedTensorType::get(shape, sumTypeOf(element), layout) ||
       (getAccumulator() && getAccumulator().getType() != getType()))
     return emitOpError() << "cannot accumulate in " << getType();
 
-  SharedType rhs = getRhs().getType();
-  Type element = rhs.getElement();
-  Point lhsShape = {shape[kRows], rhs.getRows()};
+  Point ownShape = shape;
+  int64_t depth = ownShape[1 - axis] = common.getShape()[axis];
   auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
-  bool fits = (isFp8(element) || element.isFloat(16) || element.isF32()) &&
-              rhs.getRows() % mmaK(element) == 0 &&
-              rhs.getCols() == shape[kCols] && suitsWgmma(rhs, kRows);
-  if (auto lhs = dyn_cast<SharedType>(getLhs().getType()))
-    fits = fits && lhs.getShape() == lhsShape && suitsWgmma(lhs, kCols) &&
-           (lhs.getElement() == element ||
-            (isFp8(lhs.getElement()) && isFp8(element)));
+  bool fits =
+      (bytesOf(element) == 1 || element.isFloat(16) || element.isF32()) &&
+      !element.isInteger(1) && depth % mmaK(element) == 0 &&
+      common.getShape()[1 - axis] == shape[1 - axis] &&
+      suitsWgmma(common, axis);
+  Type own = getOperand(axis).getType();
+  if (auto shared = dyn_cast<SharedType>(own))
+    fits = fits && shared.getShape() == ownShape &&
+           suitsWgmma(shared, 1 - axis) &&
+           (shared.getElement() == element ||
+            (isFp8(shared.getElement()) && isFp8(element)));
   else
-    fits = fits && element.isFloat(16) && axis == kRows &&
-           getLhs().getType() ==
-               RankedTensorType::get(
-                   lhsShape, element,
-                   wgmmaLayout(getContext(), lhsShape, kRows, warps));
+    fits = fits && element.isFloat(16) &&
+           own == RankedTensorType::get(
+                      ownShape, element,
+                      wgmmaLayout(getContext(), ownShape, axis, warps));
   if (!fits)
     return emitOpError() << "cannot multiply " << getLhs().getType() << " by "
-                         << rhs;
+                         << getRhs().getType();
   return success();
 }
 
 LogicalResult WgmmaWaitOp::verify() {
   if (getAccumulators().getTypes() != getResultTypes() ||
       !llvm::all_of(getAccumulators(), [](Value tiles) {
-        return getElementTypeOrSelf(tiles).isF32();
+        Type element = getElementTypeOrSelf(tiles);
+        return element.isF32() || element.isInteger(32);
       }))
     return emitOpError() << "must give back its f32 tiles";
   return success();

@@ -54,6 +54,44 @@ LogicalResult RelabelOp::verify() {
   return success();
 }
 
+LogicalResult DequantizeOp::verify() {
+  StringRef encoding = getEncoding();
+  bool isInteger =
+      llvm::is_contained({"uint4", "int4", "uint8", "int8"}, encoding);
+  if ((!isInteger &&
+       !llvm::is_contained({"e2m1", "e4m3", "e5m2", "table"}, encoding)) ||
+      (encoding == "table") != (getTable() != nullptr) ||
+      (getZeros() && !isInteger))
+    return emitOpError() << "cannot have the encoding " << getEncodingAttr()
+                         << " with these operands";
+  auto countOf = [](Value tile) {
+    return std::ssize(Distribution(tile.getType()).registers());
+  };
+  if (!getBytes().getType().getElementType().isInteger(8) ||
+      !getType().getElementType().isFloat(16) ||
+      std::ssize(getPlaces()) != countOf(getResult()) ||
+      getPlaces().size() % 2 != 0 ||
+      llvm::any_of(getPlaces(), [&](int32_t place) {
+        return place < 0 || place >= 2 * countOf(getBytes());
+      }))
+    return emitOpError() << "needs a place among its bytes for each of an even "
+                            "number of 16-bit floats";
+  Distribution weights(getType());
+  for (Value rows : {getZeros(), getScales()}) {
+    if (!rows)
+      continue;
+    Distribution own(rows.getType());
+    int64_t run = shapeOf(getResult())[kRows] / shapeOf(rows)[kRows];
+    if (run == 0 || !getElementTypeOrSelf(rows).isFloat() ||
+        !llvm::all_of(weights.registers(), [&](Point point) {
+          return own.find({point[kRows] / run, point[kCols]}).has_value();
+        }))
+      return emitOpError() << "cannot take its zeros or scales from "
+                           << rows.getType();
+  }
+  return success();
+}
+
 LogicalResult ScalarOp::verify() {
   if (shapeOf(getInput()) != Point{1, 1} || isTile(getType()))
     return emitOpError() << "needs a tile of one element and gives a scalar";
@@ -74,7 +112,8 @@ verifyProduct(Operation *op, Point granule,
   for (const Digit &digit : layoutOf(accumulator.getType()).getThreads())
     if (digit.stride == granule[digit.axis])
       warps[digit.axis] = digit.extent;
-  if (!getElementTypeOrSelf(accumulator).isF32() ||
+  if (getElementTypeOrSelf(accumulator) !=
+          sumTypeOf(getElementTypeOrSelf(op->getOperand(0))) ||
       shape[kRows] % (granule[kRows] * warps[kRows]) != 0 ||
       shape[kCols] % (granule[kCols] * warps[kCols]) != 0)
     return op->emitOpError()
@@ -97,7 +136,8 @@ static bool areHalfOrFp8(Type lhs, Type rhs) {
 LogicalResult MmaOp::verify() {
   Type lhs = getElementTypeOrSelf(getLhs());
   Type rhs = getElementTypeOrSelf(getRhs());
-  if (!areHalfOrFp8(lhs, rhs) && !(lhs.isF32() && rhs.isF32()))
+  if (!areHalfOrFp8(lhs, rhs) &&
+      !(lhs == rhs && (lhs.isF32() || lhs.isInteger(8))))
     return emitOpError() << "cannot multiply " << lhs << " by " << rhs;
   return verifyProduct(*this, kMmaGranule, [&](Point shape, Point warps) {
     return mmaLayouts(lhs, shape, warps);

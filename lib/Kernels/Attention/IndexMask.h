@@ -15,13 +15,7 @@ namespace raddle {
 /// depend on the key may be anything.
 class IndexMask {
 public:
-  /// The element of `tensor` at `index`.
-  struct Element {
-    mlir::Value tensor;
-    Exprs index;
-
-    ElementKey id() const { return keyOf(tensor, index); }
-  };
+  using Element = TensorElement;
   /// Inclusive bounds. For an i1, they say whether it is always true, and
   /// whether it may be true.
   struct Extremes {

@@ -171,7 +171,7 @@ void raddle::emitEpilogue(KernelBuilder &k, const TiledMma &mma,
   Sweep sweep(k, shape, staged, k.problem.isTuned() ? 32 / tiles : 8);
   auto typeWith = [&](int64_t rows) {
     return tile::SharedType::get(k.getContext(), rows, staged[kCols],
-                                 k.getF32Type(), sweep.axis,
+                                 accumulators.front().element(), sweep.axis,
                                  sweep.axis == kCols ? 32 : 16);
   };
   // Lanes write every other column, so short columns would use half of the

@@ -264,7 +264,9 @@ std::pair<Value, StringRef> raddle::findSlowOperand(Problem &problem) {
   bool isAttention = problem.space->family == Family::Attention;
   // Attention loads its queries only once.
   for (const StreamedOperand &operand :
-       llvm::drop_begin(operands.all, isAttention ? 1 : 0)) {
+       ArrayRef(operands.all)
+           .drop_front(isAttention)
+           .drop_back(problem.quantized.size())) {
     if (isAttention &&
         findNarrowSource(problem, operand,
                          &operand == &operands.all[1] ? kCols : kRows))
@@ -277,7 +279,7 @@ std::pair<Value, StringRef> raddle::findSlowOperand(Problem &problem) {
       return {operand.tensor,
               "its rows are not made of aligned 16-byte pieces"};
     if (bytes == 1 && transfer.axis != operand.axisOfK)
-      return {operand.tensor, "ldmatrix cannot transpose fp8"};
+      return {operand.tensor, "ldmatrix cannot transpose 8-bit numbers"};
   }
   return {};
 }

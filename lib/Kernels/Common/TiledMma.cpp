@@ -42,7 +42,8 @@ tile::MmaLayouts TiledMma::layouts(Point shape) const {
 }
 
 Val TiledMma::zeros(TileBuilder &b, Point shape) const {
-  return b.broadcast(b.f32(0), layouts(shape).accumulator);
+  return b.broadcast(b.constant(b.getZeroAttr(tile::sumTypeOf(element))),
+                     layouts(shape).accumulator);
 }
 
 Val TiledMma::readLhs(Val shared, Point shape, Val from) const {

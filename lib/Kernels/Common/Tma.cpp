@@ -86,6 +86,13 @@ std::optional<TmaView> TmaView::of(Problem &problem,
   return view;
 }
 
+std::optional<TmaView> TmaView::of(Problem &problem,
+                                   const QuantizedWeights &weights) {
+  std::optional<TmaView> view = of(problem, weights.words, weights.wordDims,
+                                   Problem::Assume::AlignmentAndSizes);
+  return view && view->axis == weights.contiguousAxis ? view : std::nullopt;
+}
+
 std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
   // TMA would write past the end of a group of rows.
   if (problem.sharing.hasTail || problem.space->group ||
@@ -108,10 +115,16 @@ std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
 
 bool raddle::allowsTma(Problem &problem) {
   Problem trial = problem;
+  StreamedOperands operands = operandsOf(trial);
   return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup &&
          problem.isTuned() &&
+         llvm::all_of(problem.quantized,
+                      [&](const QuantizedWeights &weights) {
+                        return TmaView::of(trial, weights).has_value();
+                      }) &&
          llvm::all_of(
-             operandsOf(trial).all, [&](const StreamedOperand &operand) {
+             ArrayRef(operands.all).drop_back(problem.quantized.size()),
+             [&](const StreamedOperand &operand) {
                if (operand.element().isF32())
                  return cast<ProductOpInterface>(problem.root()).allowsTf32() &&
                         TmaView::of(trial, operand);

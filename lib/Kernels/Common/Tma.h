@@ -14,6 +14,9 @@ struct TmaView {
   /// The view of an operand, which wgmma must be able to read as it arrives.
   static std::optional<TmaView> of(Problem &problem,
                                    const StreamedOperand &operand);
+  /// The view of their words.
+  static std::optional<TmaView> of(Problem &problem,
+                                   const QuantizedWeights &weights);
   static std::optional<TmaView> ofResult(Problem &problem, size_t number);
 
   mlir::Value tensor;

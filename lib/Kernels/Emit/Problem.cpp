@@ -4,6 +4,7 @@
 #include "raddle/Dialect/Tile/TileOps.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -42,6 +43,32 @@ Problem::Problem(KernelOp op, SizeAnalysis &sizes, const Chip &chip,
       for (Value operand : member.getOperands())
         prologue[operand] = TensorPlacement(prologue.at(member.getResult(0)));
   }
+  if (space && isTuned() &&
+      (space->family == Family::Matmul || space->family == Family::Grouped))
+    findQuantizedWeights();
+}
+
+void Problem::findQuantizedWeights() {
+  llvm::SaveAndRestore unchanged(guard);
+  for (Operation *root : space->roots()) {
+    std::optional<QuantizedWeights> weights =
+        QuantizedWeights::of(sizes,
+                             cast<KernelRootOpInterface>(root)
+                                 .describeOperands(sizes, *space)
+                                 .all[1],
+                             [&](Value tensor) { return !computes(tensor); });
+    if (!weights || sizes.elementsOf(weights->words.tensor) == 0 ||
+        !alignsWords(*weights))
+      return quantized.clear();
+    quantized.push_back(*weights);
+  }
+}
+
+bool Problem::alignsWords(const QuantizedWeights &weights) {
+  auto [variable, extent] = weights.wordDims[weights.contiguousAxis];
+  int64_t width = kVectorBytes / weights.wordBytes();
+  return widthOf(weights.words, variable, width, Assume::AlignmentAndSizes,
+                 extent) == width;
 }
 
 const TensorPlacement *Problem::placementOf(Value value) const {

@@ -2,6 +2,7 @@
 
 #include "raddle/Analysis/IndexMaps.h"
 #include "raddle/Analysis/KernelSpace.h"
+#include "raddle/Analysis/QuantizedWeights.h"
 #include "raddle/Kernels/TileKernel.h"
 
 namespace raddle {
@@ -70,6 +71,8 @@ public:
   /// of the widest of `accesses`, if some access can use it.
   int64_t runFor(llvm::ArrayRef<Access> accesses, Expr variable,
                  Assume assume = Assume::AlignmentAndSizes);
+  /// Whether the words can be copied in whole vectors, which adds to the guard.
+  bool alignsWords(const QuantizedWeights &weights);
   /// Reasons about runs with what the guard holds so far.
   RunAnalysis runsOf(Expr variable, int64_t width) const {
     return {variable, width, guard.divisible, /*mayAssume=*/false};
@@ -84,8 +87,13 @@ public:
   /// Empty for a pointwise kernel.
   std::optional<KernelSpace> space;
   Guard guard;
+  /// One for each root, if all are GEMMs on quantised weights whose words can
+  /// be copied in aligned vectors.
+  llvm::SmallVector<QuantizedWeights, 0> quantized;
 
 private:
+  void findQuantizedWeights();
+
   llvm::DenseMap<mlir::Value, TensorPlacement> prologue;
   mlir::Operation *misfit = nullptr;
 };

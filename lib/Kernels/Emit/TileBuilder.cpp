@@ -207,9 +207,11 @@ void TileBuilder::barrier() { gpu::BarrierOp::create(*this); }
 
 Val TileBuilder::startWgmma(Val lhs, Val rhs, LayoutAttr layout,
                             Val accumulator) {
+  Val common = isa<tile::SharedType>(lhs.value.getType()) ? lhs : rhs;
+  Type element = cast<tile::SharedType>(common.value.getType()).getElement();
   return wrap(tile::WgmmaOp::create(
-      *this, tileType(layout.getShape(), getF32Type(), layout), lhs.value,
-      rhs.value, accumulator.value));
+      *this, tileType(layout.getShape(), tile::sumTypeOf(element), layout),
+      lhs.value, rhs.value, accumulator.value));
 }
 
 Vals TileBuilder::awaitWgmmas(int64_t pending, const Vals &accumulators) {

@@ -12,10 +12,12 @@ static Val applyScales(ElementwiseEmitter &emitter, Operation *root,
   if (!product)
     return accumulators;
   ArrayRef<Expr> index = emitter.k.problem.space->find(product)->index;
-  accumulators =
-      accumulators * emitter.evaluate(product.getLhsScale(), index.drop_back());
-  accumulators =
-      accumulators * emitter.evaluate(product.getRhsScale(), index.back());
+  if (!BlockScales::of(root)) {
+    accumulators = accumulators *
+                   emitter.evaluate(product.getLhsScale(), index.drop_back());
+    accumulators =
+        accumulators * emitter.evaluate(product.getRhsScale(), index.back());
+  }
   if (!product.getBias())
     return accumulators;
   return accumulators +

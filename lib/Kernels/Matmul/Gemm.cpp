@@ -11,9 +11,11 @@ const GemmKind &raddle::kindOf(const Problem &problem) {
 
 bool raddle::promotesAccumulators(const Problem &problem) {
   auto scaled = dyn_cast<Fp8RowwiseMmOp>(problem.root());
-  return elementBytes(factorsOf(problem.root()).front()) == 1 &&
+  return isFp8(
+             tensorType(factorsOf(problem.root()).front()).getElementType()) &&
          !llvm::all_of(problem.space->roots(), [&](Operation *root) {
-           return scaled && root->getAttr(scaled.getFastAccumAttrName());
+           return scaled && !BlockScales::of(root) &&
+                  root->getAttr(scaled.getFastAccumAttrName());
          });
 }
 
@@ -54,9 +56,19 @@ Expr raddle::countSplitK(Problem &problem, ScheduleAttr schedule) {
   if (kindOf(problem).isSparse || !problem.hasFewRows() ||
       schedule.getSplit() > 1 || problem.fixesOrder())
     return problem.exprs().constant(schedule.getSplit());
-  return countParts(expectTiles(*problem.space, {tile[0], tile[1]}),
-                    2 * problem.chip.multiprocessors,
-                    ceilDiv(extentOfK(problem), tile[2]), kLeastSplitSteps);
+  return countParts(
+      expectTiles(*problem.space, {tile[0], tile[1]}),
+      2 * problem.chip.multiprocessors, ceilDiv(extentOfK(problem), tile[2]),
+      // Those take longer steps.
+      problem.quantized.empty() ? kLeastSplitSteps : kLeastSplitSteps / 2);
+}
+
+std::string raddle::checkBlockScales(const Problem &problem,
+                                     ScheduleAttr schedule) {
+  return BlockScales::of(problem.root()) &&
+                 kScaleBlock % schedule.getTile()[2] != 0
+             ? "with block scales, the K of its tile must divide 128"
+             : "";
 }
 
 std::string raddle::checkGemmFields(ScheduleAttr schedule,
@@ -88,12 +100,13 @@ std::string raddle::checkGemm(Problem &problem, ScheduleAttr schedule,
   int64_t threads = warps[0] * warps[1] * kWarpSize;
   if (tile[0] * tile[1] * std::ssize(problem.space->roots()) >
           kMaxAccumulators * threads ||
-      (tile[0] + tile[1]) * tile[2] > 2 * kMaxAccumulators * threads)
+      (tile[0] + tile[1] / (problem.quantized.empty() ? 1 : 2)) * tile[2] >
+          2 * kMaxAccumulators * threads)
     return llvm::formatv(
         "a thread would hold more than {0} accumulators, or load "
         "more than twice as many elements in a step",
         kMaxAccumulators);
-  return "";
+  return checkBlockScales(problem, schedule);
 }
 
 void raddle::emitGemm(KernelBuilder &k, MainLoop mainLoop) {
@@ -112,9 +125,10 @@ void raddle::emitGemm(KernelBuilder &k, MainLoop mainLoop) {
     if (split.parts == 1)
       emitEpilogue(k, mma, origin, accumulators, kind.finish);
     else
-      emitSplitEpilogue(k, split, origin, accumulators,
-                        {Vals(accumulators.size(), k.f32(0)), addEach},
-                        kind.finish);
+      emitSplitEpilogue(
+          k, split, origin, accumulators,
+          {Vals(accumulators.size(), accumulators[0].like(0)), addEach},
+          kind.finish);
     return Vals();
   };
   k.rowGroup.exists ? k.when(k.rowGroup.exists, multiply) : multiply();

@@ -34,6 +34,8 @@ Expr countSplitK(Problem &problem, ScheduleAttr schedule);
 /// Checks that the schedule's fields have the form that a GEMM needs.
 std::string checkGemmFields(ScheduleAttr schedule, int64_t leastStages = 2);
 
+std::string checkBlockScales(const Problem &problem, ScheduleAttr schedule);
+
 /// The steps of a GEMM's main loop. Replacing this replaces the operand loader:
 /// a step may take its tiles from anywhere.
 struct Steps {

@@ -8,7 +8,7 @@ using namespace raddle;
 static Val applyScales(ElementwiseEmitter &emitter, Operation *root,
                        Val accumulators) {
   auto product = cast<GroupedMmOp>(root);
-  if (!product.getLhsScale())
+  if (!product.getLhsScale() || BlockScales::of(root))
     return accumulators;
   KernelBuilder &k = emitter.k;
   const KernelSpace &space = *k.problem.space;

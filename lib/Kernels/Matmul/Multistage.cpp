@@ -2,8 +2,10 @@
 
 #include "Multistage.h"
 
+#include "BlockScaler.h"
 #include "Common/StageRing.h"
 #include "Common/Tma.h"
+#include "WeightReader.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -15,15 +17,23 @@ class Stages {
 public:
   Stages(KernelBuilder &k, const TiledMma &mma,
          const StreamedOperands &operands)
-      : k(k), mma(mma),
-        shape{k.schedule.getTile()[0], k.schedule.getTile()[1]} {
+      : k(k), mma(mma), shape{k.schedule.getTile()[0], k.schedule.getTile()[1]},
+        tables(k, k.threads), scaler(k, tables, shape) {
     int64_t tileK = k.schedule.getTile()[2];
     loaders.emplace_back(k, operands.all.front(), Point{shape[kRows], tileK});
-    for (const StreamedOperand &rhs : llvm::drop_begin(operands.all))
-      loaders.emplace_back(k, rhs, Point{tileK, shape[kCols]});
+    if (WeightReader::suits(k.problem, tileK, shape[kCols]))
+      for (const QuantizedWeights &weights : k.problem.quantized)
+        readers.emplace_back(k, weights, tables, shape[kCols], shape[kCols]);
+    else
+      for (const StreamedOperand &rhs : llvm::drop_begin(operands.all))
+        loaders.emplace_back(k, rhs, Point{tileK, shape[kCols]});
     for (const OperandLoader &loader : loaders)
       stageBytes += loader.bytes();
+    for (const WeightReader &reader : readers)
+      wordOffsets.push_back(
+          std::exchange(stageBytes, stageBytes + reader.type().getBytes()));
     first = k.allocateShared(stageBytes * k.schedule.getStages());
+    tables.allocate();
   }
 
   void settle(TileOrigin origin) { loaders.front().settle(origin.row); }
@@ -38,6 +48,8 @@ public:
     loaders.front().fetch(shared.front(), origin.row, from, source);
     for (auto [loader, tile] : llvm::drop_begin(llvm::zip(loaders, shared)))
       loader.fetch(tile, from, origin.col, source);
+    for (auto [reader, offset] : llvm::zip_equal(readers, wordOffsets))
+      reader.fetch(current + offset, from, origin.col, source);
     k.commit();
   }
 
@@ -59,11 +71,24 @@ public:
     return tiles;
   }
 
+  /// Adds the sums of one step to the promoted accumulators.
+  Vals promote(const Vals &earlier, const Vals &fresh) const {
+    Vals sums;
+    for (size_t number : llvm::seq(fresh.size()))
+      sums.push_back(scaler.add(earlier[number], fresh[number], number));
+    return sums;
+  }
+
   KernelBuilder &k;
   const TiledMma &mma;
   const Point shape;
+  StepTables tables;
+  /// If the weights stay packed, these stand in for their loaders.
+  SmallVector<WeightReader, 2> readers;
+  SmallVector<int64_t, 2> wordOffsets;
 
 private:
+  BlockScaler scaler;
   SmallVector<OperandLoader, 3> loaders;
   int64_t stageBytes = 0;
   int64_t first = 0;
@@ -136,6 +161,7 @@ static Vals multiplyInWarps(Stages &stages, TileOrigin origin,
         promotes ? Vals(products, mma.zeros(k, stages.shape)) : earlier;
     // The last barrier came after all reads of the stage that this fills.
     Vals next = copies.advance(step, carried);
+    stages.tables.enter(step, steps, origin, k.index(0));
     auto multiply = [&](const Vals &current) {
       for (auto [sum, rhs] :
            llvm::zip_equal(accumulators, llvm::drop_begin(current)))
@@ -153,12 +179,55 @@ static Vals multiplyInWarps(Stages &stages, TileOrigin origin,
     Vals last = std::exchange(fragments, stages.read(next[0], 0));
     if (!isOnly)
       multiply(last);
-    next.append(promotes ? addEach(earlier, accumulators) : accumulators);
+    next.append(promotes ? stages.promote(earlier, accumulators)
+                         : accumulators);
     next.append(fragments);
     return next;
   };
   state = k.repeat(steps.count, state, runStep);
   return Vals(ArrayRef<Val>(state).slice(Prefetcher::kCarried, products));
+}
+
+static Vals multiplyPacked(Stages &stages, TileOrigin origin,
+                           const Steps &steps, size_t products) {
+  KernelBuilder &k = stages.k;
+  const TiledMma &mma = stages.mma;
+  tile::LayoutAttr fragment = mma.layouts(stages.shape).rhs;
+  SmallVector<tile::Digit> registers(fragment.getRegisters());
+  registers.push_back(
+      tile::rows(WeightReader::kDepth / mma.stepK(), mma.stepK()));
+  tile::LayoutAttr layout =
+      tile::makeLayout(k.getContext(), registers, fragment.getThreads());
+  Prefetcher copies(stages, origin, steps, k.schedule.getStages() - 1);
+  Vals state = copies.start();
+  state.append(products, mma.zeros(k, stages.shape));
+  for (WeightReader &reader : stages.readers)
+    reader.prepare();
+
+  auto runStep = [&](Val step, const Vals &carried) {
+    Val zero = k.index(0), lhs = stages.tilesOf(carried[0]).front();
+    stages.tables.enter(step, steps, origin, zero);
+    copies.wait();
+    k.barrier();
+    Vals next = copies.advance(step, carried);
+    Vals sums(llvm::drop_begin(carried, Prefetcher::kCarried)),
+        weights(products);
+    for (int64_t from = 0; from < k.schedule.getTile()[2];
+         from += mma.stepK()) {
+      int64_t within = from % WeightReader::kDepth;
+      Val left = mma.readLhs(lhs, stages.shape, k.index(from));
+      for (auto [reader, offset, own, sum] :
+           llvm::zip_equal(stages.readers, stages.wordOffsets, weights, sums)) {
+        if (within == 0)
+          own = reader.read(carried[0] + offset, from, zero, 0, layout);
+        sum = mma.multiply(left, k.slice(own, {within, 0}, fragment), sum);
+      }
+    }
+    next.append(sums);
+    return next;
+  };
+  return Vals(llvm::drop_begin(k.repeat(steps.count, state, runStep),
+                               Prefetcher::kCarried));
 }
 
 static Vals multiplyInWarpgroups(Stages &stages, TileOrigin origin,
@@ -173,6 +242,7 @@ static Vals multiplyInWarpgroups(Stages &stages, TileOrigin origin,
   state.append(products, stages.mma.zeros(k, stages.shape));
 
   auto runStep = [&](Val step, const Vals &carried) {
+    stages.tables.enter(step, steps, origin, k.index(0));
     copies.wait();
     tile::FenceOp::create(k);
     k.barrier();
@@ -184,7 +254,7 @@ static Vals multiplyInWarpgroups(Stages &stages, TileOrigin origin,
           k.startWgmma(shared[0], rhs, sum.layout(), promotes ? Val() : sum));
     Vals next = copies.advance(step, carried);
     if (promotes)
-      accumulators = addEach(earlier, k.awaitWgmmas(0, accumulators));
+      accumulators = stages.promote(earlier, k.awaitWgmmas(0, accumulators));
     else
       k.awaitWgmmas(std::ssize(accumulators), {});
     next.append(accumulators);
@@ -202,10 +272,14 @@ static void emitMultistageGemm(KernelBuilder &k) {
     stages.settle(origin);
     bool inWarpgroups = allowsWarpgroups(k.problem) &&
                         suitsWarpgroups(k.schedule, tile::bytesOf(mma.element));
-    k.nameForm(inWarpgroups          ? "wgmma"
+    bool isPacked = !stages.readers.empty();
+    k.nameForm(isPacked              ? "mma.sync on packed weights"
+               : inWarpgroups        ? "wgmma"
                : mma.usesTensorCores ? "mma.sync"
                                      : "FMA");
-    Vals accumulators = (inWarpgroups ? multiplyInWarpgroups : multiplyInWarps)(
+    Vals accumulators = (isPacked       ? multiplyPacked
+                         : inWarpgroups ? multiplyInWarpgroups
+                                        : multiplyInWarps)(
         stages, origin, steps, operands.all.size() - 1);
     // The steps past the end still fill their stages with zeros.
     k.wait(0);

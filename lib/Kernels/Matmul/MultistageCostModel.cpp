@@ -1,6 +1,7 @@
 // The schedule checks and the cost model of the multistage GEMM.
 
 #include "Multistage.h"
+#include "WeightReader.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -13,6 +14,7 @@ static constexpr double kBarrierClocks = 60;
 bool raddle::allowsWarpgroups(Problem &problem) {
   // wgmma would truncate TF32 operands, which must be rounded.
   return problem.chip.mma == Mma::Warpgroup && problem.isTuned() &&
+         problem.quantized.empty() &&
          !TiledMma::of(problem, {1, 1}).element.isF32() &&
          !findSlowOperand(problem).first;
 }
@@ -36,6 +38,9 @@ public:
         hasWarpgroups(allowsWarpgroups(problem)),
         products(std::ssize(space.roots())),
         bytes(elementBytes(factorsOf(problem.root()).front())),
+        isPacked(!problem.quantized.empty()),
+        columnBytes(isPacked ? WeightReader::bytesPerWeight(problem)
+                             : 1.0 * products * bytes),
         dimK(operandsOf(problem).dimK) {}
 
   GemmCosts list() {
@@ -91,7 +96,8 @@ private:
   }
 
   int64_t stageBytes(Point shape, int64_t tileK) const {
-    return (shape[kRows] + products * shape[kCols]) * tileK * bytes;
+    return std::llround((shape[kRows] * bytes + shape[kCols] * columnBytes) *
+                        tileK);
   }
 
   /// The tile's K and the number of stages.
@@ -100,6 +106,15 @@ private:
     int64_t room =
         warps > 4 ? chip.sharedBytesPerBlock
                   : chip.sharedBytesPerMultiprocessor / 2 - kDriverSharedBytes;
+    if (isPacked || BlockScales::of(problem.root()))
+      room -= StepTables::kBytesPerThread * warps * kWarpSize;
+    if (isPacked) {
+      int64_t tileK = WeightReader::chooseTileK(problem, shape[kRows]);
+      while (tileK > WeightReader::kDepth &&
+             3 * stageBytes(shape, tileK) > room)
+        tileK /= 2;
+      return {tileK, std::min<int64_t>(room / stageBytes(shape, tileK), 4)};
+    }
     int64_t least = std::max(unit.stepK(), kVectorBytes / bytes);
     int64_t needed = roundUp(estimate(dimK.extent), least);
     int64_t tileK = unit.usesTensorCores ? 128 / bytes : 16;
@@ -126,15 +141,24 @@ private:
     double flops =
         unit.usesTensorCores ? 2.0 * halfFlops / bytes : chip.fmaFlopsPerClock;
     // Where there is wgmma, mma.sync widens fp8 to f16.
-    if (hasWarpgroups && !inWarpgroups)
+    if (hasWarpgroups && !inWarpgroups && !unit.element.isInteger())
       flops = chip.tensorFlopsPerClock;
     // Each quarter of an SM needs a warp.
     flops *= std::min(1.0, 0.25 * warps[kRows] * warps[kCols]);
     double compute = 2 * rows * cols / flops;
-    double l2 = (rows + cols) * bytes / chip.l2BytesPerClock;
+    double rhsBytes = shape[kCols] * columnBytes;
+    double l2 = (rows * bytes + rhsBytes) / chip.l2BytesPerClock;
     double rhsReads = inWarpgroups ? rows / 64 : warps[kRows];
-    double shared = (rows * (warps[kCols] + 1) + cols * (rhsReads + 1)) *
-                    bytes / kSharedBytesPerClock;
+    double shared =
+        (rows * (warps[kCols] + 1) * bytes + rhsBytes * (rhsReads + 1)) /
+        kSharedBytesPerClock;
+    if (isPacked) {
+      // Each row of warps widens all weights.
+      double widen = cols * warps[kRows] * WeightReader::kInstructions /
+                     kWarpSize /
+                     std::min<int64_t>(warps[kRows] * warps[kCols], 4);
+      compute = std::max(compute, widen) + 0.2 * widen;
+    }
     // Compute, L2 and shared memory overlap, though never perfectly.
     return std::max({compute, l2, shared}) + 0.1 * (compute + l2 + shared);
   }
@@ -146,8 +170,8 @@ private:
     int64_t accumulators = elements / (warpCount * kWarpSize);
     // FMA fragments and promoted fp8 accumulators take more registers than the
     // rest.
-    int64_t limit =
-        kMaxAccumulators / (unit.usesTensorCores && bytes > 1 ? 1 : 2);
+    int64_t limit = kMaxAccumulators /
+                    (unit.usesTensorCores && !isFp8(unit.element) ? 1 : 2);
     // A slow operand's loads are unrolled, and held in registers.
     int64_t perimeter = shape[kRows] + products * shape[kCols];
     if ((shape[kCols] > 256 && !isSparse) ||
@@ -184,6 +208,9 @@ private:
   TiledMma unit;
   bool isSparse, isFast, hasWarpgroups;
   int64_t products, bytes;
+  bool isPacked;
+  /// Of all right operands, for one k.
+  double columnBytes;
   Dimension dimK;
   GemmCosts candidates;
 };

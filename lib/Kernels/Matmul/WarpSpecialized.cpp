@@ -1,7 +1,9 @@
 #include "WarpSpecialized.h"
+#include "BlockScaler.h"
 #include "Common/TmaEpilogue.h"
 #include "Common/WorkQueue.h"
 #include "GatheredRows.h"
+#include "WeightReader.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -27,6 +29,19 @@ TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
     return roundUp(lines * tileK * bytes, tile::kSwizzleAlignment);
   };
   stageBytes = room(block[kRows]) + products * room(block[kCols]);
+  if (problem.quantized.empty())
+    return;
+  stageBytes =
+      room(block[kRows]) + std::llround(block[kCols] * tileK *
+                                        WeightReader::bytesPerWeight(problem));
+  // The widened weights of a step wait in registers.
+  accumulators += slabsEach * products * tileK / 4;
+}
+
+/// Whether a consumer needs a step's registers back before the next step.
+/// Another consumer keeps the tensor cores busy meanwhile.
+static bool awaitsEachStep(const Problem &problem) {
+  return promotesAccumulators(problem) || !problem.quantized.empty();
 }
 
 namespace {
@@ -52,8 +67,12 @@ private:
   int64_t ringBytes() const;
   Vals multiplyStage(Val stage, Val ownRows, Val group,
                      const Vals &accumulators);
-  Vals multiply(Val group, Val steps, Val &position,
-                const GatheredRows *rows = nullptr,
+  Vals multiplyPacked(Val stage, Val ownRows, Val group, Vals accumulators);
+  std::pair<Val, Val> cornerOf(size_t operand, TileOrigin origin,
+                               Val from) const;
+  TileOrigin shareOf(TileOrigin origin, Val consumer) const;
+  Vals multiply(Val consumer, TileOrigin origin, const Steps &steps,
+                Val &position, const GatheredRows *rows = nullptr,
                 function_ref<void()> whenStarted = nullptr);
   void prefetchWeights();
   void consumeTogether(Val group);
@@ -64,8 +83,7 @@ private:
   KernelBuilder &k;
   GemmKind kind;
   TmaTiling tiling;
-  /// What one group of wgmmas computes. With promoted accumulators, the
-  /// registers hold only one slab.
+  /// What one group of wgmmas computes: one slab, if each step is awaited.
   Point chunk;
   StreamedOperands operands;
   /// 1 if the consumers copy the left operand, which then has no loader.
@@ -78,13 +96,17 @@ private:
   int64_t firstRing = 0;
   /// A split-K tile is stored by whichever block finishes it.
   std::optional<TmaEpilogue> epilogue;
+  StepTables tables;
+  BlockScaler scaler;
+  /// One for each right operand, if those stay packed.
+  SmallVector<WeightReader, 2> readers;
 };
 
 } // namespace
 
 WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
     : k(k), kind(kindOf(k.problem)), tiling(k.problem, k.schedule),
-      chunk(promotesAccumulators(k.problem) ? tiling.slab : tiling.share),
+      chunk(awaitsEachStep(k.problem) ? tiling.slab : tiling.share),
       operands(operandsOf(k.problem)),
       firstLoaded(isGathered(k.problem, operands.all.front())),
       clusterSize(k.schedule.getCluster()),
@@ -97,17 +119,28 @@ WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
       pipe(k, k.schedule.getStages(),
            tiling.stageBytes -
                tiling.groups * ringBytes() / k.schedule.getStages(),
-           Pipe::Warps::ofConsumers(tiling.consumers), clusterSize) {
+           Pipe::Warps::ofConsumers(tiling.consumers), clusterSize),
+      tables(k, tile::kWarpgroup * kWarpSize, tiling.groups),
+      scaler(k, tables, tiling.share) {
   firstRing = k.allocateShared(tiling.groups * ringBytes());
-  for (auto [number, operand] :
-       llvm::drop_begin(llvm::enumerate(operands.all), firstLoaded))
+  for (auto [number, operand] : llvm::drop_begin(
+           llvm::enumerate(
+               ArrayRef(operands.all).drop_back(k.problem.quantized.size())),
+           firstLoaded))
     loaders.emplace_back(k, *TmaView::of(k.problem, operand),
                          shapeOf(number, tiling.block),
                          axisOf(number) == tiling.axis ? 1 : clusterSize,
                          operand.element().isF32());
+  for (const QuantizedWeights &weights : k.problem.quantized) {
+    readers.emplace_back(k, weights, tables, tiling.block[kCols],
+                         tiling.share[kCols]);
+    loaders.emplace_back(k, *TmaView::of(k.problem, weights),
+                         readers.back().type().getShape());
+  }
   if (parts == 1)
     epilogue.emplace(k, tiling.slab, tiling.axis, tiling.slabsEach,
                      tiling.groups);
+  tables.allocate();
 }
 
 /// The shared memory of one consumer's gathered rows.
@@ -126,6 +159,24 @@ TileOrigin WarpSpecializedGemm::locate(const CrossBlockSplit &split) {
   return origin;
 }
 
+/// Where the tile of an operand starts, in its own elements.
+std::pair<Val, Val> WarpSpecializedGemm::cornerOf(size_t operand,
+                                                  TileOrigin origin,
+                                                  Val from) const {
+  if (operand == 0)
+    return {origin.row, from};
+  return readers.empty() ? std::pair(from, origin.col)
+                         : readers[operand - 1].wordAt(from, origin.col);
+}
+
+/// Where a consumer's share of the tile at `origin` starts.
+TileOrigin WarpSpecializedGemm::shareOf(TileOrigin origin, Val consumer) const {
+  Val &start = tiling.axis == kRows ? origin.row : origin.col;
+  if (tiling.consumers == tiling.groups)
+    start = start + consumer * tiling.share[tiling.axis];
+  return origin;
+}
+
 Val WarpSpecializedGemm::load(TileOrigin origin, const Steps &steps,
                               Val position) {
   int64_t bytes = 0;
@@ -138,9 +189,8 @@ Val WarpSpecializedGemm::load(TileOrigin origin, const Steps &steps,
     Val barrier = pipe.acquire(carried[0], bytes);
     Val offset = pipe.stage(carried[0]);
     for (auto [number, loader] : llvm::enumerate(loaders)) {
-      bool isLhs = number + firstLoaded == 0;
-      loader.load(offset, isLhs ? origin.row : from, isLhs ? from : origin.col,
-                  barrier, source);
+      auto [row, col] = cornerOf(number + firstLoaded, origin, from);
+      loader.load(offset, row, col, barrier, source);
       offset = offset + loader.room();
     }
     return {pipe.after(carried[0]), lookedUpNext};
@@ -184,31 +234,67 @@ Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
         next.push_back(k.startWgmma(shared[0], rhs, layout, earlier));
         continue;
       }
-      // Another consumer keeps the tensor cores busy meanwhile.
-      Val fresh = k.startWgmma(shared[0], rhs, layout);
-      next.push_back(earlier + k.awaitWgmmas(0, {fresh})[0]);
+      Val fresh = k.awaitWgmmas(0, {k.startWgmma(shared[0], rhs, layout)})[0];
+      Point corner = {};
+      corner[tiling.axis] = line;
+      next.push_back(scaler.add(earlier, fresh,
+                                next.size() % (shared.size() - 1), corner));
     }
   }
   return next;
 }
 
+/// The weights are the operand that wgmma takes from registers.
+Vals WarpSpecializedGemm::multiplyPacked(Val stage, Val ownRows, Val group,
+                                         Vals accumulators) {
+  constexpr int64_t kDepth = WeightReader::kDepth;
+  auto panel =
+      tile::SharedType::get(k.getContext(), chunk[kRows], kDepth,
+                            operands.all[0].element(), kCols, kVectorBytes);
+  Val firstOwn = group * tiling.share[kCols];
+  for (int64_t from = 0; from < tiling.tileK; from += kDepth) {
+    Val rows = k.shared(panel, (ownRows ? ownRows : stage) +
+                                   from / kDepth * panel.getBytes());
+    Val *sum = accumulators.begin();
+    for (int64_t col = 0; col < tiling.share[kCols]; col += chunk[kCols]) {
+      Val offset = ownRows ? stage : stage + loaders.front().room();
+      for (const WeightReader &reader : readers) {
+        Val weights = reader.read(offset, from, firstOwn, col,
+                                  layoutOf({kDepth, chunk[kCols]}));
+        *sum = k.startWgmma(rows, weights, layoutOf(chunk), *sum);
+        ++sum;
+        offset = offset + reader.type().getBytes();
+      }
+    }
+  }
+  // One lane releases the stage for its warp, whose other lanes have read
+  // codes.
+  k.barrier();
+  return k.awaitWgmmas(0, accumulators);
+}
+
 /// `whenStarted` runs once the last wgmma is in flight.
-Vals WarpSpecializedGemm::multiply(Val group, Val steps, Val &position,
+Vals WarpSpecializedGemm::multiply(Val consumer, TileOrigin origin,
+                                   const Steps &steps, Val &position,
                                    const GatheredRows *rows,
                                    function_ref<void()> whenStarted) {
-  bool promotes = promotesAccumulators(k.problem);
+  bool isAwaited = awaitsEachStep(k.problem);
+  Val group = k.schedule.getPingpong() ? k.index(0) : consumer;
   Val zero = k.index(0);
   size_t ofRing = rows ? GatheredRows::kCarried : 0;
   auto multiplyStep = [&](Val step, const Vals &carried) {
     auto [current, before] = std::pair(carried[0], carried[1]);
     ArrayRef<Val> ring = ArrayRef(carried).slice(2, ofRing);
+    tables.enter(step, steps, shareOf(origin, consumer), consumer);
     Val ownRows = rows ? rows->await(ring) : Val();
     pipe.await(current);
-    Vals accumulators =
-        multiplyStage(pipe.stage(current), ownRows, group,
-                      Vals(llvm::drop_begin(carried, 2 + ofRing)));
+    Vals accumulators(llvm::drop_begin(carried, 2 + ofRing));
+    accumulators =
+        readers.empty()
+            ? multiplyStage(pipe.stage(current), ownRows, group, accumulators)
+            : multiplyPacked(pipe.stage(current), ownRows, group, accumulators);
     Vals next = rows ? rows->advance(step, ring) : Vals();
-    if (promotes) {
+    if (isAwaited) {
       pipe.release(current);
     } else {
       // This step's wgmmas stay in flight; the earlier ones are done.
@@ -224,8 +310,10 @@ Vals WarpSpecializedGemm::multiply(Val group, Val steps, Val &position,
     state.append(rows->start());
   state.append(tiling.share[tiling.axis] / chunk[tiling.axis] *
                    (operands.all.size() - 1),
-               k.broadcast(k.f32(0), layoutOf(chunk)));
-  state = k.repeat(steps, state, multiplyStep);
+               k.broadcast(k.constant(k.getZeroAttr(
+                               tile::sumTypeOf(operands.all[0].element()))),
+                           layoutOf(chunk)));
+  state = k.repeat(steps.count, state, multiplyStep);
   position = state[0];
   if (whenStarted)
     whenStarted();
@@ -233,22 +321,20 @@ Vals WarpSpecializedGemm::multiply(Val group, Val steps, Val &position,
   if (rows)
     k.wait(0);
   Vals accumulators(llvm::drop_begin(state, 2 + ofRing));
-  if (promotes)
+  if (isAwaited)
     return accumulators;
   accumulators = k.awaitWgmmas(0, accumulators);
-  pipe.release(state[1], zero < steps);
+  pipe.release(state[1], zero < steps.count);
   return accumulators;
 }
 
 void WarpSpecializedGemm::store(Val group, const CrossBlockSplit &split,
                                 TileOrigin origin, const Vals &accumulators) {
   if (!epilogue)
-    return emitSplitEpilogue(k, split, origin, accumulators,
-                             {Vals(accumulators.size(), k.f32(0)), addEach},
-                             kind.finish);
-  Val &start = tiling.axis == kRows ? origin.row : origin.col;
-  if (tiling.consumers == tiling.groups)
-    start = start + group * tiling.share[tiling.axis];
+    return emitSplitEpilogue(
+        k, split, origin, accumulators,
+        {Vals(accumulators.size(), accumulators[0].like(0)), addEach},
+        kind.finish);
   size_t products = operands.all.size() - 1;
   SmallVector<Vals> slabs(tiling.slabsEach);
   for (auto [number, slab] : llvm::enumerate(slabs)) {
@@ -259,7 +345,8 @@ void WarpSpecializedGemm::store(Val group, const CrossBlockSplit &split,
                          .slice(line / chunk[tiling.axis] * products, products))
       slab.push_back(k.slice(whole, corner, layoutOf(tiling.slab)));
   }
-  epilogue->store(group, origin, tiling.cluster, slabs, kind.finish);
+  epilogue->store(group, shareOf(origin, group), tiling.cluster, slabs,
+                  kind.finish);
 }
 
 /// Starts the first steps of the right operands on their way into L2, while the
@@ -271,8 +358,10 @@ void WarpSpecializedGemm::prefetchWeights() {
   Val count = min(steps.count, k.index(2 * k.schedule.getStages()));
   k.repeat(count, {}, [&](Val step, const Vals &) {
     Val from = steps.locate(step, step).second;
-    for (const TmaTile &loader : llvm::drop_begin(loaders))
-      loader.prefetch(from, origin.col);
+    for (size_t operand : llvm::seq<size_t>(1, loaders.size())) {
+      auto [row, col] = cornerOf(operand, origin, from);
+      loaders[operand].prefetch(row, col);
+    }
     return Vals();
   });
 }
@@ -290,7 +379,7 @@ void WarpSpecializedGemm::consumeTogether(Val group) {
                      origin.row + group * tiling.share[kRows], steps);
       Val next = position[0];
       store(group, split, origin,
-            multiply(group, steps.count, next, rows ? &*rows : nullptr));
+            multiply(group, origin, steps, next, rows ? &*rows : nullptr));
       return {next};
     };
     Val exists = k.rowGroup.exists;
@@ -312,12 +401,14 @@ void WarpSpecializedGemm::consumeInTurns(Val group) {
       return Vals();
     });
     Val position = carried[0];
-    Vals accumulators = multiply(k.index(0), steps, position, nullptr, [&] {
-      k.when(item + queue.clusters < total, [&] {
-        tile::PingPongSignalOp::create(k, (k.index(1) - group).value);
-        return Vals();
-      });
-    });
+    Vals accumulators = multiply(
+        group, origin, kind.stepsOf(k, operands, split), position, nullptr,
+        [&] {
+          k.when(item + queue.clusters < total, [&] {
+            tile::PingPongSignalOp::create(k, (k.index(1) - group).value);
+            return Vals();
+          });
+        });
     store(group, split, origin, accumulators);
     return {pipe.after(position, steps)};
   };
@@ -343,6 +434,8 @@ void WarpSpecializedGemm::emit() {
     pipe.drain(end[0]);
   };
   auto consume = [&](Val group) {
+    for (WeightReader &reader : readers)
+      reader.prepare();
     k.schedule.getPingpong() ? consumeInTurns(group) : consumeTogether(group);
     if (epilogue)
       epilogue->drain();

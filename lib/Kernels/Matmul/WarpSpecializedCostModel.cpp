@@ -2,6 +2,7 @@
 
 #include "Common/TmaEpilogue.h"
 #include "WarpSpecialized.h"
+#include "WeightReader.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -43,24 +44,29 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
     return "gathered rows take 3 or more stages, and no two consumers may "
            "share them";
   int64_t bytes = elementBytes(factorsOf(problem.root()).front());
+  bool isPacked = !problem.quantized.empty();
+  if (isPacked && (tiling.axis != kCols || schedule.getPingpong() ||
+                   !WeightReader::suits(problem, tile[2], tile[1])))
+    return "with tma, packed weights take warps along N, a K of 64, 128 or "
+           "256, and no pingpong";
   Point granule;
   granule[tiling.axis] = tiling.consumers * tile::kWgmmaRows;
   granule[1 - tiling.axis] = 8 * schedule.getCluster();
   if (tile[0] % granule[kRows] != 0 || tile[1] % granule[kCols] != 0 ||
       std::max(tile[0], tile[1]) > tile::kWgmmaMostCols ||
-      !llvm::is_contained({32, 64, 128, 256}, tile[2] * bytes))
+      (!isPacked && !llvm::is_contained({32, 64, 128, 256}, tile[2] * bytes)))
     return llvm::formatv(
         "with tma its tile must be a multiple of [{0}, {1}] up to [256, 256], "
         "and 32, 64, 128 or 256 bytes deep",
         granule[kRows], granule[kCols]);
   // With two panels along K, a consumer's rows would not be adjacent.
-  if (tile[2] * bytes > tile::kWgmmaPanelBytes &&
+  if (!isPacked && tile[2] * bytes > tile::kWgmmaPanelBytes &&
       (tiling.groups > 1 || bytes == 1))
     return "a step of 256 bytes takes 4 warps, and no fp8";
   if (!tiling.roles(kSpareRegisters).fit(1))
     return llvm::formatv("a thread cannot hold {0} accumulators",
                          tiling.accumulators);
-  return "";
+  return checkBlockScales(problem, schedule);
 }
 
 /// What the tile's M and N must be multiples of. An operand that is contiguous
@@ -69,6 +75,9 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
 static Point findGranule(Problem problem) {
   Point granule = {8, 8};
   StreamedOperands operands = operandsOf(problem);
+  // wgmma has fewer sizes for integers.
+  if (operands.all[0].element().isInteger())
+    return {16, 16};
   for (const StreamedOperand &operand : operands.all)
     if (std::optional<TmaView> view = TmaView::of(problem, operand);
         view && view->axis != operand.axisOfK)
@@ -90,7 +99,7 @@ std::string raddle::checkWarpSpecializedGemm(Problem &problem,
   for (int64_t axis : {kRows, kCols})
     if (schedule.getTile()[axis] % granule[axis] != 0)
       return "with tma its tile must be a multiple of 16 along an operand's "
-             "contiguous dimension";
+             "contiguous dimension, and for integers";
   return "";
 }
 
@@ -155,6 +164,18 @@ public:
         1.0 * tiling.consumers * tiling.slabsEach * std::ssize(space.roots());
     double shared = wgmmas * (tile::kWgmmaRows + tiling.slab[1 - tiling.axis]) *
                     rowBytes / kSharedBytesPerClock;
+    if (!problem.quantized.empty()) {
+      double packed = tiling.block[kCols] * tiling.tileK *
+                      WeightReader::bytesPerWeight(problem);
+      l2 = (packed + common / cluster * rowBytes) / chip.l2BytesPerClock;
+      shared = (packed + wgmmas * common * rowBytes) / kSharedBytesPerClock;
+      double widen = own * tiling.tileK * WeightReader::kInstructions /
+                     (tile::kWarpgroup * kWarpSize);
+      // One consumer alone widens and multiplies by turns.
+      bool overlaps = tiling.groups > 1 || residentBlocks(tiling) > 1;
+      compute =
+          overlaps ? std::max(compute, widen) + 0.1 * widen : compute + widen;
+    }
     double loop =
         steps * (std::max({compute, l2, shared}) + 0.1 * (l2 + shared));
 
@@ -176,6 +197,8 @@ public:
 
 private:
   int64_t chooseTileK(Point shape) const {
+    if (!problem.quantized.empty())
+      return WeightReader::chooseTileK(problem, shape[kRows]);
     int64_t needed = roundUp(estimate(extentK) * bytes, 32);
     int64_t bytesOfK = tile::kWgmmaPanelBytes;
     // The wgmmas of the smallest tile take hardly longer than its barriers.
@@ -217,6 +240,11 @@ private:
     Point warps = {1, 1};
     shape[axis] = (pingpong ? 1 : groups) * slabs * tile::kWgmmaRows;
     warps[axis] = groups * tile::kWarpgroup;
+    // A tile within one block of scales has one product of them for each row.
+    if (std::optional<BlockScales> scales = BlockScales::of(problem.root());
+        scales && axis == kRows && scales->columns > 1 &&
+        scales->columns % across != 0)
+      return;
     int64_t tileK = chooseTileK(shape);
     auto scheduleWith = [&](int64_t stages, int64_t split) {
       return ScheduleAttr::get(
@@ -236,6 +264,9 @@ private:
                          (isAlone ? 1 : residentBlocks(tiling)) -
                      2 * tile::kSwizzleAlignment -
                      (split > 1 ? 128 : groups * TmaEpilogue::kMostBytes);
+      if (!problem.quantized.empty() || BlockScales::of(problem.root()))
+        room -=
+            groups * tile::kWarpgroup * kWarpSize * StepTables::kBytesPerThread;
       if (int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
           stages >= (gathers ? 4 : 3))
         candidates.push_back(costOf(scheduleWith(stages, split)));

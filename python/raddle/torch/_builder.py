@@ -22,8 +22,10 @@ from raddle.torch._sizes import Arithmetic, Shape, Size, formula, is_one, is_sta
 #: MLIR's integers have no sign, so the ops on a uint8 are chosen by its dtype.
 ELEMENTS = {getattr(torch, name): element for element, name in DTYPE_NAMES.items()} | {torch.uint8: "i8"}
 UNSIGNED = (torch.bool, torch.uint8)
-#: Only the ops of `lowering.wide` take these. They enter and leave a function as i64.
-WIDE = {torch.float64: "f64", torch.complex64: "i64"}
+#: An exponent alone.
+E8M0 = torch.float8_e8m0fnu
+#: Only the ops of `lowering.wide` take these. They enter and leave a function as integers of their size.
+WIDE = {torch.float64: "f64", torch.complex64: "i64", E8M0: "i8"}
 
 #: A `Value`, or a number that may be symbolic.
 Operand: TypeAlias = Any
@@ -95,7 +97,7 @@ def element_of(dtype: torch.dtype) -> str:
 
 
 def stored_as(dtype: torch.dtype) -> torch.dtype:
-    return torch.int64 if dtype in WIDE else dtype
+    return torch.int8 if dtype == E8M0 else torch.int64 if dtype in WIDE else dtype
 
 
 def spell_type(dtype: torch.dtype, shape: Shape) -> str:
@@ -179,6 +181,13 @@ class Value:
         if self.dtype == torch.complex64:
             real, imaginary = (part.to(dtype) for part in self.parts())
             return real + imaginary if dtype == torch.bool else real
+        if self.dtype == E8M0:
+            bits = self.bitcast(torch.uint8).to(torch.int16) * (1 << 7)
+            # The top bit of the mantissa makes 2^-127 of the least exponent, and NaN of the greatest.
+            is_end = self.builder.map("arith.cmpi uge,", bits - 1, 254 << 7, dtype=torch.bool)
+            return self.builder.where(is_end, bits + (1 << 6), bits).bitcast(torch.bfloat16).to(dtype)
+        if dtype == E8M0:
+            raise Declined(f"kernels do not round to {dtype}")
         if dtype == torch.bool:
             return self.builder.compare("ne", self, 0)
         widens = dtype.itemsize > self.dtype.itemsize or self.dtype == torch.bool

@@ -1,16 +1,17 @@
-"""Converters that replace a model's `nn.Linear` layers by fp8 or block-sparse ones."""
+"""Converters that replace a model's `nn.Linear` layers by fp8, int4 or block-sparse ones."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raddle import ops
+from raddle import _codes, ops
 from raddle.torch._compat import MODULE_TABLES, has_hooks
+from raddle.torch._packed import KeepsTypes, PackedWeight, QuantizedLinear
 
 PROBE_ROWS = 32
 
@@ -33,13 +34,15 @@ class Report:
         return "\n".join(f"{name:{width}}  {text}" for name, text in rows.items())
 
 
-class Fp8Linear(nn.Module):
+class Fp8Linear(KeepsTypes):
     """Quantises each row of its input, and multiplies by an fp8 weight of [out_features, in_features].
 
     The weight is `quantized * scale[:, None]`, and is kept bit for bit. `scale_ub` caps the magnitude that sets the
-    scale of an input row.
+    scale of an input row. With `blocks`, the weight has a scale for each 128 by 128 or
+    1 by 128, and the input for each 1 by 128.
     """
 
+    exact = ("quantized", "scale", "scale_ub")
     quantized: Tensor
     scale: Tensor
     scale_ub: Tensor | None
@@ -53,16 +56,20 @@ class Fp8Linear(nn.Module):
         bias: Tensor | None = None,
         *,
         scale_ub: float | None = None,
+        blocks: bool = False,
         dtype: torch.dtype = torch.bfloat16,
     ) -> None:
         """`dtype` is that of `weight`, from which some models take the type of their activations."""
         super().__init__()
-        if quantized.ndim != 2 or quantized.dtype not in ops._FP8 or scale.numel() != len(quantized):
+        grids = [ops._scale_blocks(quantized, rows) for rows in (1, ops._SCALE_BLOCK)] if quantized.ndim == 2 else []
+        fits = bool(grids) and (list(scale.shape) in grids if blocks else scale.numel() == len(quantized))
+        if quantized.dtype not in ops._FP8 or not fits:
             found = f"{quantized.dtype}{list(quantized.shape)} and {list(scale.shape)}"
-            raise ValueError(f"expected an fp8 matrix and one scale for each of its rows, but got {found}")
+            parts = "blocks" if blocks else "rows"
+            raise ValueError(f"expected an fp8 matrix and one scale for each of its {parts}, but got {found}")
         self.out_features, self.in_features = quantized.shape
         self.register_buffer("quantized", quantized.detach().contiguous())
-        self.register_buffer("scale", scale.detach().float().flatten())
+        self.register_buffer("scale", (scale.contiguous() if blocks else scale.flatten()).detach().float())
         self.register_buffer("scale_ub", None if scale_ub is None else self.scale.new_tensor([scale_ub]))
         self.register_buffer("bias", None if bias is None else bias.detach())
         self.register_buffer("_like", scale.new_empty(0, dtype=dtype), persistent=False)
@@ -70,24 +77,15 @@ class Fp8Linear(nn.Module):
     @property
     def weight(self) -> Tensor:
         """The dequantised weight, for code that reads a linear layer's weight."""
-        return (self.quantized.float() * self.scale[:, None]).to(self._like.dtype)
+        if self.scale.ndim == 1:
+            return (self.quantized.float() * self.scale[:, None]).to(self._like.dtype)
+        block = ops._rows_of_block(self.quantized, self.scale), ops._SCALE_BLOCK
+        return _codes.dequantize(self.quantized, self.scale, None, "fp8", block, False, self._like.dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        xq, x_scale = ops.quantize_fp8_rowwise(input, self.scale_ub)
+        xq, x_scale = ops.quantize_fp8_rowwise(input, self.scale_ub, block_rows=1 if self.scale.ndim == 2 else None)
         dtype = ops._product_type(input)
         return ops.fp8_rowwise_mm(xq, self.quantized, x_scale, self.scale, self.bias, out_dtype=dtype)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Keeps `model.half()` and similar calls from converting the weight and the scales."""
-        exact = (self.quantized, self.scale, self.scale_ub)
-
-        def keeping_types(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            is_exact = any(tensor is kept for kept in exact)
-            return tensor.to(changed.device) if is_exact and changed.dtype != tensor.dtype else changed
-
-        super()._apply(keeping_types, recurse)  # type: ignore[no-untyped-call]
-        return self
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -169,29 +167,29 @@ def _replace(model: nn.Module, layers: dict[str, nn.Linear], new: dict[nn.Linear
             model.set_submodule(name, new[layer].train(layer.training))
 
 
-def _error_against_bf16(old: nn.Linear, new: Fp8Linear, x: Tensor) -> float:
+def _error_against_bf16(old: nn.Linear, new: nn.Module, x: Tensor) -> float:
     x = x.bfloat16()
     right = F.linear(x, old.weight.bfloat16(), None if old.bias is None else old.bias.bfloat16()).float()
     return float((new(x).float() - right).norm() / right.norm().clamp(min=torch.finfo(torch.float32).tiny))
 
 
 @torch.no_grad()
-def convert_to_fp8(
-    model: nn.Module, *, skip: Collection[str] = (), example: Sequence[Any] | None = None, scale_ub: float | None = None
+def _quantize_layers(
+    model: nn.Module,
+    skip: Collection[str],
+    example: Sequence[Any] | None,
+    convert: Callable[[nn.Linear], nn.Module | str],
 ) -> Report:
-    """Replaces linear layers by `Fp8Linear`, in place, and reports each one's relative error against bf16.
-
-    `skip` holds names or shell patterns of layers or of their parents, such as "lm_head" or "layers.0". The errors are
-    those on the activations that `model(*example)` gives each layer, or else on normal random numbers.
-    """
+    """`convert` gives the new layer, or the reason to keep the old one."""
     layers, skipped = _choose(model, skip)
-    new = {}
+    new: dict[nn.Linear, nn.Module] = {}
     for name, layer in layers.items():
         if layer.weight.layout != torch.strided or layer.weight.dtype in ops._FP8:
             skipped[name] = "its weight is sparse or quantised already"
-        elif layer not in new:
-            quantized, scale = ops.quantize_fp8_rowwise(layer.weight)
-            new[layer] = Fp8Linear(quantized, scale, layer.bias, scale_ub=scale_ub, dtype=layer.weight.dtype)
+        elif isinstance(converted := new.get(layer) or convert(layer), str):
+            skipped[name] = converted
+        else:
+            new[layer] = converted
 
     errors: dict[nn.Module, float] = {}
 
@@ -213,6 +211,54 @@ def convert_to_fp8(
     return Report(
         "error against bf16", {name: errors[layer] for name, layer in layers.items() if layer in new}, skipped
     )
+
+
+def convert_to_fp8(
+    model: nn.Module, *, skip: Collection[str] = (), example: Sequence[Any] | None = None, scale_ub: float | None = None
+) -> Report:
+    """Replaces linear layers by `Fp8Linear`, in place, and reports each one's relative error against bf16.
+
+    `skip` holds names or shell patterns of layers or of their parents, such as "lm_head" or "layers.0". The errors are
+    those on the activations that `model(*example)` gives each layer, or else on normal random numbers.
+    """
+
+    def convert(layer: nn.Linear) -> nn.Module:
+        quantized, scale = ops.quantize_fp8_rowwise(layer.weight)
+        return Fp8Linear(quantized, scale, layer.bias, scale_ub=scale_ub, dtype=layer.weight.dtype)
+
+    return _quantize_layers(model, skip, example, convert)
+
+
+def _round_to_int4(weight: Tensor, group: int) -> PackedWeight:
+    """The 16 codes of a group span its weights and 0, which has a code of its own."""
+    depth, steps, limits = weight.shape[1], 15, torch.finfo(weight.dtype)
+    block = (1, min(group, depth))
+    groups = F.pad(weight.float(), (0, -depth % block[1])).unflatten(1, (-1, block[1]))
+    low, high = groups.amin(2, keepdim=True).clamp(max=0), groups.amax(2, keepdim=True).clamp(min=0)
+    scales = (high / steps - low / steps).clamp(min=limits.tiny * limits.eps).to(weight.dtype)
+    zeros = (-low / scales).round().clamp(0, steps)
+    codes = ((groups / scales).round() + zeros).clamp(0, steps).flatten(1)[:, :depth]
+    return PackedWeight.of_nibbles(codes, scales[..., 0], zeros[..., 0].to(torch.int8), "int4", block)
+
+
+def convert_to_int4(
+    model: nn.Module, group: int = 128, *, skip: Collection[str] = (), example: Sequence[Any] | None = None
+) -> Report:
+    """Replaces linear layers by `QuantizedLinear`, in place, as `convert_to_fp8` does.
+
+    Each weight is rounded to the nearest of 16 numbers, with a scale and a zero point for each `group` of inputs.
+    """
+    if group < 1:
+        raise ValueError(f"group must be positive, but is {group}")
+
+    def convert(layer: nn.Linear) -> nn.Module | str:
+        if layer.in_features % 2 or not layer.weight.numel():
+            return f"a weight of {list(layer.weight.shape)} cannot be packed in pairs"
+        if layer.weight.dtype not in ops._FLOATS or not layer.weight.isfinite().all():
+            return "its weight is not finite, or has more than 32 bits"
+        return QuantizedLinear(_round_to_int4(layer.weight, group), layer.bias, dtype=layer.weight.dtype)
+
+    return _quantize_layers(model, skip, example, convert)
 
 
 def _sparse_weight(weight: Tensor, block: tuple[int, int], prune: float) -> Tensor:

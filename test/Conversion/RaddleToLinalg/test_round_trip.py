@@ -25,6 +25,14 @@ GRAPHS = {
     "tf32": op("?x64xf32", "matmul %a, %b {tf32}", a="?x32xf32", b="32x64xf32"),
     "bmm": op("2x3x40x64xbf16", "bmm %a, %b", a="2x3x40x32xbf16", b="2x3x32x64xbf16"),
     "fp8": op("3x16x32xbf16", "fp8_rowwise_mm %a, %b, %s, %t, %c", a="3x16x64xf8E4M3FN", b="32x64xf8E4M3FN", **SCALES),
+    "int4": op(
+        "?x128xbf16",
+        "quantized_mm int4 %a, %b, %s {block = array<i64: 1, 64>}",
+        a="?x256xbf16",
+        b="128x128xi8",
+        s="128x4xbf16",
+    ),
+    "int8": op("40x64xi32", "matmul %a, %b", a="40x128xi8", b="128x64xi8"),
     "fast fp8": op(
         "3x16x32xbf16",
         "fp8_rowwise_mm %a, %b, %s, %t, %c {fast_accum}",

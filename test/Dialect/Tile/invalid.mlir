@@ -109,3 +109,12 @@ func.func @iota_across_threads() {
   %first = tile.iota 1 {run = 4} : tensor<1x64xindex, #pairs>
   return
 }
+
+// -----
+
+#pairs = #tile.layout<registers = [rows(2, 1)], threads = [cols(32, 1)]>
+func.func @a_code_past_the_bytes(%bytes: tensor<2x32xi8, #pairs>) {
+  // expected-error @below {{needs a place among its bytes}}
+  %weights = tile.dequantize "uint4" %bytes {places = array<i32: 0, 4>} : (tensor<2x32xi8, #pairs>) -> tensor<2x32xf16, #pairs>
+  return
+}

@@ -183,14 +183,16 @@ def Tile_WgmmaOp : Tile_HopperOp<"wgmma"> {
 
     Operands in shared memory lie at multiples of 1024 bytes. They are
     contiguous along K, except that 16-bit operands may be contiguous along M or
-    N. f32 operands are truncated to TF32. A 16-bit `lhs` may be in registers,
-    in the layout of an accumulator.
+    N. f32 operands are truncated to TF32. i8 operands are signed, and have an
+    accumulator of i32. The operand that the warps divide may be in registers, in
+    the layout of an accumulator, if it has 16 bits.
 
     Until a `tile.wgmma_wait` has returned the result, it may only be used as
     the accumulator of another `tile.wgmma`.
   }];
   let arguments = (ins AnyTypeOf<[Tile_SharedType, Tile_Registers]>:$lhs,
-                       Tile_SharedType:$rhs, Optional<Tile_Registers>:$accumulator);
+                       AnyTypeOf<[Tile_SharedType, Tile_Registers]>:$rhs,
+                       Optional<Tile_Registers>:$accumulator);
   let results = (outs Tile_Registers:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

@@ -2,6 +2,8 @@
 
 #include "raddle/Dialect/Tile/TileOps.h"
 
+#include "mlir/IR/Builders.h"
+
 namespace raddle::tile {
 
 /// The layout with these digits, less those of extent 1.
@@ -42,6 +44,12 @@ constexpr int64_t kWgmmaMostCols = 256;
 
 /// The K of one `mma.sync`.
 inline int64_t mmaK(mlir::Type element) { return 32 / bytesOf(element); }
+
+/// The type in which tensor cores sum products of `element`.
+inline mlir::Type sumTypeOf(mlir::Type element) {
+  mlir::Builder b(element.getContext());
+  return element.isInteger() ? mlir::Type(b.getI32Type()) : b.getF32Type();
+}
 
 MmaLayouts mmaLayouts(mlir::Type element, Point shape, Point warps);
 /// The accumulator of `warps` warps that divide `axis`.

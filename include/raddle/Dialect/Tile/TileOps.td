@@ -157,6 +157,31 @@ def Tile_RelabelOp : Tile_Op<"relabel", [Pure, SameOperandsAndResultElementType]
   let hasVerifier = 1;
 }
 
+def Tile_DequantizeOp : Tile_Op<"dequantize", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Widens the codes in each thread's bytes to weights of 16 bits";
+  let description = [{
+    Register `i` of the result is `(number - zero) * scale`, rounded once. Its
+    code starts at half-byte `places[i]` of the thread's `bytes`, plus `shift`
+    bits. The `encoding` is `uint4`, `int4`, `uint8`, `int8`, `e2m1`, `e4m3`,
+    `e5m2`, or `table`, with which lane `c` and lane `c + 16` of `table` have the
+    number of the 4-bit code `c`.
+
+    Each row of `zeros` and of `scales` serves equally many rows of the result.
+    Only integers have zeros, which are whole numbers from -128 to 127, or up to
+    255 for 8 bits. Neighbouring registers share their zero and their scale.
+  }];
+  let arguments = (ins Tile_Registers:$bytes, Optional<Tile_Registers>:$shift,
+                       Optional<Tile_Registers>:$zeros, Optional<Tile_Registers>:$scales,
+                       Optional<Tile_Registers>:$table, StrAttr:$encoding,
+                       DenseI32ArrayAttr:$places);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = [{
+    $encoding $bytes (`shift` $shift^)? (`zeros` $zeros^)? (`scales` $scales^)?
+    (`table` $table^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_ScalarOp : Tile_Op<"scalar", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Extracts the only element of a tile";
   let arguments = (ins Tile_Registers:$input);
@@ -211,7 +236,8 @@ def Tile_MmaOp : Tile_ProductOp<"mma"> {
     The operands have the layouts of `mma.sync`, and their K is that of one
     instruction. f32 operands are rounded to TF32. The tensor core accumulates
     fp8 products with fewer bits than f32 has, so a kernel accumulates only a
-    short range of K with this op and adds up those results itself.
+    short range of K with this op and adds up those results itself. i8 operands
+    are signed, and have an accumulator of i32.
   }];
 }
 

@@ -54,9 +54,9 @@ static SmallVector<Type> outlineResults(Operation *draft) {
     return RankedTensorType::get(
         SmallVector(std::max<int64_t>(dims, 0), ShapedType::kDynamic), of);
   };
-  if (isa<QuantizeFp8RowwiseOp>(draft))
+  if (auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(draft))
     return {typeOf(rank, b.getType<Float8E4M3FNType>()),
-            typeOf(rank - 1, b.getF32Type())};
+            typeOf(quantize.getBlockRows() ? rank : rank - 1, b.getF32Type())};
   auto countOf = [](DenseI64ArrayAttr list) { return list ? list.size() : 0; };
   TypeSwitch<Operation *>(draft)
       .Case([&](AddmmBsrOp) {
@@ -67,6 +67,8 @@ static SmallVector<Type> outlineResults(Operation *draft) {
         auto sdpa = dyn_cast<SdpaOp>(draft);
         if (isFp8(element) || (sdpa && sdpa.getLogSumExp()))
           element = b.getF32Type();
+        else if (isa<GroupedMmOp>(draft) && element.isInteger())
+          element = b.getI32Type();
       })
       .Case([&](WindowOp window) { rank += countOf(window.getShapeAttr()); })
       .Case([&](ReduceOp reduce) {

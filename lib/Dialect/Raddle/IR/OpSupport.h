@@ -43,6 +43,9 @@ LogicalResult expectBroadcast(Operation *op, llvm::StringRef name, Value tensor,
 LogicalResult expectDim(Operation *op, int64_t dim, Value tensor);
 LogicalResult expectSizes(Operation *op, mlir::ValueRange sizes);
 LogicalResult expectProductTypes(Operation *op, Value operand, bool tf32);
+LogicalResult expectContraction(Operation *op, int64_t lhs, int64_t rhs);
+/// For a product with `BlockScales`.
+LogicalResult expectBlockScales(Operation *op);
 /// Checks an optional attribute with one number for each of `count` axes.
 LogicalResult expectEntries(Operation *op, llvm::StringRef name,
                             mlir::DenseI64ArrayAttr entries, size_t count,

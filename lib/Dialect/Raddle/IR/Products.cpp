@@ -1,4 +1,4 @@
-// GEMMs, dense and block-sparse, and the quantisation that feeds the fp8 one.
+// GEMMs: dense, grouped and block-sparse.
 
 #include "OpSupport.h"
 
@@ -6,8 +6,7 @@ using namespace mlir;
 using namespace raddle;
 using namespace raddle::ops;
 
-static LogicalResult expectContraction(Operation *op, int64_t lhs,
-                                       int64_t rhs) {
+LogicalResult ops::expectContraction(Operation *op, int64_t lhs, int64_t rhs) {
   if (!differ(lhs, rhs))
     return success();
   return op->emitOpError() << "contracted sizes must agree, but lhs has " << lhs
@@ -123,9 +122,12 @@ LogicalResult Fp8RowwiseMmOp::verify() {
       succeeded(expectRank(*this, "lhs", getLhs(), 2, /*orMore=*/true)) &&
       succeeded(expectRank(*this, "rhs", getRhs(), 2)) &&
       succeeded(expectContraction(*this, lhs.back(), rhs[1])) &&
-      succeeded(
-          expectShape(*this, "lhs scale", getLhsScale(), lhs.drop_back())) &&
-      succeeded(expectShape(*this, "rhs scale", getRhsScale(), rhs[0])) &&
+      (getRhsScale().getType().getRank() == 2
+           ? succeeded(expectBlockScales(*this))
+           : succeeded(expectShape(*this, "lhs scale", getLhsScale(),
+                                   lhs.drop_back())) &&
+                 succeeded(
+                     expectShape(*this, "rhs scale", getRhsScale(), rhs[0]))) &&
       (!getBias() ||
        succeeded(expectShape(*this, "bias", getBias(), rhs[0]))) &&
       succeeded(
@@ -136,10 +138,13 @@ void Fp8RowwiseMmOp::inferShapes(ShapeRules &rules) {
   Exprs lhs = rules.sizesOf(getLhs());
   Exprs rhs = rules.sizesOf(getRhs());
   rules.equal(lhs.back(), rhs[1], "contracted sizes");
-  rules.equal(ArrayRef(lhs).drop_back(), rules.sizesOf(getLhsScale()),
+  bool hasBlocks = BlockScales::of(*this).has_value();
+  Exprs scale = rules.sizesOf(getLhsScale());
+  rules.equal(ArrayRef(lhs).drop_back(), ArrayRef(scale).drop_back(hasBlocks),
               "sizes of lhs and its scale");
-  rules.equal(rhs[0], rules.sizesOf(getRhsScale())[0],
-              "sizes of rhs and its scale");
+  if (!hasBlocks)
+    rules.equal(rhs[0], rules.sizesOf(getRhsScale())[0],
+                "sizes of rhs and its scale");
   if (getBias())
     rules.equal(rhs[0], rules.sizesOf(getBias())[0], "sizes of rhs and bias");
   rules.define(withLast(lhs, rhs[0]));
@@ -185,10 +190,16 @@ LogicalResult GroupedMmOp::verify() {
     return failure();
   if (getNumOperands() == 4)
     return emitOpError() << "needs both scales or neither";
+  if (getLhs().getType().getElementType().isInteger() &&
+      (getLhsScale() || !getType().getElementType().isInteger(32)))
+    return emitOpError()
+           << "needs a result of i32 and no scales for operands of i8";
   if (getLhsScale() &&
-      (failed(expectShape(*this, "lhs scale", getLhsScale(), lhs[0])) ||
-       failed(
-           expectShape(*this, "rhs scale", getRhsScale(), {rhs[0], rhs[2]}))))
+      (getRhsScale().getType().getRank() == 3
+           ? failed(expectBlockScales(*this))
+           : failed(expectShape(*this, "lhs scale", getLhsScale(), lhs[0])) ||
+                 failed(expectShape(*this, "rhs scale", getRhsScale(),
+                                    {rhs[0], rhs[2]}))))
     return failure();
   return expectProductTypes(*this, getLhs(), getTf32());
 }
@@ -201,7 +212,10 @@ void GroupedMmOp::inferShapes(ShapeRules &rules) {
   if (getLhsScale()) {
     rules.equal(lhs[0], rules.sizesOf(getLhsScale())[0],
                 "sizes of lhs and its scale");
-    rules.equal({rhs[0], rhs[2]}, rules.sizesOf(getRhsScale()),
+    Exprs scale = rules.sizesOf(getRhsScale());
+    size_t known = BlockScales::of(*this) ? 1 : 2;
+    rules.equal(ArrayRef<Expr>({rhs[0], rhs[2]}).take_front(known),
+                ArrayRef(scale).take_front(known),
                 "sizes of rhs and its scale");
   }
   rules.define({lhs[0], rhs[2]});
@@ -231,34 +245,6 @@ StreamedOperands GroupedMmOp::describeOperands(SizeQuery &sizes,
                  space.col.variable};
   operands.all.push_back({getRhs(), index, operands.dimK, space.col});
   return operands;
-}
-
-//===----------------------------------------------------------------------===//
-// quantize_fp8_rowwise
-//===----------------------------------------------------------------------===//
-
-LogicalResult QuantizeFp8RowwiseOp::verify() {
-  Shape input = shapeOf(getInput());
-  if (failed(expectRank(*this, "input", getInput(), 1, /*orMore=*/true)) ||
-      failed(expectShape(*this, "quantized", getQuantized(), input)) ||
-      failed(expectShape(*this, "scale", getScale(), input.drop_back())))
-    return failure();
-  if (getBound() && !llvm::all_of(shapeOf(getBound()),
-                                  [](int64_t size) { return size == 1; }))
-    return emitOpError() << "bound must have one element, but has shape "
-                         << show(shapeOf(getBound()));
-  return success();
-}
-
-void QuantizeFp8RowwiseOp::inferShapes(ShapeRules &rules) {
-  Exprs input = rules.sizesOf(getInput());
-  rules.define(input);
-  input.pop_back();
-  rules.define(input, /*resultNumber=*/1);
-}
-
-std::optional<SizeSource> QuantizeFp8RowwiseOp::getSizeSource(int64_t dim) {
-  return SizeSource{getInput(), dim};
 }
 
 //===----------------------------------------------------------------------===//

@@ -45,6 +45,8 @@ bool raddle::isPointwise(Operation *op) {
 Value raddle::endsOf(Operation *op) {
   if (auto product = dyn_cast<GroupedMmOp>(op))
     return product.getEnds();
+  if (auto product = dyn_cast<QuantizedMmOp>(op))
+    return product.getEnds();
   auto sdpa = dyn_cast<SdpaOp>(op);
   return sdpa ? sdpa.getEnds() : Value();
 }

@@ -1,3 +1,4 @@
+#include "ExpandQuantized.h"
 #include "PassDetail.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -85,6 +86,8 @@ static void expandSoftmax(RewriterBase &rewriter, SoftmaxOp op) {
 }
 
 static void expandQuantize(RewriterBase &rewriter, QuantizeFp8RowwiseOp op) {
+  if (op.getBlockRows())
+    op = quantizeBlocksAsRows(rewriter, op);
   constexpr float kLeastRange = 1e-12F;
   auto fp8 = cast<FloatType>(op.getQuantized().getType().getElementType());
   float top = APFloat::getLargest(fp8.getFloatSemantics()).convertToFloat();
@@ -157,6 +160,10 @@ void raddle::expandComposite(RewriterBase &rewriter, Operation *op) {
     return expandMask(rewriter, mask);
   if (auto random = dyn_cast<RandomOp>(op))
     return expandRandom(rewriter, random);
+  if (auto product = dyn_cast<QuantizedMmOp>(op))
+    return expandQuantizedMm(rewriter, product);
+  if (BlockScales::of(op))
+    return expandBlockScales(rewriter, op);
   expandQuantize(rewriter, cast<QuantizeFp8RowwiseOp>(op));
 }
 
@@ -181,6 +188,7 @@ static LogicalResult expandSincos(math::SincosOp op,
 void raddle::populateExpandForKernelsPatterns(RewritePatternSet &patterns) {
   patterns.add(expandOutsideKernels<SoftmaxOp>);
   patterns.add(expandOutsideKernels<QuantizeFp8RowwiseOp>);
+  patterns.add(expandOutsideKernels<QuantizedMmOp>);
   patterns.add(expandOutsideKernels<RandomOp>);
   patterns.add(expandSincos);
 }

@@ -40,7 +40,12 @@ static LogicalResult flatten(Fp8RowwiseMmOp op, PatternRewriter &rewriter) {
   OpFoldResult n = tensor::getMixedSize(b, b.getLoc(), op.getRhs(), 0);
 
   Value lhs = buildReshape(b, op.getLhs(), {m, k});
-  Value scale = buildReshape(b, checkSizes(b, op.getLhsScale(), sizes), m);
+  MixedSizes ofScale = sizes, flat = {m};
+  if (BlockScales::of(op))
+    for (MixedSizes *each : {&ofScale, &flat})
+      each->push_back(
+          b.getIndexAttr(op.getLhsScale().getType().getShape().back()));
+  Value scale = buildReshape(b, checkSizes(b, op.getLhsScale(), ofScale), flat);
   Type type = op.getType().clone(
       {tensorType(lhs).getDimSize(0), op.getRhs().getType().getDimSize(0)});
   auto product = Fp8RowwiseMmOp::create(b, type, lhs, op.getRhs(), scale,

@@ -179,7 +179,8 @@ SmallVector<Producer> Planner::findProducers(Value tensor) {
     else if (auto softmax = dyn_cast<SoftmaxOp>(op))
       producers.push_back(
           {softmax.getInput(), {softmax.getDimAttr().getInt()}});
-    else if (auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(op))
+    else if (auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(op);
+             quantize && !quantize.getBlockRows())
       producers.push_back(
           {quantize.getInput(), {quantize.getInput().getType().getRank() - 1}});
   }

@@ -1,4 +1,4 @@
-"""Dense, fp8, grouped and block-sparse GEMMs."""
+"""Dense, quantised, grouped and block-sparse GEMMs."""
 
 from collections.abc import Sequence
 from math import prod
@@ -14,6 +14,7 @@ from raddle.torch.lowering.pointwise import scaled
 from raddle.torch.lowering.table import lowers, with_defaults
 
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+SCALE_BLOCK = 128
 
 
 def uses_tf32(operand: Value) -> bool:
@@ -50,17 +51,92 @@ def product_with_vector(b: Builder, out: Tensor, left: Value, right: Value) -> V
     return product(b, out, left.with_rank(2), right.reshape([*right.shape, 1]))
 
 
-# fp8
+# Quantised
+
+
+@lowers("_int_mm.default")
+def integer_product(b: Builder, out: Tensor, left: Value, right: Value) -> Value:
+    if left.dtype not in (torch.int8, torch.uint8) or right.dtype != torch.int8:
+        raise Declined("its operands are not bytes, with a signed right one")
+    right = right.reshape([left.shape[1], right.shape[1]])
+    if left.dtype == torch.int8:
+        return b.op("matmul", [left, right], torch.int32, out.shape)
+    # The tensor cores get the left bytes less 128.
+    sums = b.op("reduce sum", [right.to(torch.int32)], torch.int32, right.shape[1:], dims=[0])
+    return integer_product(b, out, (left - 128).bitcast(torch.int8), right) + sums * 128
+
+
+@lowers("_weight_int8pack_mm.default")
+def int8_weight_product(b: Builder, out: Tensor, x: Value, codes: Value, scales: Value) -> Value:
+    return product(b, out, x, codes.to(x.dtype).transpose([1, 0]), torch.float32) * scales.widened()
+
+
+@lowers("raddle::quantized_mm")
+def packed_product(b: Builder, out: Tensor, x: Value, codes: Value, scales: Value, *rest: Any) -> Value:
+    zeros, ends, encoding, block, interleaved, _ = rest
+    x, codes, scales = static(x, -1), static(codes), static(scales)
+    name, operands = f"quantized_mm {encoding} " + "{}, {}, {}", [x, codes, scales]
+    for keyword, operand in (("zeros", zeros), ("ends", ends)):
+        if operand is not None:
+            name += f" {keyword}({{}})"
+            operands.append(static(operand))
+    return b.op(name, operands, out.dtype, [*x.shape[:-1], codes.shape[-2]], block=block, interleaved=interleaved)
+
+
+def static(x: Value, first: int = 0) -> Value:
+    """`x` with static sizes from the dimension `first` on."""
+    x.builder.specialize(*x.shape[first:])
+    if not all(map(is_static, x.shape[first:])):
+        raise Declined("the sizes of its weights and blocks must be static")
+    return x.reshape([*x.shape[:first], *map(int, x.shape[first:])])
 
 
 @lowers("raddle::quantize_fp8_rowwise")
-def quantize(b: Builder, out: Sequence[Tensor], x: Value, bound: Value | None, dtype: torch.dtype) -> list[Value]:
+def quantize(b: Builder, out: Sequence[Tensor], x: Value, bound: Value | None, *rest: Any) -> list[Value]:
+    dtype, rows = with_defaults(rest, None, None)
+    shape = x.shape[:-1]
+    if rows:
+        first = -1 if rows == 1 else -2
+        x = static(x, first)
+        shape = (*x.shape[:first], *map(count_blocks, x.shape[first:]))
     operands = [x] if bound is None else [x, bound.to(torch.float32)]
-    results = [(dtype, x.shape), (torch.float32, x.shape[:-1])]
-    return b.ops(f"quantize_fp8_rowwise {', '.join(value.name for value in operands)}", operands, results)
+    head = f"quantize_fp8_rowwise {', '.join(value.name for value in operands)}"
+    return b.ops(head, operands, [(dtype, x.shape), (torch.float32, shape)], block_rows=rows)
+
+
+def count_blocks(size: Any) -> Any:
+    return (size + SCALE_BLOCK - 1) // SCALE_BLOCK
+
+
+def block_scaled_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, bias: Value | None
+) -> Value:
+    """`weight` is [N, K], and the scales have their blocks of K last."""
+    if x.dtype not in FP8 or weight.dtype not in FP8 or not x_scale.dtype == scale.dtype == torch.float32:
+        raise Declined("its block scales are not float32, for operands of fp8")
+    x, weight, scale = static(x.with_rank(max(x.rank, 2)), -1), static(weight), static(scale)
+    operands = [x, weight, x_scale.reshape([*x.shape[:-1], scale.shape[1]]), scale]
+    operands += [] if bias is None else [bias.reshape(weight.shape[:1])]
+    dtype = torch.float32 if out.dtype in FP8 else out.dtype
+    return b.op("fp8_rowwise_mm", operands, dtype, [*x.shape[:-1], weight.shape[0]])
+
+
+def for_each_row(b: Builder, scales: Value, rows: Any) -> Value:
+    """From a row of scales for each block of rows."""
+    blocks, depth = scales.shape
+    repeated = scales.reshape([blocks, 1, depth]).broadcast([blocks, SCALE_BLOCK, depth])
+    return repeated.reshape([blocks * SCALE_BLOCK, depth]).slice(0, 0, rows)
 
 
 @lowers("raddle::fp8_rowwise_mm")
+def own_fp8_product(
+    b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, *rest: Any
+) -> Value:
+    if scale.rank == 2:
+        return block_scaled_product(b, out, x, weight, x_scale, scale, rest[0])
+    return fp8_product(b, out, x, weight, x_scale, scale, *rest)
+
+
 def fp8_product(b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, *rest: Any) -> Value:
     bias, _, fast = rest
     if x.dtype not in FP8 or weight.dtype not in FP8 or weight.rank != 2:
@@ -86,24 +162,42 @@ def fbgemm_product(b: Builder, out: Tensor, *arguments: Any) -> Value:
 @lowers("_scaled_mm.default")
 def scaled_product(b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, *rest: Any) -> Value:
     bias, result_scale, _, fast = with_defaults(rest, None, None, None, False)
-    for values, dim, size in ((x_scale, 0, x.shape[0]), (scale, 1, weight.shape[1])):
-        per_line = values.rank == 2 and is_one(values.shape[1 - dim]) and values.shape[dim] == size
-        if not per_line and not is_one(prod(values.shape)):
-            raise Declined("its scales are neither one for each row and column nor one for each tensor")
     if result_scale is not None and out.dtype in FP8:
         raise Declined("it scales its result")
-    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scale, scale, bias, out.dtype, fast)
+    weight = weight.transpose([1, 0])
+
+    def is_rowwise(values: Value, dim: int, size: Any) -> bool:
+        per_line = values.rank == 2 and is_one(values.shape[1 - dim]) and values.shape[dim] == size
+        return per_line or is_one(prod(values.shape))
+
+    if is_rowwise(x_scale, 0, x.shape[0]) and is_rowwise(scale, 1, weight.shape[0]):
+        return fp8_product(b, out, x, weight, x_scale, scale, bias, out.dtype, fast)
+    if (x_scale.rank, scale.rank) != (2, 2) or not x_scale.shape[1] == scale.shape[0] == count_blocks(x.shape[1]):
+        raise Declined("its scales are not one for each row and column, for each tensor, or for blocks of 128")
+    x_scale = x_scale if x_scale.shape[0] == x.shape[0] else for_each_row(b, x_scale, x.shape[0])
+    return block_scaled_product(b, out, x, weight, x_scale, scale.transpose([1, 0]), bias)
 
 
 @lowers("_scaled_mm_v2.default")
 def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *rest: Any) -> Value:
     x_scales, x_recipes, _, scales, recipes, _, bias, _, contracted, fast = with_defaults(rest, *[None] * 8, (), False)
     kinds = torch.nn.functional.ScalingType
-    if len(x_scales + scales) != 2 or not {*x_recipes, *recipes} <= {kinds.TensorWise.value, kinds.RowWise.value}:
-        raise Declined("its scales are neither one for each row and column nor one for each tensor")
     if [dim % 2 for dim in contracted] not in ([], [1, 0]):
         raise Declined("it contracts other dimensions than a matrix product")
-    return fp8_product(b, out, x, weight.transpose([1, 0]), x_scales[0], scales[0], bias, out.dtype, fast)
+    weight, used, tiled = weight.transpose([1, 0]), {*x_recipes, *recipes}, kinds.BlockWise128x128.value
+    if len(x_scales + scales) == 2 and used <= {kinds.TensorWise.value, kinds.RowWise.value}:
+        return fp8_product(b, out, x, weight, x_scales[0], scales[0], bias, out.dtype, fast)
+    if len(x_scales + scales) != 2 or not used <= {kinds.BlockWise1x128.value, tiled}:
+        raise Declined("its scales are not one for each row and column, for each tensor, or for blocks of 128")
+
+    def untile(values: Value) -> Value:
+        """Scales of 128 by 128 have their blocks of K first, and more of them than K has."""
+        return values.slice(0, 0, count_blocks(x.shape[1])).transpose([1, 0])
+
+    x_scale = for_each_row(b, untile(x_scales[0]), x.shape[0]) if x_recipes[0] == tiled else x_scales[0]
+    return block_scaled_product(
+        b, out, x, weight, x_scale, untile(scales[0]) if recipes[0] == tiled else scales[0], bias
+    )
 
 
 # Groups

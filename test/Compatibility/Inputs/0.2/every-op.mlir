@@ -118,3 +118,13 @@ func.func @serving(%x: !rows {raddle.name = "x"}, %w: tensor<2x32x8xf32>, %ends:
   return %best, %ranks, %drawn, %y, %o, %sum
       : tensor<4x3xf32>, tensor<4x32xi64>, tensor<4xi64>, tensor<4x8xf32>, !tokens, tensor<1x2x4x1xf32>
 }
+
+func.func @quantized(%x: tensor<4x256xbf16>, %codes: tensor<8x128xi8>, %scales: tensor<8x4xbf16>, %zeros: tensor<8x4xi8>)
+    -> (tensor<4x8xbf16>, tensor<4x4xf32>) {
+  %y = raddle.quantized_mm int4 %x, %codes, %scales zeros(%zeros) {block = array<i64: 1, 64>, interleaved}
+      : (tensor<4x256xbf16>, tensor<8x128xi8>, tensor<8x4xbf16>, tensor<8x4xi8>) -> tensor<4x8xbf16>
+  %q, %s = raddle.quantize_fp8_rowwise %x {block_rows = 1} : (tensor<4x256xbf16>) -> (tensor<4x256xf8E4M3FN>, tensor<4x2xf32>)
+  %z = raddle.fp8_rowwise_mm %q, %q, %s, %s
+      : (tensor<4x256xf8E4M3FN>, tensor<4x256xf8E4M3FN>, tensor<4x2xf32>, tensor<4x2xf32>) -> tensor<4x4xf32>
+  return %y, %z : tensor<4x8xbf16>, tensor<4x4xf32>
+}

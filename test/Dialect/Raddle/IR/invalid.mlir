@@ -369,9 +369,9 @@ func.func @fp8_rowwise_mm_c3(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3
 
 // -----
 
-func.func @fp8_rowwise_mm_c4(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<1x8xf32>, %e: tensor<8xbf16>) {
-  // expected-error @below {{rhs scale must have shape [8], but has [1, 8]}}
-  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<1x8xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
+func.func @fp8_rowwise_mm_c4(%a: tensor<2x4x16xf8E4M3FN>, %b: tensor<8x16xf8E4M3FN>, %c: tensor<2x4xf32>, %d: tensor<9xf32>, %e: tensor<8xbf16>) {
+  // expected-error @below {{rhs scale must have shape [8], but has [9]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d, %e : (tensor<2x4x16xf8E4M3FN>, tensor<8x16xf8E4M3FN>, tensor<2x4xf32>, tensor<9xf32>, tensor<8xbf16>) -> tensor<2x4x8xbf16>
   return
 }
 
@@ -1115,3 +1115,99 @@ func.func private @same_names(tensor<8xf32> {raddle.name = "x"}, tensor<8xf32> {
 
 // expected-error @below {{is a unit attribute of functions and modules}}
 func.func private @invariant_or_not() attributes {raddle.batch_invariant = false}
+
+// -----
+
+func.func @quantized_mm_c1(%a: tensor<4x64xf16>, %b: tensor<2x8x32xi8>, %c: tensor<2x8x2xf16>) {
+  // expected-error @below {{codes must have rank 2}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>} : (tensor<4x64xf16>, tensor<2x8x32xi8>, tensor<2x8x2xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c2(%a: tensor<4x64xf16>, %b: tensor<?x32xi8>, %c: tensor<8x2xf16>) {
+  // expected-error @below {{needs static codes of i8}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>} : (tensor<4x64xf16>, tensor<?x32xi8>, tensor<8x2xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c2_depth(%a: tensor<4x32xf16>, %b: tensor<8x32xi8>, %c: tensor<8x2xf16>) {
+  // expected-error @below {{contracted sizes}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>} : (tensor<4x32xf16>, tensor<8x32xi8>, tensor<8x2xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c3(%a: tensor<4x64xf16>, %b: tensor<8x32xi8>, %c: tensor<8x1xf16>) {
+  // expected-error @below {{scales must have shape [8, 2], but has [8, 1]}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>} : (tensor<4x64xf16>, tensor<8x32xi8>, tensor<8x1xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c3_block(%a: tensor<4x64xf16>, %b: tensor<8x32xi8>, %c: tensor<8x2xf16>) {
+  // expected-error @below {{block}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 0>} : (tensor<4x64xf16>, tensor<8x32xi8>, tensor<8x2xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c4(%a: tensor<4x64xf16>, %b: tensor<8x32xi8>, %c: tensor<8x2xf16>, %d: tensor<8x2xi8>) {
+  // expected-error @below {{has zeros, but its codes are not integers}}
+  %0 = raddle.quantized_mm fp4 %a, %b, %c zeros(%d) {block = array<i64: 1, 32>} : (tensor<4x64xf16>, tensor<8x32xi8>, tensor<8x2xf16>, tensor<8x2xi8>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c4_interleaved(%a: tensor<4x48xf16>, %b: tensor<8x24xi8>, %c: tensor<8x2xf16>) {
+  // expected-error @below {{is interleaved, which needs 4 bits}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>, interleaved} : (tensor<4x48xf16>, tensor<8x24xi8>, tensor<8x2xf16>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantized_mm_c5(%a: tensor<4x64xf16>, %b: tensor<8x32xi8>, %c: tensor<8x2xf16>) {
+  // expected-error @below {{result must have shape [4, 8], but has [4, 9]}}
+  %0 = raddle.quantized_mm int4 %a, %b, %c {block = array<i64: 1, 32>} : (tensor<4x64xf16>, tensor<8x32xi8>, tensor<8x2xf16>) -> tensor<4x9xf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c3_blocks(%a: tensor<4x256xf8E4M3FN>, %b: tensor<8x256xf8E4M3FN>, %c: tensor<4x1xf32>, %d: tensor<1x2xf32>) {
+  // expected-error @below {{lhs scale must have shape [4, 2], but has [4, 1]}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d : (tensor<4x256xf8E4M3FN>, tensor<8x256xf8E4M3FN>, tensor<4x1xf32>, tensor<1x2xf32>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @fp8_rowwise_mm_c4_blocks(%a: tensor<4x256xf8E4M3FN>, %b: tensor<?x256xf8E4M3FN>, %c: tensor<4x2xf32>, %d: tensor<1x2xf32>) {
+  // expected-error @below {{needs an fp8 rhs with a static K and N for block scales}}
+  %0 = raddle.fp8_rowwise_mm %a, %b, %c, %d : (tensor<4x256xf8E4M3FN>, tensor<?x256xf8E4M3FN>, tensor<4x2xf32>, tensor<1x2xf32>) -> tensor<4x8xf16>
+  return
+}
+
+// -----
+
+func.func @quantize_fp8_rowwise_c4(%a: tensor<4x256xf16>) {
+  // expected-error @below {{needs block_rows of 1 or 128}}
+  %0:2 = raddle.quantize_fp8_rowwise %a {block_rows = 2} : (tensor<4x256xf16>) -> (tensor<4x256xf8E4M3FN>, tensor<2x2xf32>)
+  return
+}
+
+// -----
+
+func.func @grouped_mm_c5_integers(%a: tensor<4x64xi8>, %b: tensor<2x64x8xi8>, %c: tensor<2xi32>) {
+  // expected-error @below {{needs a result of i32 and no scales}}
+  %0 = raddle.grouped_mm %a, %b, %c : (tensor<4x64xi8>, tensor<2x64x8xi8>, tensor<2xi32>) -> tensor<4x8xf16>
+  return
+}

@@ -126,3 +126,10 @@ func.func @twice_the_rows(%x: tensor<?x8xf32>, %w: tensor<8x16xf32>) -> tensor<?
   %1 = raddle.reshape %0 sizes(%twice) : (tensor<?x16xf32>) -> tensor<?x8xf32>
   return %1 : tensor<?x8xf32>
 }
+
+// CHECK: @packed({{.*}} {raddle.flops = 12288 : i64}
+func.func @packed(%x: tensor<3x4x64xf16>, %codes: tensor<8x32xi8>, %scales: tensor<8x2xf16>) -> tensor<3x4x8xf16> {
+  %0 = raddle.quantized_mm int4 %x, %codes, %scales {block = array<i64: 1, 32>}
+      : (tensor<3x4x64xf16>, tensor<8x32xi8>, tensor<8x2xf16>) -> tensor<3x4x8xf16>
+  return %0 : tensor<3x4x8xf16>
+}

@@ -41,3 +41,11 @@ func.func @plain_product(%x: tensor<2x8x64xf8E4M3FN>, %w: tensor<64x8xf8E4M3FN>)
   %0 = raddle.matmul %x, %w : (tensor<2x8x64xf8E4M3FN>, tensor<64x8xf8E4M3FN>) -> tensor<2x8x8xbf16>
   return %0 : tensor<2x8x8xbf16>
 }
+
+// CHECK-LABEL: @block_scales
+// CHECK: raddle.fp8_rowwise_mm {{.*}} : (tensor<6x256xf8E4M3FN>, tensor<32x256xf8E4M3FN>, tensor<6x2xf32>, tensor<1x2xf32>) -> tensor<6x32xbf16>
+func.func @block_scales(%x: tensor<2x3x256xf8E4M3FN>, %w: tensor<32x256xf8E4M3FN>, %xs: tensor<2x3x2xf32>, %ws: tensor<1x2xf32>) -> tensor<2x3x32xbf16> {
+  %0 = raddle.fp8_rowwise_mm %x, %w, %xs, %ws
+      : (tensor<2x3x256xf8E4M3FN>, tensor<32x256xf8E4M3FN>, tensor<2x3x2xf32>, tensor<1x2xf32>) -> tensor<2x3x32xbf16>
+  return %0 : tensor<2x3x32xbf16>
+}

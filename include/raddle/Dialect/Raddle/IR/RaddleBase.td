@@ -92,6 +92,12 @@ def Raddle_ReduceKind : I32EnumAttr<"ReduceKind", "kind of reduction", [
   let cppNamespace = "::raddle";
 }
 
+def Raddle_Encoding : I32EnumAttr<"Encoding", "encoding of quantised weights", [
+    I32EnumAttrCase<"Int4", 0, "int4">, I32EnumAttrCase<"Fp4", 1, "fp4">,
+    I32EnumAttrCase<"Int8", 2, "int8">, I32EnumAttrCase<"Fp8", 3, "fp8">]> {
+  let cppNamespace = "::raddle";
+}
+
 def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "How a kernel divides its work";

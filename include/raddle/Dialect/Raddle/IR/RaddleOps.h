@@ -72,6 +72,19 @@ inline bool isAtomic(ScatterOp op) {
 /// The operand whose elements end the groups of a root's rows, or null.
 mlir::Value endsOf(mlir::Operation *op);
 
+/// The side of the blocks that have a scale in an fp8 GEMM.
+constexpr int64_t kScaleBlock = 128;
+
+/// The block scales of an fp8 GEMM.
+struct BlockScales {
+  /// Nothing for any other op.
+  static std::optional<BlockScales> of(mlir::Operation *op);
+
+  mlir::Value lhs, rhs;
+  /// The columns of the result that share a scale: 1 or `kScaleBlock`.
+  int64_t columns;
+};
+
 /// Whether `op` lies in a function with `raddle.batch_invariant`.
 bool isBatchInvariant(mlir::Operation *op);
 

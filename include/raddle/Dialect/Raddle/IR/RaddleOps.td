@@ -248,6 +248,10 @@ def Raddle_GroupedMmOp : Raddle_ProductOp<"grouped_mm", Raddle_GroupedFamily,
     `lhsScale[m] * rhsScale[g, n]` if there are scales. It is computed in f32 and
     rounded once. `tf32` lets f32 operands be rounded to TF32.
 
+    fp8 operands may have block scales instead, as in `raddle.fp8_rowwise_mm`.
+    Those are `lhsScale[m, k / 128]`, and `rhsScale[g, k / 128, n / 128]` or
+    `rhsScale[g, k / 128, n]`.
+
     The rows after the last end are 0, and the matrix of an empty group is not
     read. Ends that decrease, or lie outside 0 to M, fail the call.
 
@@ -259,12 +263,14 @@ def Raddle_GroupedMmOp : Raddle_ProductOp<"grouped_mm", Raddle_GroupedFamily,
     - (C2) The contracted sizes agree.
     - (C3) The result is [M, N].
     - (C4) `lhsScale` is [M] and `rhsScale` is [G, N]; there are both or neither.
+      Block scales need fp8, a static K and N, and the shapes above.
     - (C5) The types are those of `raddle.matmul`, and `tf32` needs f32.
   }];
-  let arguments = (ins Raddle_AnyFloatTensor:$lhs, Raddle_AnyFloatTensor:$rhs,
+  let arguments = (ins RankedTensorOf<[Raddle_AnyFloat, I8]>:$lhs,
+                       RankedTensorOf<[Raddle_AnyFloat, I8]>:$rhs,
                        Raddle_IndexTensor:$ends, Optional<Raddle_F32Tensor>:$lhsScale,
                        Optional<Raddle_F32Tensor>:$rhsScale, UnitAttr:$tf32);
-  let results = (outs Raddle_FloatTensor:$result);
+  let results = (outs RankedTensorOf<[Raddle_Float, I32]>:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs `,` $ends (`scales` `(` $lhsScale^ `,` $rhsScale `)`)? attr-dict
     `:` functional-type(operands, results)
@@ -314,11 +320,18 @@ def Raddle_QuantizeFp8RowwiseOp : Raddle_ComputeOp<"quantize_fp8_rowwise",
     nearest even. All arithmetic is in f32. `top` is 448 for e4m3 and 57344 for
     e5m2. A NaN stays NaN and does not count towards `a`.
 
+    With `block_rows`, each block of so many rows and 128 columns has a scale of
+    its own instead. The last blocks may be smaller.
+
     - (C1) `input` has rank 1 or more, and `quantized` has its shape.
-    - (C2) `scale` has that shape without the last size.
+    - (C2) `scale` has that shape without the last size, or with `block_rows`
+      the number of blocks along each dimension.
     - (C3) `bound` has one element.
+    - (C4) `block_rows` is 1, or 128 for a rank of 2 or more. The sizes that
+      blocks of 128 divide are static.
   }];
-  let arguments = (ins Raddle_FloatTensor:$input, Optional<Raddle_F32Tensor>:$bound);
+  let arguments = (ins Raddle_FloatTensor:$input, Optional<Raddle_F32Tensor>:$bound,
+                       OptionalAttr<I64Attr>:$block_rows);
   let results = (outs Raddle_Fp8Tensor:$quantized, Raddle_F32Tensor:$scale);
 }
 
@@ -330,16 +343,80 @@ def Raddle_Fp8RowwiseMmOp : Raddle_ProductOp<"fp8_rowwise_mm", Raddle_MatmulFami
     rounded once. `fast_accum` lets the sum stay in the tensor core's narrower
     accumulator, so that its error grows with K.
 
+    If `rhsScale` has rank 2, the scales are *block scales*. The sum over each 128
+    of K is then multiplied by `lhsScale[..., k / 128]` and by
+    `rhsScale[n / 128, k / 128]`, or by `rhsScale[n, k / 128]` if that has N rows.
+    `fast_accum` has no effect on those.
+
     - (C1) `lhs` has rank 2 or more and `rhs` has rank 2.
     - (C2) Their last sizes agree.
-    - (C3) `lhsScale` has the shape of `lhs` without the last size.
-    - (C4) `rhsScale` and `bias` are [N].
+    - (C3) `lhsScale` has the shape of `lhs` without the last size, or as block
+      scales with the number of blocks along K.
+    - (C4) `rhsScale` and `bias` are [N]. Block scales need a static `rhs`, and
+      have the shape above.
     - (C5) The result has the shape above.
   }];
   let arguments = (ins Raddle_Fp8Tensor:$lhs, Raddle_Fp8Tensor:$rhs,
                        Raddle_F32Tensor:$lhsScale, Raddle_F32Tensor:$rhsScale,
                        Optional<Raddle_FloatTensor>:$bias, UnitAttr:$fast_accum);
   let results = (outs Raddle_FloatTensor:$result);
+}
+
+def Raddle_QuantizedMmOp : Raddle_ComputeOp<"quantized_mm",
+    [Raddle_Contracts, Raddle_RepeatsSizes, AttrSizedOperandSegments]> {
+  let summary = "GEMM whose weights are packed codes with a scale for each block";
+  let description = [{
+    `result[..., n]` is the sum over `k` of `lhs[..., k] * weight[n, k]`,
+    accumulated in f32 and rounded once. A weight is `(number - zero) * scale`,
+    computed in f32 and rounded to the type of `lhs`. Each `block` of so many
+    rows and columns has one element of `scales` and of `zeros`, and the last
+    blocks may be smaller. A scale of i8 is an exponent `e`, which stands for
+    2^(e - 127), or for NaN if it is 255.
+
+    | `encoding` | `codes` | A code's number | The default zero |
+    |---|---|---|---|
+    | `int4` | [N, K / 2] of i8 | 0 to 15 | 8 |
+    | `fp4` | [N, K / 2] of i8 | That of e2m1 | None |
+    | `int8` | [N, K] of i8 | -128 to 127 | 0 |
+    | `fp8` | [N, K] of fp8 | Its own | None |
+
+    MXFP4 is `fp4` with blocks of [1, 32] and exponents, and NVFP4 is `fp4` with
+    blocks of [1, 16] and scales of e4m3. The first of two codes has the low bits
+    of their byte. With `interleaved`, which takes the fewest instructions to
+    widen, weight `8 * a + 2 * b + c` of every 32 is code `8 * b + 4 * c + a`.
+
+    With `ends`, the rows of `lhs` come in groups as in `raddle.grouped_mm`, and
+    `codes`, `scales` and `zeros` have a first dimension for the groups.
+
+    ```mlir
+    %y = raddle.quantized_mm int4 %x, %codes, %scales {block = array<i64: 1, 128>} : (tensor<?x512xbf16>, tensor<256x256xi8>, tensor<256x4xbf16>) -> tensor<?x256xbf16>
+    ```
+
+    - (C1) `lhs` has rank 1 or more, and `codes` rank 2. With `ends`, they have
+      ranks 2 and 3, and `ends` is [G].
+    - (C2) `codes` is static and has the type above, and the contracted sizes
+      agree.
+    - (C3) `block` has two positive sizes, and `scales` and `zeros` have the
+      number of blocks along each dimension.
+    - (C4) Only integers have `zeros`. `interleaved` needs 4 bits, and a K that
+      32 divides.
+    - (C5) The result has the shape above, and the type of `lhs` or f32.
+  }];
+  let arguments = (ins Raddle_Encoding:$encoding, Raddle_FloatTensor:$lhs,
+                       RankedTensorOf<[I8, Raddle_Fp8]>:$codes,
+                       RankedTensorOf<[I8, Raddle_AnyFloat]>:$scales,
+                       Optional<RankedTensorOf<[I8]>>:$zeros, Optional<Raddle_IndexTensor>:$ends,
+                       DenseI64ArrayAttr:$block, UnitAttr:$interleaved);
+  let results = (outs Raddle_FloatTensor:$result);
+  let assemblyFormat = [{
+    $encoding $lhs `,` $codes `,` $scales (`zeros` `(` $zeros^ `)`)? (`ends` `(` $ends^ `)`)?
+    attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    int64_t codesPerByte() {
+      return getEncoding() == Encoding::Int4 || getEncoding() == Encoding::Fp4 ? 2 : 1;
+    }
+  }];
 }
 
 def Raddle_ConvOp : Raddle_ComputeOp<"conv",

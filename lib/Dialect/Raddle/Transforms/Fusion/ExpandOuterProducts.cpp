@@ -5,7 +5,8 @@ using namespace mlir;
 using namespace raddle;
 
 bool raddle::isOuterProduct(Operation *op) {
-  if (!isa<MatmulOp, BmmOp>(op) || isWideProduct(op) || isPinned(op))
+  if (!isa<MatmulOp, BmmOp>(op) || isWideProduct(op) || isPinned(op) ||
+      getElementTypeOrSelf(op->getResult(0)).isInteger())
     return false;
   ArrayRef<int64_t> lhs = tensorType(op->getOperand(0)).getShape();
   ArrayRef<int64_t> rhs = tensorType(op->getOperand(1)).getShape();

@@ -1,6 +1,6 @@
-// GEMMs of integers and of f64 have no kernel of their own. Small integers are
-// exact in f16, and their sums in f32 up to 2^24, so tensor cores can multiply
-// them one chunk of K at a time.
+// Of the GEMMs of integers and of f64, only those from i8 to i32 have a kernel.
+// Small integers are exact in f16, and their sums in f32 up to 2^24, so tensor
+// cores can multiply them one chunk of K at a time.
 
 #include "../PassDetail.h"
 #include "Steps.h"
@@ -18,7 +18,9 @@ bool raddle::isWideProduct(Operation *op) {
   if (!isa<MatmulOp, BmmOp>(op))
     return false;
   Type element = getElementTypeOrSelf(op->getResult(0));
-  return element.isInteger() || element.isF64();
+  bool isNative = element.isInteger(32) &&
+                  getElementTypeOrSelf(op->getOperand(0)).isInteger(8);
+  return (element.isInteger() && !isNative) || element.isF64();
 }
 
 /// A magnitude that no element of an integer tensor exceeds.

@@ -2,7 +2,7 @@
 #include "Steps.h"
 
 #include "raddle/Analysis/Contiguity.h"
-#include "raddle/Analysis/IndexMaps.h"
+#include "raddle/Analysis/QuantizedWeights.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -377,6 +377,14 @@ static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
     return true;
   KernelSpace space(sizes, product);
   bool isLhs = !isa<SdpaOp>(product) && operand == factorsOf(product)[0];
+  if (!isLhs &&
+      (space.family == Family::Matmul || space.family == Family::Grouped) &&
+      QuantizedWeights::of(sizes,
+                           cast<KernelRootOpInterface>(product)
+                               .describeOperands(sizes, space)
+                               .all[1],
+                           isInMemory))
+    return true;
   double uses = estimate(isLhs ? space.col.extent : space.row.extent);
   if (space.family == Family::Grouped && !isLhs)
     uses /= estimate(space.group->extent);

@@ -22,6 +22,9 @@ static SmallVector<SliceOp, 2> findHalves(SizeAnalysis &sizes, GroupedMmOp op) {
       return {};
     halves.push_back(slice);
   }
+  if (std::optional<BlockScales> scales = BlockScales::of(op);
+      scales && columns / 2 % scales->columns != 0)
+    return {};
   auto start = [](SliceOp slice) { return slice.getStaticOffsets()[1]; };
   if (halves.size() != 2 ||
       start(halves[0]) + start(halves[1]) != columns / 2 ||
@@ -38,8 +41,11 @@ static void split(GroupedMmOp op, ArrayRef<SliceOp> halves) {
     auto columnsOf = [&](Value tensor) {
       MixedSizes sizes = buildSizes(b, tensor);
       SmallVector<int64_t> offsets(sizes.size());
-      sizes.back() = b.getIndexAttr(width);
-      offsets.back() = half.getStaticOffsets()[1];
+      // Block scales have fewer columns.
+      int64_t own = tensorType(tensor).getShape().back();
+      own = ShapedType::isStatic(own) ? own / 2 : width;
+      sizes.back() = b.getIndexAttr(own);
+      offsets.back() = half.getStaticOffsets()[1] == 0 ? 0 : own;
       return buildSlice(b, tensor, offsets, sizes);
     };
     Value rhs = columnsOf(op.getRhs());

@@ -34,7 +34,7 @@ void splitPhases(mlir::FunctionOpInterface function);
 /// Whether the GEMM for `op` takes the input and the weight with their channels
 /// first, as they lie.
 bool multipliesPatches(ConvOp op);
-/// Whether `op` multiplies matrices of integers or of f64.
+/// Whether `op` multiplies matrices of integers or of f64 that no kernel takes.
 bool isWideProduct(mlir::Operation *op);
 /// Whether `op` is a GEMM of floats with K = 1, and no schedule.
 bool isOuterProduct(mlir::Operation *op);

@@ -6,6 +6,15 @@
 //  CHECK-NEXT:   %[[PIECES:.*]] = arith.fptosi
 //  CHECK-NEXT:   raddle.reduce sum %[[PIECES]] {dims = array<i64: 0>}
 func.func @bytes(%a: tensor<4x2048xi8>, %b: tensor<2048x4xi8>) -> tensor<4x4xi32> {
+  %left = arith.extsi %a : tensor<4x2048xi8> to tensor<4x2048xi32>
+  %right = arith.extsi %b : tensor<2048x4xi8> to tensor<2048x4xi32>
+  %c = raddle.matmul %left, %right : (tensor<4x2048xi32>, tensor<2048x4xi32>) -> tensor<4x4xi32>
+  return %c : tensor<4x4xi32>
+}
+
+// CHECK-LABEL: @has_a_kernel
+//  CHECK-NEXT:   raddle.matmul %arg0, %arg1
+func.func @has_a_kernel(%a: tensor<4x2048xi8>, %b: tensor<2048x4xi8>) -> tensor<4x4xi32> {
   %c = raddle.matmul %a, %b : (tensor<4x2048xi8>, tensor<2048x4xi8>) -> tensor<4x4xi32>
   return %c : tensor<4x4xi32>
 }
