@@ -53,7 +53,7 @@ def save_with_compressed_tensors(model: Any, folder: Path) -> dict[str, torch.Te
 def save_with_torchao(model: Any, folder: Path) -> dict[str, torch.Tensor]:
     from torchao.quantization import IntxWeightOnlyConfig, PerGroup
 
-    config = transformers.TorchAoConfig(IntxWeightOnlyConfig(torch.int4, PerGroup(GROUP)))
+    config = transformers.TorchAoConfig(IntxWeightOnlyConfig(torch.int4, PerGroup(GROUP)))  # type: ignore[attr-defined]
     model = type(model).from_pretrained(model.name_or_path, dtype=model.dtype, quantization_config=config)
     model.save_pretrained(folder)
     return {name: layer.weight.dequantize() for name, layer in layers_of(model).items()}

@@ -178,7 +178,7 @@ bool Matcher::matchIntegers(TensorElement codes, bool isSigned) {
     return false;
   if (!found.zero.tensor)
     return true;
-  // bf16 must hold each difference, and each zero plus 136 or less 128.
+  // bf16 must hold each difference, and each zero plus or less 128.
   int64_t least =
       found.encoding == Codes::Signed ? llvm::minIntN(found.bits) : 0;
   Interval zeros = rangeOfElements(found.zero.tensor, found.hasSignedZeros);

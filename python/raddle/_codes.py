@@ -31,7 +31,7 @@ def spread(values: Tensor, block: Sequence[int], shape: Sequence[int]) -> Tensor
 def unpack(words: Tensor, bits: int = 4) -> Tensor:
     """The unsigned codes in the words along the last dimension, from the lowest bits on."""
     shifts = torch.arange(0, 8 * words.itemsize, bits, dtype=words.dtype, device=words.device)
-    return ((words[..., None] >> shifts) & (2**bits - 1)).flatten(-2)
+    return words[..., None].bitwise_right_shift(shifts).bitwise_and(2**bits - 1).flatten(-2)
 
 
 def pack(nibbles: Tensor, interleaved: bool) -> Tensor:

@@ -1,6 +1,8 @@
 """Weights that stay packed: Raddle's op and converter, PyTorch's ops, and dequantisation in plain PyTorch."""
 
 import copy
+import itertools
+import random
 
 import pytest
 import torch
@@ -177,3 +179,81 @@ def test_a_layer_keeps_its_codes_when_the_model_is_converted():
     assert_same(layer.half().packed.state_dict(), before, rtol=0, atol=0)
     x = randn(2, 32, dtype=torch.float16)
     assert_same(layer(x), F.linear(x, layer.weight, layer.bias), **CLOSE)
+
+
+# Dequantisation as it might be written
+
+
+def random_dequantisation(seed):
+    """A function of x and its weights' tensors, and those tensors. The weights are [128, 256]."""
+    pick = random.Random(seed).choice
+    word, bits = pick([torch.int32, torch.int32, torch.uint8, torch.int8, torch.int16]), pick([4, 4, 8])
+    count, half = 8 * word.itemsize // bits, pick([BF16, torch.float16])
+    strides, flips = pick([*itertools.permutations([1, 2, 4][: count.bit_length() - 1])]), pick([0, 0, 1, -1])
+    order = [(sum(s for n, s in enumerate(strides) if place >> n & 1) ^ flips) % count for place in range(count)]
+    along_n, is_transposed, field = pick([0, 1]), pick([0, 1]), pick(["mask", "mask", "sign", "three bits", "offset"])
+    narrow, group = pick([torch.int32, torch.int8, torch.uint8, torch.int16]), pick([16, 32, 128, 256, 8])
+    zero = pick(["none", "integer", "integer", "float", "constant", "added", "fraction"])
+    wide, scale = pick([half, torch.float32]), pick([half, half, torch.float32])
+
+    def linear(x, words, zeros, scales):
+        shifts = torch.tensor([bits * place for place in order], dtype=word)
+        words = (words.T if is_transposed else words)[..., None]
+        if field == "sign":
+            codes = (words << (bits * (count - 1) - shifts)) >> bits * (count - 1)
+        else:
+            codes = (words >> shifts).int() & (7 if field == "three bits" else 2**bits - 1)
+        codes = (codes.flatten(1).T if along_n else codes.flatten(1)).to(narrow).unflatten(1, (-1, group))
+        codes = codes + 3 if field == "offset" else codes
+        if zero in ("integer", "added", "constant"):
+            codes = (
+                codes - 8
+                if zero == "constant"
+                else codes + zeros.to(narrow)
+                if zero == "added"
+                else codes - zeros.to(narrow)
+            )
+        numbers = codes.to(wide)
+        if zero in ("float", "fraction"):
+            numbers = numbers - (zeros.to(wide) if zero == "float" else zeros.to(wide) / 4)
+        return F.linear(x, (numbers * scales).to(half).flatten(1))
+
+    shape = [256, 128 // count] if along_n else [128, 256 // count]
+    words = randint(-(2**31), 2**31, *(shape[::-1] if is_transposed else shape), dtype=word, seed=seed)
+    zeros = randint(0, pick([16, 256]), 128, 256 // group, 1, dtype=pick([torch.int8, torch.uint8]))
+    return linear, [torch.eye(256, dtype=half), words, zeros, randn(128, 256 // group, 1, dtype=scale)]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_dequantisation_gives_eagers_weights(seed):
+    function, inputs = random_dequantisation(seed)
+    assert_same(compiled(function, target=["sm_80", "sm_90a"][seed % 2])(*inputs), function(*inputs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("along_n", [False, True])
+@pytest.mark.parametrize("strides", list(itertools.permutations([4, 8, 16])))
+def test_every_order_of_the_nibbles_in_a_word(strides, along_n, target):
+    def linear(x, words):
+        shifts = [sum(s for n, s in enumerate(strides) if place >> n & 1) for place in range(8)]
+        codes = ((words[..., None] >> torch.tensor(shifts, dtype=torch.int32)) & 15).flatten(1).to(x.dtype)
+        return x @ (codes if along_n else codes.T)
+
+    inputs = torch.eye(256, dtype=torch.float16), randint(-(2**31), 2**31, 256, 32, dtype=torch.int32)
+    assert_same(compiled(linear, target=target)(*inputs), linear(*inputs), rtol=0, atol=0)
+    assert stays_packed(linear, inputs, target)
+
+
+@pytest.mark.parametrize("half", [BF16, torch.float16])
+@pytest.mark.parametrize(("bits", "is_signed"), [(4, False), (4, True), (8, False), (8, True)])
+def test_every_code_with_every_zero_point(bits, is_signed, half):
+    def linear(x, data, zeros):
+        fields = data.int()[..., None] << torch.arange(32 - bits, 23, -bits, dtype=torch.int32)
+        codes = (fields >> 32 - bits if is_signed else (fields >> 32 - bits) & (2**bits - 1)).flatten(1)
+        return F.linear(x, (codes - zeros).to(half))
+
+    data = torch.arange(256).to(torch.int8).repeat(256, 1)
+    zeros = data[:1].T.contiguous().view(torch.uint8 if (bits, is_signed) == (8, False) else torch.int8)
+    inputs = torch.eye(2048 // bits, dtype=half), data, zeros
+    assert_same(compiled(linear)(*inputs), linear(*inputs), rtol=0, atol=0)
+    assert stays_packed(linear, inputs)

@@ -131,6 +131,9 @@ Value Widener::widenIntegers(size_t first) {
   }
   if (!op.getZeros())
     return excess == 0 ? numbers : l.pure<LLVM::FSubOp>(numbers, twice(excess));
+  // A zero of up to 127 must stay exact when the excess is added.
+  if (half.isBF16() && excess > 128)
+    numbers = l.pure<LLVM::FSubOp>(numbers, twice(std::exchange(excess, 0)));
   Value zero = twice(l.read(entryOf(op.getZeros(), first)));
   return l.pure<LLVM::FSubOp>(
       numbers, excess == 0 ? zero : l.pure<LLVM::FAddOp>(zero, twice(excess)));

@@ -145,18 +145,24 @@ tile::LayoutAttr WeightReader::byteLayout(tile::LayoutAttr layout) const {
 
 /// If lanes share a byte, the bits that this one must skip; else null.
 Val WeightReader::shiftOf(tile::LayoutAttr layout) const {
-  // The lanes of a fragment differ in the first eight columns.
-  for (int64_t col : {1, 2, 4})
-    if (placeOf({0, col}).half != placeOf({0, 0}).half) {
-      auto lanes = llvm::map_to_vector(layout.getThreads(), [](Digit digit) {
-        return digit.movesAlong(kCols) && digit.stride == 1
-                   ? digit
+  // The lanes of a fragment differ in eight columns, and in four pairs along K.
+  for (Digit lanes : {tile::cols(8, 1), tile::rows(4, 2)}) {
+    for (int64_t bit = 1; bit < lanes.extent; bit *= 2) {
+      Point step = {};
+      step[lanes.axis] = bit * lanes.stride;
+      if (placeOf(step).half == placeOf({0, 0}).half)
+        continue;
+      auto threads = llvm::map_to_vector(layout.getThreads(), [&](Digit digit) {
+        return digit.movesAlong(lanes.axis) && digit.stride == lanes.stride
+                   ? Digit{digit.extent, digit.axis, 1}
                    : tile::same(digit.extent);
       });
-      Val own = k.iota(tile::makeLayout(k.getContext(), {}, lanes), kCols) /
-                k.index(col);
+      Val own =
+          k.iota(tile::makeLayout(k.getContext(), {}, threads), lanes.axis) /
+          k.index(bit);
       return (own + placeOf({0, 0}).half) % k.index(2) * 4;
     }
+  }
   return {};
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,16 @@ def _about(place: object) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
+
+
+def _parameters_without_memory() -> Any:
+    """Unlike the meta device, this context keeps buffers such as a rotary embedding's, which no checkpoint has."""
+    thread = threading.get_ident()
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+        return nn.Parameter(parameter.to("meta"), requires_grad=False) if threading.get_ident() == thread else None
+
+    return nn.modules.module.register_module_parameter_registration_hook(to_meta)
 
 
 class _Checkpoint:
@@ -156,10 +167,7 @@ def load_quantized(
             raise ValueError("it has no quantization_config")
         read = reader_for(settings)
 
-    # Buffers such as a rotary embedding's are not in the checkpoint, so only the parameters are left without memory.
-    with nn.modules.module.register_module_parameter_registration_hook(
-        lambda _, name, parameter: nn.Parameter(parameter.to("meta"), requires_grad=False)
-    ):
+    with _parameters_without_memory():
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype or config.dtype or torch.bfloat16)
     wanted, modules = model.state_dict(), dict(model.named_modules())
     parts = {part for name in modules for part in name.split(".")}
