@@ -93,8 +93,7 @@ std::optional<TensorElement> Tracer::sourceOf(Operation *op,
   return {{gather.getSource(), at}};
 }
 
-/// An integer that follows from constants and positions and is not negative, or
-/// null.
+/// A signed integer that follows from constants and positions, or null.
 Expr Tracer::numberOf(TensorElement element) {
   auto &[tensor, index] = element;
   ExprContext &exprs = sizes.context();
@@ -108,9 +107,7 @@ Expr Tracer::numberOf(TensorElement element) {
       known = elementAt(tensor, *position);
   if (known) {
     APInt bits = cast<IntegerAttr>(known).getValue();
-    return bits.isIntN(31) && (widthOf(tensor) == 1 || !bits.isNegative())
-               ? exprs.constant(static_cast<int64_t>(bits.getZExtValue()))
-               : Expr();
+    return bits.isSignedIntN(32) ? exprs.constant(bits.getSExtValue()) : Expr();
   }
   if (std::optional<TensorElement> source = sourceOf(op, index))
     return numberOf(*source);
@@ -121,7 +118,9 @@ Expr Tracer::numberOf(TensorElement element) {
     Expr a = numberOf({op->getOperand(0), index});
     Expr b =
         op->getNumOperands() == 2 ? numberOf({op->getOperand(1), index}) : a;
-    if (!a || !b || widthOf(op->getOperand(0)) == 1)
+    if (!a || !b ||
+        (isa<ExtUIOp, MinUIOp>(op) &&
+         std::min(a.range().lower, b.range().lower) < 0))
       return {};
     number = TypeSwitch<Operation *, Expr>(op)
                  .Case<ExtSIOp, ExtUIOp, TruncIOp>([&](auto) { return a; })
@@ -132,14 +131,15 @@ Expr Tracer::numberOf(TensorElement element) {
                  .Case([&](CmpIOp compare) {
                    if (!a.asConstant() || !b.asConstant())
                      return Expr();
-                   return exprs.constant(applyCmpPredicate(
-                       compare.getPredicate(), APInt(64, *a.asConstant()),
-                       APInt(64, *b.asConstant())));
+                   return exprs.constant(-1) * exprs.constant(applyCmpPredicate(
+                                                   compare.getPredicate(),
+                                                   APInt(64, *a.asConstant()),
+                                                   APInt(64, *b.asConstant())));
                  })
                  .Default(Expr());
   }
-  return number && fits(number.range(),
-                        std::max<int64_t>(widthOf(tensor) - 1, 1), false)
+  return number && fits(number.range(), std::min<int64_t>(widthOf(tensor), 32),
+                        /*isSigned=*/true)
              ? number
              : Expr();
 }
