@@ -46,7 +46,7 @@ public:
   Tracer(SizeAnalysis &sizes, IsInMemory isInMemory)
       : sizes(sizes), isInMemory(isInMemory) {}
 
-  std::optional<Shifted> trace(TensorElement element);
+  std::optional<Shifted> trace(const TensorElement &element);
 
 private:
   Expr numberOf(TensorElement element);
@@ -197,8 +197,8 @@ std::optional<Shifted> Tracer::apply(Operation *op, const Exprs &index) {
   return field->width > 0 ? field : std::nullopt;
 }
 
-std::optional<Shifted> Tracer::trace(TensorElement element) {
-  auto &[tensor, index] = element;
+std::optional<Shifted> Tracer::trace(const TensorElement &element) {
+  const auto &[tensor, index] = element;
   if (isInMemory(tensor))
     return {{{accessOf(sizes, tensor, index), 0, widthOf(tensor)}}};
   if (--budget < 0)
@@ -210,10 +210,9 @@ std::optional<Shifted> Tracer::trace(TensorElement element) {
 }
 
 std::optional<BitField> raddle::findBitField(SizeAnalysis &sizes,
-                                             TensorElement element,
+                                             const TensorElement &element,
                                              IsInMemory isInMemory) {
-  std::optional<Shifted> field =
-      Tracer(sizes, isInMemory).trace(std::move(element));
+  std::optional<Shifted> field = Tracer(sizes, isInMemory).trace(element);
   if (!field || field->zeros != 0)
     return std::nullopt;
   return static_cast<const BitField &>(*field);

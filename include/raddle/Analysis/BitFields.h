@@ -25,7 +25,8 @@ struct BitField {
 };
 
 /// The place in a word must be a constant at this element.
-std::optional<BitField> findBitField(SizeAnalysis &sizes, TensorElement element,
+std::optional<BitField> findBitField(SizeAnalysis &sizes,
+                                     const TensorElement &element,
                                      IsInMemory isInMemory);
 
 /// Bounds on the elements of an integer tensor of up to 32 bits or of small

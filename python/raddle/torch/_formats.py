@@ -97,7 +97,7 @@ def _awq(settings: Settings, layer: Stored) -> PackedWeight | None:
     def signed(name: str, count: int) -> Tensor:
         """A word has the columns 0 2 4 6 1 3 5 7."""
         words = layer.take(name, [count, -(-rows // 8)], torch.int32)
-        return unpack(words).unflatten(1, (-1, 2, 4)).transpose(2, 3).flatten(1).t()[:rows].sub(8)
+        return unpack(words).reshape(count, -1, 2, 4).mT.flatten(1).T[:rows] - 8
 
     codes, scales = signed("qweight", depth), layer.take("scales", [groups, rows], *_FLOATS).T
     return PackedWeight.of_integers(codes, scales, signed("qzeros", groups), 4, block)

@@ -264,7 +264,8 @@ def Raddle_GroupedMmOp : Raddle_ProductOp<"grouped_mm", Raddle_GroupedFamily,
     - (C3) The result is [M, N].
     - (C4) `lhsScale` is [M] and `rhsScale` is [G, N]; there are both or neither.
       Block scales need fp8, a static K and N, and the shapes above.
-    - (C5) The types are those of `raddle.matmul`, and `tf32` needs f32.
+    - (C5) The types are those of `raddle.matmul`, and `tf32` needs f32. Operands
+      of i8 have a result of i32, and no scales.
   }];
   let arguments = (ins RankedTensorOf<[Raddle_AnyFloat, I8]>:$lhs,
                        RankedTensorOf<[Raddle_AnyFloat, I8]>:$rhs,
@@ -333,6 +334,18 @@ def Raddle_QuantizeFp8RowwiseOp : Raddle_ComputeOp<"quantize_fp8_rowwise",
   let arguments = (ins Raddle_FloatTensor:$input, Optional<Raddle_F32Tensor>:$bound,
                        OptionalAttr<I64Attr>:$block_rows);
   let results = (outs Raddle_Fp8Tensor:$quantized, Raddle_F32Tensor:$scale);
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$quantized, "::mlir::Type":$scale,
+                   "::mlir::Value":$input, "::mlir::Value":$bound), [{
+      build($_builder, $_state, quantized, scale, input, bound, /*block_rows=*/nullptr);
+    }]>,
+    OpBuilder<(ins "::mlir::TypeRange":$types, "::mlir::Value":$input, "::mlir::Value":$bound), [{
+      build($_builder, $_state, types, input, bound, ::mlir::IntegerAttr());
+    }]>,
+    OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$bound), [{
+      build($_builder, $_state, input, bound, ::mlir::IntegerAttr());
+    }]>
+  ];
 }
 
 def Raddle_Fp8RowwiseMmOp : Raddle_ProductOp<"fp8_rowwise_mm", Raddle_MatmulFamily> {
