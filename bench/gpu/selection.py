@@ -6,6 +6,7 @@ from bench.gpu.results import COPY, FASTEST
 from bench.problems.catalogue import MODELS, PROBLEMS, Timed
 from bench.problems.kernels import Attention, Fp8Product, Kernel, Product, Rows, SparseLinear
 from bench.problems.networks import Model, Operator
+from bench.problems.quantized import WEIGHT_ONLY
 
 
 @dataclass(frozen=True)
@@ -90,5 +91,7 @@ def goal_of(problem: Timed) -> Goal:
             return Goal(problem.family, 0.85, COPY)
         case Operator(family="int4") if problem.arguments[0].shape[0] <= 16:
             return Goal("int4 decoding", 0.75, COPY)
+        case Operator() if problem.family in WEIGHT_ONLY:
+            return Goal("quantised weights", 1, FASTEST)
         case Operator():
             return Goal(problem.family, 1, FASTEST)

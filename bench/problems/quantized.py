@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.problems.networks import FP8, Argument, Operator
-from raddle import ops
 
 GROUP = 128
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6]
@@ -27,19 +26,19 @@ def _nibbles(words: Tensor) -> Tensor:
     return (words[..., None] >> torch.arange(0, 32, 4, dtype=torch.int32, device=words.device)) & 15
 
 
+def _int4_linear(x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
+    import raddle.ops
+
+    return raddle.ops.quantized_mm(x, codes, scales, zeros, encoding="int4", block=(1, GROUP), interleaved=True)
+
+
 def int4(m: int, n: int, k: int) -> Layer:
     """As Raddle repacks a symmetric checkpoint."""
-
-    def linear(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
-        return ops.quantized_mm(x, codes, scales, encoding="int4", block=(1, GROUP), interleaved=True)
-
-    return linear, [Argument([m, k]), _bytes(n, k // 2), Argument([n, k // GROUP])]
+    return _int4_linear, [Argument([m, k]), _bytes(n, k // 2), Argument([n, k // GROUP])]
 
 
 def int4_with_zeros(m: int, n: int, k: int) -> Layer:
-    function = partial(ops.quantized_mm, encoding="int4", block=(1, GROUP), interleaved=True)
-    zeros = Argument([n, k // GROUP], torch.int8, 0, 16)
-    return lambda x, codes, scales, zeros: function(x, codes, scales, zeros), [*int4(m, n, k)[1], zeros]
+    return _int4_linear, [*int4(m, n, k)[1], Argument([n, k // GROUP], torch.int8, 0, 16)]
 
 
 def int8(m: int, n: int, k: int) -> Layer:
@@ -89,12 +88,14 @@ def fp8_weights(m: int, n: int, k: int) -> Layer:
 
 
 def block_fp8(m: int, n: int, k: int) -> Layer:
+    def linear(xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor) -> Tensor:
+        import raddle.ops
+
+        # The reference passes all floats as f32.
+        return raddle.ops.fp8_rowwise_mm(xq.to(FP8), wq.to(FP8), x_scale, w_scale)
+
     scales = [Argument([rows, -(-k // 128)], torch.float32) for rows in (m, -(-n // 128))]
-    return lambda xq, wq, a, b: ops.fp8_rowwise_mm(xq.to(FP8), wq.to(FP8), a, b), [
-        Argument([m, k], FP8),
-        Argument([n, k], FP8),
-        *scales,
-    ]
+    return linear, [Argument([m, k], FP8), Argument([n, k], FP8), *scales]
 
 
 def integers(m: int, n: int, k: int) -> Layer:
