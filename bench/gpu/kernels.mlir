@@ -505,6 +505,7 @@ func.func @sampling(%logits: tensor<3x20000xf32>) -> tensor<3xi64> {
   return %tokens : tensor<3xi64>
 }
 
+// -----
 // families: int4 decoding, quantised weights
 func.func @packed_weights(%few: tensor<3x512xbf16>, %many: tensor<200x512xf16>, %nibbles: tensor<136x256xi8>,
     %bytes: tensor<136x512xi8>, %fp8: tensor<136x512xf8E4M3FN>, %scales: tensor<136x4xbf16>, %halves: tensor<136x4xf16>,
@@ -522,6 +523,7 @@ func.func @packed_weights(%few: tensor<3x512xbf16>, %many: tensor<200x512xf16>, 
   return %0, %1, %2, %3 : tensor<3x136xbf16>, tensor<3x136xf32>, tensor<200x136xf16>, tensor<200x136xf32>
 }
 
+// -----
 // families: block fp8
 // targets: sm_89 sm_90a
 func.func @block_scales(%x: tensor<200x512xf8E4M3FN>, %w: tensor<256x512xf8E4M3FN>, %xs: tensor<200x4xf32>,
@@ -531,6 +533,7 @@ func.func @block_scales(%x: tensor<200x512xf8E4M3FN>, %w: tensor<256x512xf8E4M3F
   return %y : tensor<200x256xbf16>
 }
 
+// -----
 // families: int8 sums
 func.func @integer_sums(%x: tensor<200x512xi8>, %w: tensor<256x512xi8>) -> tensor<200x256xi32> {
   %columns = raddle.transpose %w {permutation = array<i64: 1, 0>} : (tensor<256x512xi8>) -> tensor<512x256xi8>

@@ -7,7 +7,7 @@
 // The codes are copied as they are, and widened between their read and the MMA.
 //   CHECK-LABEL: gpu.func @matmul_0
 //         CHECK:   scf.for
-//         CHECK:     tile.copy_async {{.*}} {width = 16 : i64}
+//         CHECK:     tile.copy_async {{.*}} {axis = 0 : i64, width = 16 : i64}
 //         CHECK:     %[[BYTES:.*]] = tile.read {{.*}} -> tensor<32x{{[0-9]+}}xi8
 //         CHECK:     tile.dequantize "uint4" %[[BYTES]] zeros {{.*}} scales
 //     CHECK-NOT:     tile.write
