@@ -507,6 +507,10 @@ func.func @sampling(%logits: tensor<3x20000xf32>) -> tensor<3xi64> {
 
 // -----
 // families: int4 decoding, quantised weights
+// argument 2 between: -128 127
+// argument 3 between: -128 127
+// argument 7 between: -128 127
+// argument 8 between: 120 127
 func.func @packed_weights(%few: tensor<3x512xbf16>, %many: tensor<200x512xf16>, %nibbles: tensor<136x256xi8>,
     %bytes: tensor<136x512xi8>, %fp8: tensor<136x512xf8E4M3FN>, %scales: tensor<136x4xbf16>, %halves: tensor<136x4xf16>,
     %zeros: tensor<136x4xi8>, %exponents: tensor<136x16xi8>)
@@ -535,6 +539,8 @@ func.func @block_scales(%x: tensor<200x512xf8E4M3FN>, %w: tensor<256x512xf8E4M3F
 
 // -----
 // families: int8 sums
+// argument 0 between: -128 127
+// argument 1 between: -128 127
 func.func @integer_sums(%x: tensor<200x512xi8>, %w: tensor<256x512xi8>) -> tensor<200x256xi32> {
   %columns = raddle.transpose %w {permutation = array<i64: 1, 0>} : (tensor<256x512xi8>) -> tensor<512x256xi8>
   %y = raddle.matmul %x, %columns : (tensor<200x512xi8>, tensor<512x256xi8>) -> tensor<200x256xi32>
