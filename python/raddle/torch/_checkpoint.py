@@ -74,7 +74,7 @@ class _Checkpoint:
         return packed
 
     def plain(self, name: str, own: str, like: Tensor) -> Tensor:
-        dtypes = (torch.float32, torch.float16, torch.bfloat16) if like.is_floating_point() else ()
+        dtypes = ops._FLOATS if like.is_floating_point() else ()
         with _about(name):
             return Stored(self.modules[name], like.shape).take(own, like.shape, like.dtype, *dtypes).to(like.dtype)
 

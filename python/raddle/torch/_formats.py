@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from raddle._codes import blocks_of, unpack
+from raddle.ops import _FLOATS, _FP8
 from raddle.torch._packed import PackedWeight
 
 Settings = Mapping[str, Any]
-_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _MX_BLOCK = 32
 
 
