@@ -57,6 +57,21 @@ void Decoder::requireSpecificHopper(bool orLater) const {
     fail(concat("needs sm_90a, but the target is ", target.name));
 }
 
+void Decoder::requireFamily(unsigned sm, unsigned version) const {
+  const syntax::Target &target = builder.module.target;
+  if (target.sm / 10 != sm / 10 ||
+      !(target.name.ends_with('a') || target.name.ends_with('f')))
+    fail(concat("needs sm_", sm, "f or sm_", sm, "a, but the target is ",
+                target.name));
+  require(sm, version);
+}
+
+void Decoder::requireSpecific() const {
+  const syntax::Target &target = builder.module.target;
+  if (!target.name.ends_with('a'))
+    fail(concat("needs sm_", target.sm, "a, but the target is ", target.name));
+}
+
 bool Decoder::take(std::string_view modifier) {
   return takeAny({modifier}).has_value();
 }
@@ -172,9 +187,12 @@ Slot Decoder::registerFor(const Operand &operand, const Symbol &symbol,
 }
 
 Slot Decoder::useVariable(const Symbol &variable, uint64_t offset, Type type) {
-  if (variable.kind == Symbol::Variable)
-    return literal(extend(variable.value + offset, bitsOf(type), false), type);
-  Slot base = builder.special(dynamicSharedAddress);
+  bool isStatic = variable.kind == Symbol::Variable;
+  offset += isStatic ? variable.value : 0;
+  if (isStatic &&
+      (variable.space != Space::Shared || builder.module.target.sm < 100))
+    return literal(extend(offset, bitsOf(type), false), type);
+  Slot base = builder.special(isStatic ? sharedTag : dynamicSharedAddress);
   if (!offset)
     return base;
   Slot sum = temporary(Type::U64);

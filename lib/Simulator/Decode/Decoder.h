@@ -27,6 +27,10 @@ public:
 
   /// The target must be `sm_90a`, or with `orLater` any such specific one.
   void requireSpecificHopper(bool orLater) const;
+  /// The target must be in the family of `sm`, and end in `f` or `a`.
+  void requireFamily(unsigned sm, unsigned version) const;
+  /// It must end in `a`.
+  void requireSpecific() const;
 
   bool has(std::string_view modifier) const {
     return std::ranges::count(modifiers, modifier);

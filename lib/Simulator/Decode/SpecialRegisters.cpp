@@ -136,9 +136,17 @@ const SpecialRegister *findSpecialRegister(std::string_view name) {
   return found == specialRegisters.end() ? nullptr : found;
 }
 
-const SpecialRegister dynamicSharedAddress = {
+const SpecialRegister sharedTag = {
     "", [](const Warp &warp, unsigned) -> uint32_t {
-      return warp.kernel.dynamicSharedAddress();
+      const Block &block = warp.block;
+      return block.launch.chip.sm >= 100 && volume(block.launch.cluster) > 1
+                 ? (block.rank + firstTag) << sharedAddressBits
+                 : 0;
+    }};
+
+const SpecialRegister dynamicSharedAddress = {
+    "", [](const Warp &warp, unsigned lane) -> uint32_t {
+      return warp.kernel.dynamicSharedAddress() | sharedTag.value(warp, lane);
     }};
 
 bool isClock(std::string_view name) {

@@ -8,6 +8,8 @@ namespace raddle::sim {
 
 const SpecialRegister *findSpecialRegister(std::string_view name);
 
+/// What the addresses of a block's shared variables have in their top bits.
+extern const SpecialRegister sharedTag;
 /// The address of `.extern .shared` arrays, known once a kernel is decoded.
 extern const SpecialRegister dynamicSharedAddress;
 

@@ -14,7 +14,7 @@ static const OpcodeTable &opcodes() {
           addCollectiveOpcodes, addCompareOpcodes, addControlOpcodes,
           addConvertOpcodes, addFloatOpcodes, addIntegerOpcodes,
           addLoadStoreOpcodes, addMatrixMoveOpcodes, addMatrixProductOpcodes,
-          addMBarrierOpcodes, addMoveOpcodes, addWarpgroupOpcodes})
+          addMBarrierOpcodes, addMoveOpcodes, addTcgen05Opcodes, addWarpgroupOpcodes})
       add(all);
     return all;
   }();
@@ -36,7 +36,9 @@ static void checkTarget(const syntax::Target &target, const Chip &chip) {
     rejectPtx(target.line, concat("code for ", target.name,
                                   " does not run on sm_", chip.sm));
   auto known = std::ranges::find(chips, target.sm, &Chip::sm);
-  if (known != chips.end() && target.version < known->firstPtxVersion)
+  constexpr unsigned firstFamilyVersion = 88;
+  if ((known != chips.end() && target.version < known->firstPtxVersion) ||
+      (target.name.ends_with('f') && target.version < firstFamilyVersion))
     rejectPtx(target.line,
               concat("PTX ISA ", target.version / 10, ".", target.version % 10,
                      " has no ", target.name));

@@ -9,9 +9,12 @@ namespace raddle::sim {
 namespace {
 
 /// By `CUtensorMapDataType`, as far as the simulator goes.
-constexpr auto elementSizes =
-    std::to_array<unsigned>({1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 0, 4});
-constexpr unsigned firstFloatType = 6, tf32Type = 11;
+constexpr auto elementBits = std::to_array<uint8_t>(
+    {8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 0, 32, 0, 4, 4, 6});
+constexpr unsigned firstFloatType = 6, tf32Type = 11, firstPackedType = 13;
+/// From this type on, every 16 elements are padded to a piece.
+constexpr unsigned firstPaddedType = 14;
+constexpr unsigned wideAtomSwizzle = 4;
 
 void checkRange(std::string_view name, uint64_t value, uint64_t least,
                 uint64_t most) {
@@ -20,10 +23,11 @@ void checkRange(std::string_view name, uint64_t value, uint64_t least,
                   least, " to ", most));
 }
 
-void checkAligned(std::string_view name, uint64_t value) {
-  if (value % pieceBytes)
+void checkAligned(std::string_view name, uint64_t value,
+                  unsigned multiple = pieceBytes) {
+  if (value % multiple)
     refuse(concat("a tensor map's ", name, " is ", value,
-                  ", but must be a multiple of 16"));
+                  ", but must be a multiple of ", multiple));
 }
 
 [[noreturn]] void unsupported(std::string_view what) {
@@ -49,17 +53,25 @@ SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
     checkRange("interleave", interleave, 0, 2);
     checkRange("swizzle", swizzleMode, 0, 6);
     checkRange("l2Promotion", promotion, 0, 3);
-    checkRange("oobFill", fill, 0, type >= firstFloatType);
-    checkAligned("globalAddress", address);
-    if (type >= elementSizes.size() || !elementSizes[type])
+    checkRange("oobFill", fill, 0,
+               type >= firstFloatType && type < firstPackedType);
+    bool isPadded = type >= firstPaddedType;
+    unsigned alignment = isPadded ? 2 * pieceBytes : pieceBytes;
+    checkAligned("globalAddress", address, alignment);
+    if (!elementBits[type])
       unsupported(concat("data type ", type));
-    if (interleave || swizzleMode > 3)
-      unsupported("interleaving, or swizzle atoms over 16 bytes");
+    if (interleave || swizzleMode > wideAtomSwizzle)
+      unsupported("interleaving, or swizzle atoms that flip or have 64 bytes");
+    if ((type >= firstPackedType || swizzleMode == wideAtomSwizzle) &&
+        driver().current().chip().sm < 100)
+      refuse("packed types and wide swizzle atoms need sm_100 or later");
 
     TensorMap map = {.address = address,
-                     .strides = {elementSizes[type]},
                      .rank = uint8_t(rank),
-                     .swizzleSpan = uint8_t(pieceBytes << swizzleMode),
+                     .swizzleSpan = uint8_t(pieceBytes << std::min(swizzleMode, 3U)),
+                     .swizzleAtom = uint8_t(pieceBytes << (swizzleMode == wideAtomSwizzle)),
+                     .elementBits = elementBits[type],
+                     .payload = uint8_t(isPadded ? 2 * elementBits[type] : pieceBytes),
                      .fillsWithNan = fill != 0,
                      .roundsToTf32 = type == tf32Type};
     for (unsigned axis = 0; axis < rank; ++axis) {
@@ -77,9 +89,13 @@ SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
       map.strides[axis + 1] = (&deref(strides))[axis];
       checkRange(name("globalStrides"), strides[axis], 0,
                  (uint64_t(1) << 40) - 1);
-      checkAligned(name("globalStrides"), strides[axis]);
+      checkAligned(name("globalStrides"), strides[axis], alignment);
     }
-    uint64_t rowBytes = map.counts[0] * map.strides[0];
+    if (type >= firstPackedType)
+      checkAligned("globalDim[0]", sizes[0], isPadded ? 128 : 2);
+    if (isPadded)
+      checkRange("boxDim[0]", box[0], 128, 128);
+    uint64_t rowBytes = map.counts[0] * (isPadded ? 8 : map.elementBits) / 8;
     checkAligned("boxDim[0] in bytes", rowBytes);
     if (swizzleMode)
       checkRange("swizzled boxDim[0] in bytes", rowBytes, pieceBytes,

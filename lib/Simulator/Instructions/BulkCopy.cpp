@@ -19,7 +19,13 @@ using enum Type;
 enum Input : uint8_t { Near, Far, Signal, Receivers, Extent };
 
 /// The bits of `modes.variant`.
-enum Variant : uint8_t { Tensor = 1, Multicast = 2, FromRegisters = 4 };
+enum Variant : uint8_t {
+  Tensor = 1,
+  Multicast = 2,
+  FromRegisters = 4,
+  /// The mbarrier may lie in the other block of the receiver's pair.
+  Paired = 8
+};
 
 constexpr unsigned sectorBytes = 32, wavefrontBytes = 128;
 
@@ -42,21 +48,18 @@ public:
   void issueLoad() {
     Request signal =
         locate(Signal, sizeof(uint64_t), sizeof(uint64_t), Event::Read);
-    uint32_t receivers = 1U << nearOwner->rank;
+    unsigned pairBit = at.modes.variant & Paired ? 1 : 0;
+    uint32_t ranks = 1U << nearOwner->rank;
     if (at.modes.variant & Multicast)
-      receivers = uint16_t(input(Receivers));
-    else if (signal.owner != nearOwner)
+      ranks = uint16_t(input(Receivers));
+    else if (!signal.owner || (signal.owner->rank ^ nearOwner->rank) > pairBit)
       fault("invalid_operand",
             "the mbarrier is not in the block that receives the copy");
-    if (!receivers || receivers >> block.cluster.blocks.size())
-      fault("invalid_operand", concat("the multicast mask is ", hex(receivers),
-                                      ", but the cluster has ",
-                                      block.cluster.blocks.size(), " blocks"));
-    for (unsigned rank : LanesOf{receivers}) {
-      Block &receiver = block.cluster.blocks[rank];
-      if (&receiver != &block)
-        block.cluster.visit(receiver, warp, at, lane);
-      MBarrier &mbarrier = receiver.mbarrierAt(
+    for (Block *receiver : block.cluster.receivers(ranks, warp, at, lane)) {
+      Block &signalled =
+          block.cluster.blocks[(receiver->rank & ~pairBit) |
+                               (pairBit ? signal.owner->rank & 1 : 0)];
+      MBarrier &mbarrier = signalled.mbarrierAt(
           signal.address(lane) & sharedAddressMask, warp, at, lane);
       if (launch.checks == Checks::Strict && !mbarrier.fenced &&
           !isProxyFenced(known, mbarrier.initialization))
@@ -66,13 +69,15 @@ public:
                      warp.describe(mbarrier.initialization)));
       block.cluster.enlist(mbarrier.agent, warp, at);
       uint32_t time = mbarrier.agent.time + mbarrier.loads.size();
-      if (rank == firstLane(receivers))
+      if (receiver->rank == firstLane(ranks))
         checkFar(mbarrier.agent, time);
-      checkNear(receiver, mbarrier.agent, time);
+      checkNear(*receiver, mbarrier.agent, time);
       mbarrier.released.afterPrimary |= known.afterPrimary;
+      transfer.shared = receiver->shared.data();
       mbarrier.loads.push_back(transfer);
       // From here on, the receiver's wait for the copy keeps it from exiting.
-      receiver.visits.erase(warp.clockEntry);
+      receiver->visits.erase(warp.clockEntry);
+      signalled.visits.erase(warp.clockEntry);
     }
     ++block.cluster.changes;
   }
@@ -82,6 +87,7 @@ public:
     block.cluster.enlist(queue.reader, warp, at);
     block.cluster.enlist(queue.writer, warp, at);
     transfer.group = queue.committed;
+    transfer.shared = block.shared.data();
     checkNear(block, queue.reader, transfer.group);
     checkFar(queue.writer, transfer.group);
     queue.stores.push_back(std::move(transfer));
@@ -113,16 +119,17 @@ private:
     return near.address(lane) & sharedAddressMask;
   }
 
-  /// Adds `bytes` of shared memory, of which `valid` from `first` on are at
-  /// `far`.
-  void addRow(uint32_t address, uint32_t bytes, unsigned span, std::byte *far,
-              uint32_t first, uint32_t valid) {
-    for (uint32_t offset = 0; offset < bytes; offset += pieceBytes) {
+  /// Adds a row of `bytes`, of which `valid` from `first` on are at `far`.
+  void addRow(uint32_t address, uint32_t bytes, const TensorMap &map,
+              std::byte *far, uint32_t first, uint32_t valid) {
+    for (uint32_t offset = 0; offset < bytes;
+         offset += map.payload, address += pieceBytes) {
       uint32_t within = offset - first;
       bool inside = within < valid;
       transfer.pieces.push_back(
-          {inside ? far + within : nullptr, swizzle(address + offset, span),
-           inside ? std::min(valid - within, pieceBytes) : 0});
+          {inside ? far + within : nullptr,
+           swizzle(address, map.swizzleSpan, map.swizzleAtom),
+           inside ? std::min<uint32_t>(valid - within, map.payload) : 0});
     }
     if (!valid || !allocation || !launch.profilePath)
       return;
@@ -148,7 +155,7 @@ private:
     Request far = locate(Far, pieceBytes, bytes, farFlags);
     allocation = far.allocation;
     farOwner = far.owner;
-    addRow(address, bytes, pieceBytes, far.host(lane), 0, bytes);
+    addRow(address, bytes, {}, far.host(lane), 0, bytes);
   }
 
   void takeValues() {
@@ -210,24 +217,29 @@ private:
         fault("invalid_operand",
               concat("a store cannot start at coordinate ", corner[axis]));
     }
-    auto element = int64_t(map.strides[0]);
-    int64_t left = corner[0] * element, rowBytes = map.counts[0] * element;
-    if (left % pieceBytes)
+    transfer.payload = map.payload;
+    int64_t bits = map.elementBits;
+    int64_t left = corner[0] * bits / 8, rowBytes = map.counts[0] * bits / 8;
+    int64_t nearBytes = rowBytes / map.payload * pieceBytes;
+    if (map.payload != pieceBytes && (corner[0] % 128 || farFlags != Event::Read))
+      fault("invalid_operand", "a box of padded elements must be loaded, and "
+                               "from a multiple of 128");
+    if (corner[0] * bits % (8 * int64_t(pieceBytes)))
       fault("misaligned_access",
             concat("the box starts ", left,
                    " bytes into a row, which is not a multiple of 16"),
             Status::MisalignedAddress);
     int64_t begin = std::max<int64_t>(left, 0);
-    int64_t extent = int64_t(map.sizes[0]) * element;
+    int64_t extent = int64_t(map.sizes[0]) * bits / 8;
     // Hardware clips a store only to whole pieces.
     if (farFlags == Event::Write)
       extent += -extent & (pieceBytes - 1);
     int64_t end = std::min(left + rowBytes, extent);
     uint32_t address = locateNear(
-        wavefrontBytes, std::min<uint64_t>(rows * rowBytes, UINT32_MAX));
+        wavefrontBytes, std::min<uint64_t>(rows * nearBytes, UINT32_MAX));
 
     std::array<unsigned, TensorMap::maxRank> index = {};
-    for (; rows; --rows, address += rowBytes) {
+    for (; rows; --rows, address += nearBytes) {
       uint32_t valid = std::max<int64_t>(end - begin, 0);
       uint64_t offset = begin;
       for (unsigned axis = 1; axis < map.rank; ++axis) {
@@ -236,7 +248,7 @@ private:
         valid = coordinate < map.sizes[axis] ? valid : 0;
         offset += coordinate * map.strides[axis];
       }
-      addRow(address, rowBytes, map.swizzleSpan,
+      addRow(address, rowBytes, map,
              valid ? locateRow(map, offset, valid) : nullptr, begin - left,
              valid);
       for (unsigned axis = 1;
@@ -259,7 +271,7 @@ private:
       if (loads || piece.bytes)
         access.checkShared(owner, piece.address,
                            loads
-                               ? std::min<size_t>(pieceBytes, transfer.bytes())
+                               ? std::min<size_t>(transfer.payload, transfer.bytes())
                                : piece.bytes);
   }
 
@@ -316,7 +328,7 @@ void wait(Warp &warp, const Instruction &instruction, Mask lanes) {
     uint32_t due = queue.committed - allowed;
     for (; !queue.stores.empty() && queue.stores.front().group < due;
          queue.stores.pop_front())
-      queue.stores.front().store(warp.block.shared.data());
+      queue.stores.front().store();
     queue.reader.time = due;
     warp.order.learn(1U << lane, queue.reader);
     if (OnlyReads)
@@ -359,6 +371,13 @@ void decodeTransfer(Decoder &d) {
   d.takeOne({loads ? "mbarrier::complete_tx::bytes" : "bulk_group"});
   if (d.modes.remote && !betweenBlocks && d.take("multicast::cluster"))
     d.modes.variant |= Multicast;
+  if (auto isPaired = d.takeAny({"cta_group::1", "cta_group::2"})) {
+    d.requireFamily(100, 86);
+    if (!tensor || !loads)
+      d.unsupported();
+    d.modes.variant |= *isPaired ? Paired : 0;
+    d.modes.remote |= *isPaired;
+  }
 
   unsigned signal = tensor ? 2 : 3;
   size_t operands = signal + loads + bool(d.modes.variant & Multicast);

@@ -18,14 +18,14 @@ void mapAddress(Warp &warp, const Instruction &instruction, Mask lanes) {
         std::min((*warp.input(instruction, 1))[lane], Chip::maxClusterBlocks);
     address &= ~uint64_t(~sharedAddressMask);
     writeBits(warp.output(instruction, 0), lane, bits,
-              address | (rank + 1) << sharedAddressBits);
+              address | (rank + firstTag) << sharedAddressBits);
   }
 }
 
 void readRank(Warp &warp, const Instruction &instruction, Mask lanes) {
   for (unsigned lane : LanesOf{lanes}) {
     uint32_t tag = (*warp.input(instruction, 0))[lane] >> sharedAddressBits;
-    (*warp.output(instruction, 0))[lane] = tag ? tag - 1 : warp.block.rank;
+    (*warp.output(instruction, 0))[lane] = tag ? tag - firstTag : warp.block.rank;
   }
 }
 

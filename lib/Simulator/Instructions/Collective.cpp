@@ -223,11 +223,10 @@ void decodeBarrier(Decoder &d) {
 } // namespace
 
 void emitForWholeWarp(Decoder &d, Handler handler, std::vector<Slot> outputs,
-                      std::vector<Slot> inputs) {
+                      std::vector<Slot> inputs, Flow flow) {
   d.takeOne({"sync"});
   d.takeOne({"aligned"});
-  d.emit(handler, std::move(outputs), std::move(inputs)).instruction.flow =
-      Flow::MeetComplete;
+  d.emit(handler, std::move(outputs), std::move(inputs)).instruction.flow = flow;
 }
 
 void addCollectiveOpcodes(OpcodeTable &table) {

@@ -42,10 +42,23 @@ uint64_t convertInteger(const Modes &modes, Type to, Type from, uint64_t bits) {
                       isSigned(to));
 }
 
+/// To a ue8m0, which is the exponent of an f32.
+uint64_t roundToPowerOfTwo(const Modes &modes, double value) {
+  if (std::isnan(value))
+    return 0xff;
+  float size = std::fabs(float(value));
+  uint32_t code = std::bit_cast<uint32_t>(size) >> 23;
+  code += modes.rounding == Rounding::Up && decodePowerOfTwo(code) < size;
+  return std::min(code, 0xffU - modes.saturateFinite);
+}
+
 uint64_t convertFloat(const Modes &modes, Type to, Type from, uint64_t bits) {
   if (modes.flush && from == F32)
     bits = flushSubnormal(f32Format, bits);
-  double value = decode(formatOf(from), bits);
+  double value =
+      from == UE8M0 ? decodePowerOfTwo(bits) : decode(formatOf(from), bits);
+  if (to == UE8M0)
+    return roundToPowerOfTwo(modes, value);
   if (modes.variant == toIntegral)
     value = roundToIntegral(value, modes.rounding);
   if (!isFloat(to)) {
@@ -149,9 +162,26 @@ Handler shortcut(const Modes &modes) {
 }
 
 bool isByteFloat(Type type) { return type == E4M3x2 || type == E5M2x2; }
+bool isBlackwellFloat(Type type) { return type >= E3M2x2 && type <= UE8M0x2; }
+
+void checkBlackwellTypes(Decoder &d, Type to, Type from) {
+  d.requireFamily(d.builder.module.target.sm < 120 ? 100 : 120, 86);
+  if (isBlackwellFloat(from)
+          ? to != (from == UE8M0x2 ? BF16x2 : F16x2)
+          : from != F32 && (from != BF16x2 || to != UE8M0x2))
+    d.unsupported();
+  if (to == UE8M0x2 ? !d.has("rz") && !d.has("rp") : !d.has("rn"))
+    d.fail("the conversion does not have this rounding mode");
+  if (isBlackwellFloat(to) && to != UE8M0x2 && !d.modes.saturateFinite)
+    d.fail("a conversion to fewer than 8 bits requires .satfinite");
+}
 
 /// Rejects the pairs of types that do not exist, or not on this target.
 void checkTypes(Decoder &d, Type to, Type from) {
+  if (isBlackwellFloat(to) || isBlackwellFloat(from))
+    return checkBlackwellTypes(d, to, from);
+  if (from == BF16x2)
+    d.unsupported();
   if (isByteFloat(from) ? to != F16x2
       : isByteFloat(to)
           ? from != F32 && from != F16x2
@@ -215,10 +245,10 @@ void decodeConvert(Decoder &d) {
   Modes &modes = d.modes;
   Type to = modes.type =
       d.takeType({U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, TF32, F32,
-                  F64, E4M3x2, E5M2x2, F16x2, BF16x2});
+                  F64, E4M3x2, E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
   Type from = modes.sourceType =
       d.takeType({U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, F32, F64,
-                  E4M3x2, E5M2x2, F16x2});
+                  E4M3x2, E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
   modes.flush = d.take("ftz");
   modes.saturate = d.take("sat");
   modes.relu = isFloat(from) && isFloat(to) && d.take("relu");

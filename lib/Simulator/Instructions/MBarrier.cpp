@@ -97,7 +97,7 @@ void arriveAtMBarrier(Warp &warp, const Instruction &instruction, Mask lanes) {
   forEachBarrier(
       warp, instruction, lanes,
       [&](MBarrier &mbarrier, Block &owner, Mask same) {
-        mbarrier.landLoads(owner.shared.data());
+        mbarrier.landLoads();
         if (owner.launch.checks != Checks::Off)
           mbarrier.released.join(warp.order.release(same, modes).block);
         for (unsigned lane : LanesOf{same}) {
@@ -127,8 +127,8 @@ template <int Sign>
 void addBytes(Warp &warp, const Instruction &instruction, Mask lanes) {
   ++warp.block.cluster.changes;
   forEachBarrier(warp, instruction, lanes,
-                 [&](MBarrier &mbarrier, Block &owner, Mask same) {
-                   mbarrier.landLoads(owner.shared.data());
+                 [&](MBarrier &mbarrier, Block &, Mask same) {
+                   mbarrier.landLoads();
                    for (unsigned lane : LanesOf{same}) {
                      mbarrier.pendingBytes +=
                          int64_t(Sign) *
@@ -149,7 +149,7 @@ void test(Warp &warp, const Instruction &instruction, Mask lanes) {
                      return same & (mbarrier.phase % 2 ? ~odd : odd);
                    };
                    if (satisfied() != same)
-                     mbarrier.landLoads(owner.shared.data());
+                     mbarrier.landLoads();
                    passed |= satisfied();
                    if (satisfied() && owner.launch.checks != Checks::Off)
                      warp.order.observe(satisfied(), instruction.modes,

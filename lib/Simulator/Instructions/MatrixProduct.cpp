@@ -310,8 +310,10 @@ Handler chooseHandler(Decoder &d, Shape shape, Type result) {
 }
 
 void decodeProduct(Decoder &d) {
-  if (d.takeAny({"sp", "sp::ordered_metadata", "block_scale"}))
+  if (d.takeAny({"sp", "sp::ordered_metadata"}))
     d.unsupported();
+  if (d.has("block_scale") || d.has("kind::f8f6f4"))
+    return decodeScaledProduct(d);
   Modes &modes = d.modes;
   Shape shape = takeShape(d);
   modes.variant |= d.takeOne({"row", "col"}) ? ColumnMajorA : 0;

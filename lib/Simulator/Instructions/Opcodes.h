@@ -20,6 +20,7 @@ void addMatrixMoveOpcodes(OpcodeTable &table);
 void addMatrixProductOpcodes(OpcodeTable &table);
 void addMBarrierOpcodes(OpcodeTable &table);
 void addMoveOpcodes(OpcodeTable &table);
+void addTcgen05Opcodes(OpcodeTable &table);
 void addWarpgroupOpcodes(OpcodeTable &table);
 
 /// Families that share their first word with another one.
@@ -27,6 +28,7 @@ void decodeAsyncStore(Decoder &d);
 void decodeBulkCopy(Decoder &d);
 void decodeClusterBarrier(Decoder &d);
 void decodeCopyArrival(Decoder &d);
+void decodeScaledProduct(Decoder &d);
 
 /// Completes every `cp.async` that the lanes have issued.
 void completeAllCopies(Warp &warp, Mask lanes);
@@ -44,9 +46,10 @@ size_t takeCacheHints(Decoder &d);
 /// Takes `.v2` and the like, and sets the count and bytes of `modes.type`.
 void takeVector(Decoder &d);
 
-/// Emits a `.sync.aligned` instruction that needs all 32 lanes.
+/// Emits a `.sync.aligned` instruction that needs all 32 lanes. One that may
+/// block the warp takes `Flow::MeetAligned`.
 void emitForWholeWarp(Decoder &d, Handler handler, std::vector<Slot> outputs,
-                      std::vector<Slot> inputs);
+                      std::vector<Slot> inputs, Flow flow = Flow::MeetComplete);
 
 /// Calls `make` with a zero of the C++ type that matches an integer `type`.
 template <typename Make>

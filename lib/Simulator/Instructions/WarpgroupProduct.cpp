@@ -5,6 +5,7 @@
 // warp issues it, and read when the first one waits for it. Each warp's
 // accumulators change in its own wait.
 
+#include "Instructions/MatrixOperands.h"
 #include "Instructions/Opcodes.h"
 #include "Machine/Checks/AsyncRaces.h"
 #include "Machine/Cluster.h"
@@ -29,63 +30,18 @@ enum WarpgroupFlag : uint8_t {
 };
 
 constexpr unsigned warpRows = 16, productRows = warpRows * Warpgroup::warps;
-constexpr unsigned tileColumns = 8, depthBytes = 32, maxDepth = 32;
+constexpr unsigned tileColumns = 8, maxDepth = 32;
 
 unsigned depthOf(Type type) { return depthBytes * 8 / bitsOf(type); }
 
 /// An element of each of a warp's rows.
 using Column = float __attribute__((vector_size(warpRows * sizeof(float))));
 
-template <typename Stored, typename Widen>
-SIM_INLINE void widenAll(const std::byte *bytes, std::span<float> values,
-                         Widen widenOne) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    Stored bits;
-    std::memcpy(&bits, bytes + i * sizeof(bits), sizeof(bits));
-    values[i] = widenOne(bits);
-  }
-}
-
-/// Integers become floats too: a sum of 32 of their products is exact in f32.
-SIM_INLINE void toFloats(Type type, const std::byte *bytes,
-                         std::span<float> values) {
-  switch (type) {
-  case F16:
-    return widenAll<uint16_t>(bytes, values,
-                              [](uint32_t x) { return widen<f16Format>(x); });
-  case BF16:
-    return widenAll<uint16_t>(bytes, values,
-                              [](uint32_t x) { return widen<bf16Format>(x); });
-  case TF32:
-    return widenAll<uint32_t>(
-        bytes, values, [](uint32_t x) { return widen<tf32Format>(x >> 13); });
-  case E4M3:
-    return widenAll<uint8_t>(bytes, values,
-                             [](uint32_t x) { return widen<e4m3Format>(x); });
-  case E5M2:
-    return widenAll<uint8_t>(bytes, values,
-                             [](uint32_t x) { return widen<e5m2Format>(x); });
-  case S8:
-    return widenAll<int8_t>(bytes, values, [](int8_t x) { return float(x); });
-  default:
-    return widenAll<uint8_t>(bytes, values, [](uint8_t x) { return float(x); });
-  }
-}
-
-void convert(Type type, const void *bytes, std::span<float> values) {
-  static const auto run = vectorized<toFloats>();
-  run(type, static_cast<const std::byte *>(bytes), values);
-}
-
 void readOperand(Product::Operand &operand, Type type, const Block &block) {
   if (!operand.values.empty())
     return;
-  std::array<std::array<std::byte, pieceBytes>, 256 * depthBytes / pieceBytes>
-      gathered;
-  for (size_t i = 0; i < operand.pieces.size(); ++i)
-    std::memcpy(&gathered[i], &block.shared[operand.pieces[i]], pieceBytes);
   operand.values.resize(operand.pieces.size() * pieceBytes * 8 / bitsOf(type));
-  convert(type, &gathered, operand.values);
+  toFloats(type, gatherPieces(block, operand.pieces).data(), operand.values);
 }
 
 using ColumnsOfA = std::array<std::array<float, warpRows>, maxDepth>;
@@ -107,7 +63,7 @@ void readA(const Warp &warp, const ProductQueue::Entry &entry, ColumnsOfA &a) {
   }
   // A register is 8 rows of half the depth, in row-major order.
   std::array<float, size_t(warpRows) * maxDepth> values;
-  convert(modes.type, &entry.a,
+  toFloats(modes.type, &entry.a,
           std::span(values).first(size_t(warpRows) * depth));
   unsigned half = depth / 2;
   for (unsigned side = 0; side < 2; ++side)
@@ -131,12 +87,8 @@ SIM_INLINE void multiplyTile(const ColumnsOfA &a, unsigned depth,
                              const float *b, size_t columnStep,
                              size_t depthStep, Tile &tile) {
   Column sums[tileColumns] = {};
-  unsigned perWord = depth / 8, shift = std::countr_zero(perWord);
   for (unsigned term = 0; term < depth; ++term) {
-    // This is the order in which `mma` sums, so both round alike.
-    unsigned step = term / 4;
-    unsigned k =
-        ((step >> shift) * 4 + term % 4) * perWord + (step & (perWord - 1));
+    unsigned k = depthOfTerm(term, depth);
     Column rows;
     std::memcpy(&rows, &a[k], sizeof(rows));
     for (unsigned column = 0; column < tileColumns; ++column)
@@ -214,26 +166,10 @@ void complete(Warp &warp, const ProductQueue::Entry &entry) {
 
 /// Finds the pieces of a matrix with `extent` rows of A or columns of B.
 void locate(Product::Operand &operand, unsigned extent, bool transposed) {
-  auto field = [&](unsigned shift) {
-    return uint32_t(operand.descriptor >> shift & 0x3fff) * pieceBytes;
-  };
-  uint32_t start = field(0), leading = field(16), stride = field(32);
-  unsigned span = std::array{16U, 128U, 64U, 32U}[operand.descriptor >> 62];
-  bool swizzled = span != pieceBytes;
-  // Eight lines of `span` bytes are contiguous, and lie along the major axis.
-  unsigned lines = transposed ? depthBytes / 2 : extent;
-  unsigned lineBytes = transposed ? extent * 2 : depthBytes;
-  if (transposed && !swizzled)
-    std::swap(leading, stride);
-  unsigned spanBits = std::countr_zero(span);
-  operand.pieces.resize(size_t(lines) * lineBytes / pieceBytes);
-  auto piece = operand.pieces.begin();
-  for (unsigned line = 0; line < lines; ++line)
-    for (unsigned offset = 0; offset < lineBytes; offset += pieceBytes)
-      *piece++ =
-          swizzle(start + line / 8 * stride + line % 8 * span +
-                      (offset >> spanBits) * leading + (offset & (span - 1)),
-                  span);
+  SharedMatrix matrix(operand.descriptor,
+                      std::array{16U, 128U, 64U, 32U}[operand.descriptor >> 62]);
+  operand.pieces = transposed ? matrix.locate(depthBytes / 2, extent * 2, true)
+                              : matrix.locate(extent, depthBytes, false);
 }
 
 Warpgroup &warpgroupOf(Warp &warp, const Instruction &instruction) {
@@ -270,17 +206,9 @@ void start(Warp &warp, Product &product, Agent &agent) {
   block.cluster.enlist(agent, warp, instruction);
   AsyncAccess access(warp, instruction, 0, product.known, agent, product.number,
                      Event::Read);
-  for (const Product::Operand *operand : {&product.a, &product.b}) {
-    if (operand->pieces.empty())
-      continue;
-    auto [low, high] = std::ranges::minmax(operand->pieces);
-    block.checkBounds(warp, instruction, 0, low, high - low + pieceBytes);
-    if (block.launch.checks != Checks::Off)
-      for (uint32_t address : operand->pieces)
-        access.checkShared(block, address, pieceBytes);
-    block.counters.sharedWavefronts += operand->pieces.size() / 8;
-    block.counters.sharedWavefrontsIdeal += operand->pieces.size() / 8;
-  }
+  for (const Product::Operand *operand : {&product.a, &product.b})
+    if (!operand->pieces.empty())
+      access.readMatrix(block, operand->pieces, pieceBytes);
   block.counters.tensorFlops +=
       uint64_t(2 * productRows) * columns * depthOf(modes.type);
 }
@@ -382,10 +310,7 @@ void awaitProducts(Warp &warp, const Instruction &instruction, Mask) {
 
 /// Emits an instruction for the whole warp that may block it.
 void emitBlocking(Decoder &d, Handler handler, uint64_t operand) {
-  d.takeOne({"sync"});
-  d.takeOne({"aligned"});
-  d.emit(handler, {}, {d.literal(operand)}).instruction.flow =
-      Flow::MeetAligned;
+  emitForWholeWarp(d, handler, {}, {d.literal(operand)}, Flow::MeetAligned);
 }
 
 /// Takes the shape and the types, and returns the accumulators' type.

@@ -42,10 +42,11 @@ uint64_t findRegion(Request &request, uint64_t address) {
     if (uint64_t tag = address >> sharedAddressBits) [[unlikely]] {
       bool reaches = request.instruction.modes.remote ||
                      request.mode.space == Space::Generic;
-      if (tag > block.cluster.blocks.size() ||
-          (!reaches && tag != block.rank + 1))
+      uint64_t rank = tag - firstTag;
+      if (rank >= block.cluster.blocks.size() ||
+          (!reaches && rank != block.rank))
         return 0;
-      request.owner = &block.cluster.blocks[tag - 1];
+      request.owner = &block.cluster.blocks[rank];
       request.start = tag << sharedAddressBits;
     }
     auto [start, bytes] = block.sharedRegion(address & sharedAddressMask);

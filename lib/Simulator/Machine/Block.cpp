@@ -30,6 +30,7 @@ void Block::reset() {
   if (launch.kernel.hasWarpgroupProducts)
     warpgroups.assign(warps.size() / Warpgroup::warps, {});
   spareRegisters = 0;
+  tensorMemory.reset();
   liveWarps = warps.size();
   for (Warp &warp : warps)
     warp.reset();
@@ -140,6 +141,10 @@ void Block::retire(Warp &warp) {
 /// The block's shared memory goes away, so nothing may still be using it.
 void Block::finish(const Warp &last) {
   const Instruction &end = launch.kernel.code.back();
+  if (uint32_t columns = tensorMemory.allocatedColumns())
+    last.fault("tensor_memory_not_freed", end, 0,
+               concat("the block exits with ", columns,
+                      " columns of tensor memory allocated"));
   bool copying = false;
   uint32_t clusterWaits = 0;
   for (const Warp &warp : warps) {
@@ -147,7 +152,7 @@ void Block::finish(const Warp &last) {
     for (const auto &[lane, queue] : warp.bulkStores) {
       copying |= !queue.stores.empty();
       for (const Transfer &transfer : queue.stores)
-        transfer.store(shared.data());
+        transfer.store();
     }
   }
   for (const auto &[address, mbarrier] : mbarriers)

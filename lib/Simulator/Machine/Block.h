@@ -9,9 +9,10 @@ namespace raddle::sim {
 
 class Cluster;
 
-/// A `.shared::cluster` address has the rank of its block, plus one, above this
-/// many bits. Zero there means the block of the thread that uses it.
-constexpr unsigned sharedAddressBits = 24;
+/// A shared address has a *tag* above this many bits: the rank of its block,
+/// plus `firstTag`. Zero there means the block of the thread that uses it. As on
+/// hardware, the lowest bit of the tag tells the blocks of a pair apart.
+constexpr unsigned sharedAddressBits = 24, firstTag = 2;
 constexpr uint32_t sharedAddressMask = (1U << sharedAddressBits) - 1;
 
 class Block {
@@ -69,6 +70,7 @@ public:
   /// Indexed by shared address.
   std::vector<std::byte> shared;
   Shadow shadow;
+  TensorMemory tensorMemory;
   ReleaseTable releases;
   Counters counters;
 

@@ -93,6 +93,21 @@ void Cluster::visit(Block &owner, const Warp &warp, const Instruction &at,
                                    warp.clusterArrivals};
 }
 
+std::vector<Block *> Cluster::receivers(uint32_t mask, const Warp &warp,
+                                        const Instruction &at, unsigned lane) {
+  if (!mask || mask >> blocks.size())
+    warp.fault("invalid_operand", at, lane,
+               concat("the multicast mask is ", hex(mask),
+                      ", but the cluster has ", blocks.size(), " blocks"));
+  std::vector<Block *> found;
+  for (unsigned rank : LanesOf{mask}) {
+    found.push_back(&blocks[rank]);
+    if (rank != warp.block.rank)
+      visit(blocks[rank], warp, at, lane);
+  }
+  return found;
+}
+
 void Cluster::reportDeadlock() const {
   const Block &block = *std::ranges::find_if(blocks, &Block::liveWarps);
   const Warp &warp = *std::ranges::find_if(block.warps, &Warp::live);

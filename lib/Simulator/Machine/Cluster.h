@@ -21,6 +21,9 @@ public:
   /// Notes an access to another block, which must be running.
   void visit(Block &owner, const Warp &warp, const Instruction &at,
              unsigned lane) const;
+  /// Visits the blocks of a multicast's `mask`, and returns them.
+  std::vector<Block *> receivers(uint32_t mask, const Warp &warp,
+                                 const Instruction &at, unsigned lane);
 
   Launch &launch;
   uint64_t index = 0;

@@ -15,7 +15,7 @@ static void roundToTf32(std::byte *piece) {
   std::memcpy(piece, words.data(), pieceBytes);
 }
 
-void Transfer::load(std::byte *shared) const {
+void Transfer::load() const {
   if (!words.empty()) {
     std::copy_n(words.data(), words.size(), shared + pieces.front().address);
     return;
@@ -25,7 +25,7 @@ void Transfer::load(std::byte *shared) const {
       std::memcpy(shared + address, far, pieceBytes);
       continue;
     }
-    std::fill_n(shared + address, pieceBytes, fill);
+    std::fill_n(shared + address, payload, fill);
     std::copy_n(far, bytes, shared + address);
   }
   if (roundsToTf32)
@@ -33,7 +33,7 @@ void Transfer::load(std::byte *shared) const {
       roundToTf32(shared + piece.address);
 }
 
-void Transfer::store(const std::byte *shared) const {
+void Transfer::store() const {
   for (auto [far, address, bytes] : pieces)
     std::copy_n(shared + address, bytes, far);
 }
@@ -47,9 +47,9 @@ void MBarrier::advanceIfComplete() {
   ++phase;
 }
 
-void MBarrier::landLoads(std::byte *shared) {
+void MBarrier::landLoads() {
   for (; !pending && !loads.empty(); loads.pop_front()) {
-    loads.front().load(shared);
+    loads.front().load();
     pendingBytes -= int64_t(loads.front().bytes());
     ++agent.time;
     advanceIfComplete();

@@ -14,7 +14,11 @@ struct Transfer {
     std::byte *far;
     uint32_t address, bytes;
   };
+  /// The shared memory that the pieces lie in.
+  std::byte *shared = nullptr;
   std::vector<Piece> pieces;
+  /// The bytes of each piece that count.
+  uint32_t payload = pieceBytes;
   /// What a load puts in the rest of a piece.
   std::byte fill = {};
   /// What an `st.async` puts at its one piece's address, instead of a piece.
@@ -25,10 +29,10 @@ struct Transfer {
   uint32_t group = 0;
 
   size_t bytes() const {
-    return words.empty() ? pieces.size() * pieceBytes : words.size();
+    return words.empty() ? pieces.size() * payload : words.size();
   }
-  void load(std::byte *shared) const;
-  void store(const std::byte *shared) const;
+  void load() const;
+  void store() const;
 };
 
 struct MBarrier {
@@ -39,7 +43,7 @@ struct MBarrier {
   /// Ends the phase if it lacks nothing.
   void advanceIfComplete();
   /// Lands as many loads as the phase needs, once it lacks nothing else.
-  void landLoads(std::byte *shared);
+  void landLoads();
 
   Event initialization;
   /// A `fence.mbarrier_init` has followed the initialization.

@@ -37,6 +37,7 @@ void Warp::reset() {
               live);
   bulkStores.clear();
   products = {};
+  tensorWork = {};
   clusterArrivals = clusterWaits = registers = 0;
   copies.clear();
   committedGroups.fill(0);

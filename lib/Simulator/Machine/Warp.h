@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "Machine/TensorMemory.h"
 #include "Machine/Transfer.h"
 #include "Machine/Warpgroup.h"
 #include "Support/Error.h"
@@ -78,6 +79,7 @@ public:
   /// By lane.
   std::map<unsigned, BulkStores> bulkStores;
   ProductQueue products;
+  TensorWork tensorWork;
   /// How often it has arrived at the cluster's barrier, and waited there.
   uint32_t clusterArrivals = 0, clusterWaits = 0;
   /// For each thread, as `setmaxnreg` counts them.

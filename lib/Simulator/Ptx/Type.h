@@ -13,7 +13,8 @@ namespace raddle::sim {
 enum class Type : uint8_t {
   Pred, B1, B8, B16, B32, B64,
   U4, U8, U16, U32, U64, U16x2, S4, S8, S16, S32, S64, S16x2,
-  E4M3, E5M2, F16, BF16, TF32, F32, F64, E4M3x2, E5M2x2, F16x2, BF16x2, F32x2,
+  E4M3, E5M2, E3M2, E2M3, E2M1, UE8M0, UE4M3, F16, BF16, TF32, F32, F64,
+  E4M3x2, E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2, F32x2,
 };
 // clang-format on
 

@@ -18,6 +18,7 @@ struct Format {
   unsigned fractionBits;
   /// Without infinities, the top exponent holds numbers and a single NaN.
   bool hasInfinity = true;
+  bool hasNan = true;
 
   constexpr int bias() const { return (1 << (exponentBits - 1)) - 1; }
   constexpr unsigned width() const { return 1 + exponentBits + fractionBits; }
@@ -26,13 +27,22 @@ struct Format {
   constexpr uint64_t minNormal() const { return uint64_t(1) << fractionBits; }
   /// The code above the largest finite number.
   constexpr uint64_t overflow() const {
-    return hasInfinity ? sign() - minNormal() : nan();
+    return hasInfinity ? sign() - minNormal() : sign() - hasNan;
   }
 };
 
 constexpr Format f64Format = {11, 52}, f32Format = {8, 23},
                  tf32Format = {8, 10}, bf16Format = {8, 7}, f16Format = {5, 10},
-                 e5m2Format = {5, 2}, e4m3Format = {4, 3, false};
+                 e5m2Format = {5, 2}, e4m3Format = {4, 3, false},
+                 e3m2Format = {3, 2, false, false},
+                 e2m3Format = {2, 3, false, false},
+                 e2m1Format = {2, 1, false, false};
+
+/// The value of a ue8m0, which has no sign, no zero and no infinity.
+SIM_INLINE float decodePowerOfTwo(uint8_t code) {
+  return std::bit_cast<float>(uint32_t(code) << 23 |
+                              (code == 0 || code == 0xff ? 1U << 22 : 0));
+}
 
 /// The value of the low bits of `bits`.
 double decode(Format format, uint64_t bits);

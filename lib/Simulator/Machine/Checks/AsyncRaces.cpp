@@ -77,6 +77,17 @@ void AsyncAccess::checkShared(Block &owner, uint32_t address,
   }
 }
 
+void AsyncAccess::readMatrix(Block &owner, std::span<const uint32_t> pieces,
+                             unsigned bytes) const {
+  auto [low, high] = std::ranges::minmax(pieces);
+  owner.checkBounds(warp, at, lane, low, high - low + pieceBytes);
+  if (owner.launch.checks != Checks::Off)
+    for (uint32_t address : pieces)
+      checkShared(owner, address, bytes);
+  owner.counters.sharedWavefronts += pieces.size() / 8;
+  owner.counters.sharedWavefrontsIdeal += pieces.size() / 8;
+}
+
 void AsyncAccess::checkGlobal(Allocation &allocation, uint64_t offset,
                               unsigned bytes) const {
   Place place = {Space::Global, allocation.address + offset};

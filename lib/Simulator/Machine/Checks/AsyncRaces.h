@@ -1,4 +1,4 @@
-// The checks on what bulk copies and `wgmma` read and write.
+// The checks on what bulk copies and tensor cores read and write.
 
 #pragma once
 
@@ -21,6 +21,10 @@ public:
   void checkShared(Block &owner, uint32_t address, unsigned bytes) const;
   void checkGlobal(Allocation &allocation, uint64_t offset,
                    unsigned bytes) const;
+  /// Checks and profiles a tensor core's reads of the first `bytes` of each
+  /// piece.
+  void readMatrix(Block &owner, std::span<const uint32_t> pieces,
+                  unsigned bytes) const;
 
 private:
   struct Place {

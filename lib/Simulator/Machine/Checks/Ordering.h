@@ -35,12 +35,16 @@ struct Event {
     Async = 256,
     /// The write of a `cp.async` that has been waited for.
     Copied = 512,
+    /// By a `tcgen05.mma` or a `tcgen05.cp`, in tensor memory.
+    TensorProduct = 1024,
+    TensorCopy = 2048,
   };
   uint32_t block = 0, time = 0, pc = 0;
   uint16_t thread = 0;
   /// Zero if there was no access.
   uint16_t flags = 0;
 
+  bool operator==(const Event &) const = default;
   unsigned warp() const { return thread / warpSize; }
 };
 

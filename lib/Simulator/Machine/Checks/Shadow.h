@@ -14,6 +14,8 @@ namespace raddle::sim {
 struct Cell {
   Event write;
   std::array<Event, 2> reads;
+
+  bool operator==(const Cell &) const = default;
 };
 
 /// The cells of a page are as wide as the narrowest access to it, so vector
