@@ -232,10 +232,13 @@ Floor report::findFloor(const TileKernel &kernel, int64_t blocks,
   if (blocks == 0)
     return {};
 
+  // The first block of a pair issues the products of both.
+  int64_t together = 1;
+  function.walk([&](tile::TmemAllocOp op) { together = op.getPair() ? 2 : 1; });
   std::array<SmallVector<double>, kUnits> samples;
   for (int64_t block : sample(blocks, kMostSamples))
-    for (auto [list, clocks] :
-         llvm::zip_equal(samples, walk.runBlock(block, blocks)))
+    for (auto [list, clocks] : llvm::zip_equal(
+             samples, walk.runBlock(block - block % together, blocks)))
       list.push_back(clocks);
   auto secondsOf = [&](Unit unit) {
     return busiest(samples[unit], blocks, chip.multiprocessors) /

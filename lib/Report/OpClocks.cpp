@@ -63,7 +63,7 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
         auto common = cast<SharedType>(wgmma.getOperand(1 - axis).getType());
         int64_t depthBytes =
             common.getShape()[axis] * bytesOf(common.getElement());
-        multiply(depthBytes, chip.wgmmaFlopsPerClock);
+        multiply(depthBytes, chip.asyncFlopsPerClock);
         // Every 64 rows read the whole other operand.
         ArrayRef<int64_t> shape = wgmma.getType().getShape();
         int64_t rows = shape[wgmma.getWarpAxis()];
@@ -71,6 +71,13 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
                       depthBytes;
         if (isa<SharedType>(wgmma.getOperand(axis).getType()))
           sharedBytes += rows * depthBytes;
+      })
+      .Case([&](TmemMmaOp mma) {
+        double depthBytes = mma.getDepthBytes();
+        tensor = kLanes * mma.getWidth() * depthBytes / chip.asyncFlopsPerClock;
+        for (Type type : {mma.getLhs().getType(), mma.getRhs().getType()})
+          if (auto shared = dyn_cast<SharedType>(type))
+            sharedBytes += shared.getBytes();
       })
       .Case([&](MmaOp mma) {
         RankedTensorType lhs = mma.getLhs().getType();

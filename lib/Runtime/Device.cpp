@@ -1,29 +1,12 @@
 #include "raddle/Runtime/Device.h"
 
 #include "Driver.h"
-#include "raddle/Artifact/Error.h"
-
-#include <charconv>
+#include "raddle/Artifact/Target.h"
 
 namespace raddle::runtime {
 namespace {
 
-struct Target {
-  explicit Target(const std::string &name) {
-    const char *end = name.data() + name.size();
-    isExact = name.ends_with('a');
-    if (!name.starts_with("sm_") ||
-        std::from_chars(name.data() + 3, end, capability).ptr !=
-            end - isExact ||
-        capability <= 0)
-      throw Error("the program is for an unknown target, '", name, "'");
-  }
-
-  /// 89 for sm_89.
-  int capability = 0;
-  /// Code for sm_90a runs on no later chip.
-  bool isExact = false;
-};
+using artifact::Target;
 
 /// What the driver tells of a device without a context.
 struct Chip {
@@ -48,9 +31,7 @@ struct Chip {
 
   /// Empty if the chip can run `program`.
   std::string findObstacle(const artifact::Program &program) const {
-    Target target(program.target);
-    if (target.isExact ? capability != target.capability
-                       : capability < target.capability)
+    if (!Target(program.target).runsOn(capability))
       return concat("the program is for ", program.target,
                     " and cannot run on ", description);
     for (const artifact::Kernel &kernel : program.kernels)

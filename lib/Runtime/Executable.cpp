@@ -67,11 +67,8 @@ void Executable::prepareClusters(size_t index, uint32_t blocks) const {
 /// The first CUDA whose driver compiles `ptx`.
 static std::string leastCudaFor(const std::string &ptx) {
   constexpr std::pair<const char *, const char *> firstToKnow[] = {
-      {"7.0", "12.0"},
-      {"7.1", "12.0"},
-      {"8.4", "12.4"},
-      {"8.6", "12.8"},
-      {"8.7", "12.8"}};
+      {"7.0", "12.0"}, {"7.1", "12.0"}, {"8.4", "12.4"},
+      {"8.6", "12.8"}, {"8.7", "12.8"}, {"8.8", "12.9"}};
   for (auto [version, cuda] : firstToKnow)
     if (ptx.find(concat(".version ", version)) != std::string::npos)
       return concat("CUDA ", cuda, " or later");

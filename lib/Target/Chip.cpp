@@ -1,5 +1,6 @@
 #include "raddle/Target/Chip.h"
 
+#include "raddle/Artifact/Target.h"
 #include "raddle/Target/Peaks.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -10,6 +11,46 @@ using namespace raddle;
 
 static constexpr int64_t kKiB = 1024;
 static constexpr StringLiteral kDefaultChip = "sm_90a";
+
+/// mma.sync reaches a quarter of its peak. L2 is taken to feed tiles of 256 x
+/// 256 at the full rate, since the best published GEMMs come close to that.
+static constexpr Chip kB200 = {.name = "sm_100",
+                               .ptxVersion = 86,
+                               .multiprocessors = 148,
+                               .threadsPerMultiprocessor = 2048,
+                               .sharedBytesPerMultiprocessor = 228 * kKiB,
+                               .sharedBytesPerBlock = 227 * kKiB,
+                               .tensorFlopsPerClock = 2048,
+                               .fmaFlopsPerClock = 256,
+                               .l2BytesPerClock = 64,
+                               .hasFp8 = true,
+                               .clusterBlocks = 8,
+                               .hasDependentLaunch = true};
+
+static constexpr Chip kRtxPro6000 = {.name = "sm_120",
+                                     .ptxVersion = 87,
+                                     .multiprocessors = 188,
+                                     .threadsPerMultiprocessor = 1536,
+                                     .sharedBytesPerMultiprocessor = 100 * kKiB,
+                                     .sharedBytesPerBlock = 99 * kKiB,
+                                     .tensorFlopsPerClock = 1024,
+                                     .fmaFlopsPerClock = 256,
+                                     .l2BytesPerClock = 16,
+                                     .hasFp8 = true,
+                                     .clusterBlocks = 8,
+                                     .hasDependentLaunch = true};
+
+/// The target whose code runs only within the family of `chip`.
+static constexpr Chip withFamilyFeatures(const Chip &chip, StringLiteral name,
+                                         Mma mma, int64_t asyncFlopsPerClock) {
+  Chip family = chip;
+  family.name = name;
+  family.ptxVersion = 88;
+  family.mma = mma;
+  family.asyncFlopsPerClock = asyncFlopsPerClock;
+  family.hasTma = family.hasStmatrix = true;
+  return family;
+}
 
 static constexpr Chip kChips[] = {
     // A100
@@ -57,38 +98,20 @@ static constexpr Chip kChips[] = {
      .l2BytesPerClock = 46,
      .hasFp8 = true,
      .mma = Mma::Warpgroup,
-     .wgmmaFlopsPerClock = 4096,
+     .asyncFlopsPerClock = 4096,
      .hasTma = true,
      .hasStmatrix = true,
      .clusterBlocks = 16,
      .hasDependentLaunch = true},
-    // B200, taken to run mma.sync as the H100 does.
-    {.name = "sm_100",
-     .ptxVersion = 86,
-     .multiprocessors = 148,
-     .threadsPerMultiprocessor = 2048,
-     .sharedBytesPerMultiprocessor = 228 * kKiB,
-     .sharedBytesPerBlock = 227 * kKiB,
-     .tensorFlopsPerClock = 2730,
-     .fmaFlopsPerClock = 256,
-     .l2BytesPerClock = 46,
-     .hasFp8 = true,
-     .clusterBlocks = 8,
-     .hasDependentLaunch = true},
-    // RTX PRO 6000
-    {.name = "sm_120",
-     .ptxVersion = 87,
-     .multiprocessors = 188,
-     .threadsPerMultiprocessor = 1536,
-     .sharedBytesPerMultiprocessor = 100 * kKiB,
-     .sharedBytesPerBlock = 99 * kKiB,
-     .tensorFlopsPerClock = 1024,
-     .fmaFlopsPerClock = 256,
-     .l2BytesPerClock = 16,
-     .hasFp8 = true,
-     .clusterBlocks = 8,
-     .hasDependentLaunch = true},
+    kB200,
+    withFamilyFeatures(kB200, "sm_100f", Mma::TensorMemory, 8192),
+    kRtxPro6000,
+    withFamilyFeatures(kRtxPro6000, "sm_120f", Mma::Warp, 0),
 };
+
+static constexpr Peaks kB200Peaks = {"B200", 8e12, 2250e12, 75e12, 1.965e9};
+static constexpr Peaks kRtxPro6000Peaks = {"RTX PRO 6000", 1.792e12, 504e12,
+                                           126e12, 2.617e9};
 
 /// In the order of `kChips`.
 static constexpr Peaks kPeaks[] = {
@@ -96,8 +119,10 @@ static constexpr Peaks kPeaks[] = {
     {"A10", 0.6e12, 125e12, 31.2e12, 1.695e9},
     {"L40S", 0.864e12, 362e12, 91.6e12, 2.52e9},
     {"H100 SXM", 3.35e12, 989e12, 67e12, 1.98e9},
-    {"B200", 8e12, 2250e12, 75e12, 1.965e9},
-    {"RTX PRO 6000", 1.792e12, 504e12, 126e12, 2.617e9},
+    kB200Peaks,
+    kB200Peaks,
+    kRtxPro6000Peaks,
+    kRtxPro6000Peaks,
 };
 static_assert(std::size(kPeaks) == std::size(kChips));
 
@@ -118,13 +143,9 @@ const Chip *raddle::lookupChip(StringRef name, Location loc) {
 }
 
 const Chip *raddle::bestChipFor(int capability) {
-  for (const Chip &chip : llvm::reverse(kChips)) {
-    StringRef digits = chip.name.drop_front(StringRef("sm_").size());
-    bool isExact = digits.consume_back("a");
-    if (int own = 0; llvm::to_integer(digits, own) &&
-                     (isExact ? own == capability : own <= capability))
+  for (const Chip &chip : llvm::reverse(kChips))
+    if (artifact::Target(chip.name).runsOn(capability))
       return &chip;
-  }
   return nullptr;
 }
 

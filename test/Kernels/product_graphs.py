@@ -1,4 +1,4 @@
-"""Dense, fp8 and block-sparse products, and their operands."""
+"""Dense, fp8 and block-sparse products, attention, and their operands."""
 
 import numpy as np
 from graphs import Graph
@@ -51,3 +51,11 @@ def problem(block, tokens, blocks_per_row=(2, 0, 7, 1), element="f16", index="i3
     rows = len(blocks_per_row) * block[0]
     matrix = sparse(blocks_per_row, 7, block, element, index)
     return random(bias or (rows, tokens), element), *matrix, random((7 * block[1], tokens), element)
+
+
+def attention(heads, queries, keys, size, attributes="", key_heads=None, value_size=None, mask=None, element="f16"):
+    g = Graph()
+    cache = [g.argument([1, key_heads or heads, keys, last], element) for last in (size, value_size or size)]
+    masks = [g.argument([queries, keys], mask)] if mask else []
+    attributes = ", ".join(filter(None, attributes.split(", ")))
+    return g.text(g.sdpa(g.argument([1, heads, queries, size], element), *cache, *masks, attributes=attributes))

@@ -21,8 +21,9 @@ constexpr int64_t kSharedBytesPerClock = 128;
 /// What the driver adds to each block's shared memory.
 constexpr int64_t kDriverSharedBytes = 1024;
 
-/// The fastest tensor-core instruction that kernels use: `mma.sync` or wgmma.
-enum class Mma : uint8_t { Warp, Warpgroup };
+/// The fastest tensor-core instruction that kernels use: `mma.sync`, wgmma or
+/// `tcgen05.mma`.
+enum class Mma : uint8_t { Warp, Warpgroup, TensorMemory };
 
 /// A target, with the figures of its best-known data-centre card.
 struct Chip {
@@ -42,8 +43,8 @@ struct Chip {
   /// fp8 products and conversions.
   bool hasFp8;
   Mma mma = Mma::Warp;
-  /// As `tensorFlopsPerClock`, for wgmma.
-  int64_t wgmmaFlopsPerClock = 0;
+  /// As `tensorFlopsPerClock`, for the other two.
+  int64_t asyncFlopsPerClock = 0;
   /// Whether kernels may use these.
   bool hasTma = false, hasStmatrix = false;
   /// The most blocks of a cluster, here and on every chip that runs this code.

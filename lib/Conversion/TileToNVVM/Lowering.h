@@ -160,6 +160,7 @@ void lower(Lowering &l, CollectOp op);
 void lower(Lowering &l, MBarrierInitOp op);
 void lower(Lowering &l, MBarrierExpectOp op);
 void lower(Lowering &l, MBarrierArriveOp op);
+void lower(Lowering &l, CopyArriveOp op);
 void lower(Lowering &l, MBarrierWaitOp op);
 
 // Tma.cpp
@@ -173,6 +174,15 @@ void lower(Lowering &l, TmaStoreWaitOp op);
 void lower(Lowering &l, FenceOp op);
 void lower(Lowering &l, WgmmaOp op);
 void lower(Lowering &l, WgmmaWaitOp op);
+
+// TensorMemory.cpp
+void lower(Lowering &l, TmemAllocOp op);
+void lower(Lowering &l, TmemFreeOp op);
+void lower(Lowering &l, TmemLoadOp op);
+void lower(Lowering &l, TmemStoreOp op);
+void lower(Lowering &l, TmemMmaOp op);
+void lower(Lowering &l, TmemCommitOp op);
+void lower(Lowering &l, TmemFenceOp op);
 
 // Clusters.cpp
 void lower(Lowering &l, AwaitLaunchesOp op);

@@ -172,6 +172,12 @@ void raddle::tile::lower(Lowering &l, MBarrierArriveOp op) {
             "b,r", {arrives, address});
 }
 
+void raddle::tile::lower(Lowering &l, CopyArriveOp op) {
+  auto [address, barrier] = l.sharedOperand(op.getBarrier(), 0);
+  l.execute("cp.async.mbarrier.arrive.noinc.shared::cta.b64 " + barrier + ";",
+            "r", address);
+}
+
 void raddle::tile::lower(Lowering &l, MBarrierWaitOp op) {
   // A loop in LLVM would split the block, and with it the wgmmas in flight.
   auto [address, barrier] = l.sharedOperand(op.getBarrier(), 0);

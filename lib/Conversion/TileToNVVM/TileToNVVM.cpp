@@ -165,6 +165,10 @@ static void lower(Lowering &, YieldOp) {}
 
 static void lower(Lowering &l, gpu::BarrierOp) { l.barrier(); }
 
+static void lower(Lowering &l, WarpBarrierOp) {
+  NVVM::SyncWarpOp::create(l, l.i32(-1));
+}
+
 static void lower(Lowering &l, gpu::BlockIdOp op) {
   Type i32 = l.getI32Type();
   Value id;
@@ -192,16 +196,25 @@ static void lowerAmong(Lowering &l, Operation *op) {
       .Default([&](auto) { l.hasFailed |= failed(lowerElementwise(l, op)); });
 }
 
+static bool isSupported(Operation *op, const Chip &chip) {
+  if (isa<WgmmaOp, WgmmaWaitOp>(op))
+    return chip.mma == Mma::Warpgroup;
+  if (auto load = dyn_cast<TmaLoadOp>(op);
+      (load && load.getPair()) || op->hasTrait<NeedsTensorMemory>())
+    return chip.mma == Mma::TensorMemory;
+  if (isa<ClusterBarrierOp, ClusterExchangeInitOp, ClusterGatherOp>(op))
+    return chip.clusterBlocks > 1;
+  return (chip.hasTma || !op->hasTrait<NeedsTma>()) &&
+         (chip.hasDependentLaunch || !isa<AwaitLaunchesOp>(op));
+}
+
 void Lowering::lowerBlock(Block &block) {
   Location outer = getLoc();
   for (Operation &op : block.without_terminator()) {
     if (hasFailed)
       return;
     setLoc(op.getLoc());
-    if ((op.hasTrait<NeedsHopper>() && chip.mma != Mma::Warpgroup) ||
-        (isa<AwaitLaunchesOp>(op) && !chip.hasDependentLaunch) ||
-        (isa<ClusterBarrierOp, ClusterExchangeInitOp, ClusterGatherOp>(op) &&
-         chip.clusterBlocks == 1))
+    if (!isSupported(&op, chip))
       refuse(&op) << "is not supported on " << chip.name;
     else
       lowerAmong<

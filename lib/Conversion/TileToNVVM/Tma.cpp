@@ -77,12 +77,22 @@ void raddle::tile::lower(Lowering &l, TmaLoadOp op) {
     modifier = ".multicast::cluster";
     mask = ", " + std::to_string((1 << blocks) - 1);
   }
+  Value barrier = l.sharedWord(op.getBarrier());
+  if (op.getPair()) {
+    // This bit of an address tells the blocks of a pair apart.
+    barrier = l.with<LLVM::AndOp>(barrier, ~(int64_t{1} << 24));
+    modifier = ".cta_group::2";
+  }
+  // On sm_120, ptxas would call a routine for each copy that names a cluster.
+  // Hopper's version of PTX has no other form.
+  bool isLocal = modifier.empty() && l.chip.mma != Mma::Warpgroup;
   l.elect([&] {
     panels.copy(panels.instruction() +
-                    ".shared::cluster.global.mbarrier::complete_tx::bytes" +
-                    modifier + " [$0], " + panels.tensor() + ", [$" +
+                    ".shared::" + (isLocal ? "cta" : "cluster") +
+                    ".global.mbarrier::complete_tx::bytes" + modifier +
+                    " [$0], " + panels.tensor() + ", [$" +
                     Twine(panels.corner.size() + 2) + "]" + mask + ";",
-                firstRow, l.sharedWord(op.getBarrier()));
+                firstRow, barrier);
   });
 }
 

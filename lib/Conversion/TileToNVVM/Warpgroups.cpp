@@ -1,7 +1,7 @@
 // Hopper's asynchronous MMAs. NVVM's wgmma and its wait carry no values that
 // LLVM would keep in order, so both are written as inline PTX.
 
-#include "Lowering.h"
+#include "SharedMatrix.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
@@ -21,58 +21,6 @@ static std::string accumulatorConstraints(TypeRange types, bool tied) {
   return llvm::join(constraints, ",");
 }
 
-namespace {
-
-/// A wgmma operand in shared memory. A *line* is one index along M or N.
-class Matrix {
-public:
-  Matrix(Lowering &l, Value shared, int64_t axisOfK)
-      : l(l), shared(shared), type(cast<SharedType>(shared.getType())),
-        axisOfK(axisOfK) {}
-
-  Type element() const { return type.getElement(); }
-  bool isTransposed() const { return type.getAxis() != axisOfK; }
-
-  /// How many bytes into the tile an element lies, before the swizzle.
-  int64_t offsetOf(int64_t line, int64_t depth) const {
-    int64_t width = type.getPanelBytes();
-    int64_t byte = (isTransposed() ? line : depth) * bytesOf(element());
-    return byte / width * panelSize() +
-           (isTransposed() ? depth : line) * width + byte % width;
-  }
-
-  /// The descriptor of the part at `line` and at K index `depth`, moved by
-  /// `bytes`.
-  Value describe(int64_t line, int64_t depth, Value bytes = {}) const {
-    // A descriptor counts in 16 bytes: the start, the distance between panels,
-    // and that between groups of eight lines.
-    constexpr int64_t kUnit = 16;
-    int64_t width = type.getPanelBytes();
-    int64_t constantStart = l.registersOf(shared).front().offset;
-    Value start = l.bits(l.add(l.sharedWord(shared, -constantStart), bytes),
-                         llvm::Log2_64(kUnit), 1 << 14);
-    int64_t low = (constantStart + offsetOf(line, depth)) / kUnit |
-                  panelSize() / kUnit << 16;
-    // The swizzles of 128, 64 and 32 bytes are numbered from 1.
-    uint64_t swizzle = llvm::Log2_64(2 * kWgmmaPanelBytes / width);
-    return l.with<LLVM::AddOp>(l.resize(start, l.getI64Type(), false),
-                               static_cast<int64_t>(swizzle << 62) |
-                                   8 * width / kUnit << 32 | low);
-  }
-
-private:
-  int64_t panelSize() const {
-    return type.getShape()[1 - type.getAxis()] * type.getPanelBytes();
-  }
-
-  Lowering &l;
-  Value shared;
-  SharedType type;
-  int64_t axisOfK;
-};
-
-} // namespace
-
 static StringRef nameOf(Type element) {
   if (element.isInteger())
     return "s8";
@@ -85,8 +33,9 @@ static StringRef nameOf(Type element) {
 
 /// The instruction for `registers` accumulators. Without `a`, the A operand is
 /// in 4 registers.
-static std::string wgmmaText(const std::optional<Matrix> &a, const Matrix &b,
-                             size_t registers, bool accumulates) {
+static std::string wgmmaText(const std::optional<SharedMatrix> &a,
+                             const SharedMatrix &b, size_t registers,
+                             bool accumulates) {
   size_t first = accumulates ? 2 * registers : registers;
   std::string text = llvm::formatv(
       "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{8}.{2}.{3} {4}, {5}, ${6}, "
@@ -99,7 +48,7 @@ static std::string wgmmaText(const std::optional<Matrix> &a, const Matrix &b,
   if (b.element().isFloat())
     text += ", 1, 1";
   if (b.element().isFloat(16))
-    for (const Matrix *matrix : {a ? &*a : nullptr, &b})
+    for (const SharedMatrix *matrix : {a ? &*a : nullptr, &b})
       if (matrix)
         text += matrix->isTransposed() ? ", 1" : ", 0";
   return text + ";";
@@ -109,8 +58,8 @@ void raddle::tile::lower(Lowering &l, WgmmaOp op) {
   int64_t axis = op.getWarpAxis();
   Distribution distribution(op.getType());
   std::array<Value, 2> operands = {op.getLhs(), op.getRhs()};
-  Matrix b(l, operands[1 - axis], axis);
-  std::optional<Matrix> a;
+  SharedMatrix b(l, operands[1 - axis], axis);
+  std::optional<SharedMatrix> a;
   Values fragments;
   Value groupBytes;
   if (isa<SharedType>(operands[axis].getType()))

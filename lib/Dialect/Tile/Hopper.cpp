@@ -20,9 +20,12 @@ LogicalResult SpecializeOp::verify() {
                             "with one index, and registers in multiples of 8";
   if (!getHelper().empty() && !takesNumber(getHelper()))
     return emitOpError() << "needs a helper with one index";
+  auto afterFree = [](Operation *op) {
+    return isa_and_present<TmemFreeOp>(op) ? op->getNextNode() : op;
+  };
   for (Operation *op = *this; !op->hasTrait<OpTrait::IsIsolatedFromAbove>();
        op = op->getParentOp())
-    if (Operation *next = op->getNextNode();
+    if (Operation *next = afterFree(op->getNextNode());
         !next || !next->hasTrait<OpTrait::IsTerminator>() ||
         (op != *this && op->getName().getStringRef() != "scf.if"))
       return emitOpError() << "must end its kernel";
@@ -59,9 +62,18 @@ int64_t WgmmaOp::getWarpAxis() {
   return layoutOf(getType()).getThreads().back().axis;
 }
 
-static bool suitsWgmma(SharedType type, int64_t axisOfK) {
-  return type.getPanelBytes() >= 32 && type.getChunk() == kVectorBytes &&
-         (type.getAxis() == axisOfK || type.getElement().isFloat(16));
+bool tile::suitsTensorCore(SharedType type, int64_t axisOfK) {
+  Type element = type.getElement();
+  return (bytesOf(element) == 1 || element.isFloat(16) || element.isF32()) &&
+         !element.isInteger(1) && type.getPanelBytes() >= 32 &&
+         type.getChunk() == kVectorBytes &&
+         type.getShape()[axisOfK] % mmaK(element) == 0 &&
+         (type.getAxis() == axisOfK || element.isFloat(16));
+}
+
+bool tile::canMultiply(Type lhs, Type rhs) {
+  auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
+  return lhs == rhs || (isFp8(lhs) && isFp8(rhs));
 }
 
 LogicalResult WgmmaOp::verify() {
@@ -87,19 +99,14 @@ LogicalResult WgmmaOp::verify() {
     return emitOpError() << "cannot accumulate in " << getType();
 
   Point ownShape = shape;
-  int64_t depth = ownShape[1 - axis] = common.getShape()[axis];
-  auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
-  bool fits =
-      (bytesOf(element) == 1 || element.isFloat(16) || element.isF32()) &&
-      !element.isInteger(1) && depth % mmaK(element) == 0 &&
-      common.getShape()[1 - axis] == shape[1 - axis] &&
-      suitsWgmma(common, axis);
+  ownShape[1 - axis] = common.getShape()[axis];
+  bool fits = common.getShape()[1 - axis] == shape[1 - axis] &&
+              suitsTensorCore(common, axis);
   Type own = getOperand(axis).getType();
   if (auto shared = dyn_cast<SharedType>(own))
     fits = fits && shared.getShape() == ownShape &&
-           suitsWgmma(shared, 1 - axis) &&
-           (shared.getElement() == element ||
-            (isFp8(shared.getElement()) && isFp8(element)));
+           suitsTensorCore(shared, 1 - axis) &&
+           canMultiply(shared.getElement(), element);
   else
     fits = fits && element.isFloat(16) &&
            own == RankedTensorType::get(

@@ -96,6 +96,24 @@ LayoutAttr raddle::tile::wgmmaLayout(MLIRContext *context, Point shape,
       {{4, other, 2}, {8, axis, 1}, {warps, axis, kMmaGranule[kRows]}});
 }
 
+LayoutAttr raddle::tile::laneLayout(MLIRContext *context, Point shape,
+                                    int64_t axis) {
+  return makeLayout(context, {{shape[1 - axis], 1 - axis, 1}},
+                    {{kLanes, axis, 1}});
+}
+
+LayoutAttr raddle::tile::laneFragmentLayout(MLIRContext *context, Point shape,
+                                            int64_t axis) {
+  int64_t other = 1 - axis;
+  return makeLayout(
+      context,
+      {{2, other, 1},
+       {2, axis, 8},
+       {shape[other] / 8, other, 8},
+       {2, axis, 16}},
+      {{4, other, 2}, {8, axis, 1}, {kWarpgroup, axis, raddle::kWarpSize}});
+}
+
 MmaLayouts raddle::tile::fmaLayouts(MLIRContext *context, Point shape,
                                     Point warps) {
   auto [warpRows, warpCols, moreRows, moreCols] =

@@ -3,21 +3,18 @@
 using namespace mlir;
 using namespace raddle;
 
-static constexpr int64_t kHelpers = tile::SpecializeOp::kHelpers;
-
 CachePipe::CachePipe(KernelBuilder &k, const CacheView &view, Point shape,
-                     Type element, int64_t consumers)
-    : k(k), view(view),
+                     Type element, Pipe::Warps warps)
+    : k(k), view(view), helpers(warps.filling),
       type(tile::SharedType::get(k.getContext(), shape[kRows], shape[kCols],
                                  element, view.view.axis, kVectorBytes)),
       cache(k, view, shape),
       pipe(k, k.schedule.getStages(),
            roundUp(type.getBytes(), tile::kSwizzleAlignment),
-           {.reading = consumers * tile::kWarpgroup,
-            .filling = view.narrow ? kHelpers : 1}) {
+           {.reading = warps.reading, .filling = view.narrow ? helpers : 1}) {
   if (view.narrow)
     narrowPipe.emplace(k, k.schedule.getStages(), cache.room(),
-                       Pipe::Warps{.reading = kHelpers});
+                       Pipe::Warps{.reading = helpers});
 }
 
 void CachePipe::load(Val position, Val firstKey, Val length) const {
@@ -45,7 +42,7 @@ void CachePipe::widen(Val position, Val helper, Val firstKey,
     return k.when(keysLeft < k.index(layout.getShape()[kRows]), clear,
                   {wide})[0];
   };
-  writePatches(k, type, pipe.stage(position), helper, kHelpers, widenPatch);
+  writePatches(k, type, pipe.stage(position), helper, helpers, widenPatch);
   pipe.signal(position);
   narrowPipe->release(position);
 }

@@ -1,5 +1,5 @@
 // The way of the keys or the values to the consumers of warp-specialized
-// attention. wgmma reads them from shared memory in 16 bits, so 8-bit numbers
+// attention. Products read them from shared memory in 16 bits, so 8-bit numbers
 // take two steps: TMA brings them into a pipe of their own, and the helper
 // warps widen them into the consumers' pipe.
 
@@ -11,9 +11,10 @@ namespace raddle {
 
 class CachePipe {
 public:
-  /// The consumers read tiles of `shape` in `element`.
+  /// The tensor cores read tiles of `shape` in `element`. The filling `warps`
+  /// are the helpers that widen.
   CachePipe(KernelBuilder &k, const CacheView &view, Point shape,
-            mlir::Type element, int64_t consumers);
+            mlir::Type element, Pipe::Warps warps);
 
   /// The tile that the consumers read.
   Val at(Val position) const { return k.shared(type, pipe.stage(position)); }
@@ -26,6 +27,7 @@ public:
 private:
   KernelBuilder &k;
   CacheView view;
+  int64_t helpers;
   tile::SharedType type;
   TmaCache cache;
   std::optional<Pipe> narrowPipe;

@@ -118,12 +118,15 @@ static Val inRowsOf(Val other, Val column) {
   return column.b->broadcast(column, other.layout(), column.shape());
 }
 
-/// The narrowest tile in which each thread holds some columns of its rows.
+/// A narrow tile in which each thread holds some columns of its rows.
 static tile::LayoutAttr stripOf(tile::LayoutAttr layout) {
   auto registers =
       llvm::filter_to_vector(layout.getRegisters(), [](tile::Digit digit) {
         return digit.axis == kRows || digit.stride == 1;
       });
+  for (tile::Digit &digit : registers)
+    if (digit.axis == kCols)
+      digit.extent = std::min<int64_t>(digit.extent, 4);
   return tile::makeLayout(layout.getContext(), registers, layout.getThreads());
 }
 
@@ -224,11 +227,14 @@ OnlineSoftmax::Step OnlineSoftmax::step(Val scores, Vals &state) const {
   return {forOutput(weights), forOutput(factor)};
 }
 
+Val OnlineSoftmax::hasMoved(Val factor) {
+  TileBuilder &b = *factor.b;
+  return inAnyRow(b.compare(arith::CmpFPredicate::UNE, factor, b.f32(1)));
+}
+
 Val OnlineSoftmax::rescale(Val output, Val factor) {
-  TileBuilder &b = *output.b;
-  Val hasMoved = b.compare(arith::CmpFPredicate::UNE, factor, b.f32(1));
   auto scale = [&]() -> Vals { return {output * inRowsOf(output, factor)}; };
-  return b.when(inAnyRow(hasMoved), scale, {output})[0];
+  return output.b->when(hasMoved(factor), scale, {output})[0];
 }
 
 Vals OnlineSoftmax::partial(Val output, const Vals &state) const {

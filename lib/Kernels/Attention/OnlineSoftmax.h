@@ -61,6 +61,8 @@ public:
   Vals start() const;
   /// Takes a tile that `Visibility` has adjusted.
   Step step(Val scores, Vals &state) const;
+  /// Whether the `factor` changes any row of this warp.
+  static Val hasMoved(Val factor);
   static Val rescale(Val output, Val factor);
 
   /// The result so far, as [output, top, total] in the layout of `output`.

@@ -1,14 +1,9 @@
 // Warp-specialized attention: a producer loads by TMA, and each consumer passes
 // over the keys with 64 queries.
 
-#include "CachePipe.h"
-#include "Common/RowGroups.h"
-#include "Common/TmaEpilogue.h"
-#include "Common/WorkQueue.h"
 #include "Emit/Algorithm.h"
 #include "MultistageTiles.h"
-#include "Visibility.h"
-#include "WarpSpecializedTiles.h"
+#include "PersistentAttention.h"
 
 using namespace mlir;
 using namespace raddle;
@@ -41,43 +36,17 @@ struct Progress {
   Vals softmax;
 };
 
-class WarpSpecializedAttention {
+class WarpSpecializedAttention : PersistentAttention {
 public:
-  explicit WarpSpecializedAttention(KernelBuilder &k);
+  explicit WarpSpecializedAttention(KernelBuilder &k)
+      : PersistentAttention(k) {}
   void emit();
 
 private:
-  /// A work item, which is one tile of queries.
-  struct Item {
-    Val firstRow;
-    Visibility visibility;
-
-    Val first() const { return visibility.visited.begin; }
-    Val end() const { return visibility.visited.end; }
-  };
-
-  Expr queryTiles() const { return countRowTiles(space, tile[kRows]); }
-  bool isUneven() const {
-    SdpaOp sdpa = geometry.sdpa;
-    return sdpa.getCausal() || sdpa.getMask() || sdpa.getLengths() ||
-           sdpa.getEnds();
-  }
   tile::LayoutAttr layoutOf(int64_t cols) const {
     return tile::wgmmaLayout(k.getContext(), {kWgmmaRows, cols}, kRows);
   }
 
-  int64_t queryBytes() const {
-    return kWgmmaRows * geometry.keySize * tile::bytesOf(geometry.scoreElement);
-  }
-  int64_t queryRoom() const {
-    return roundUp(queryBytes(), tile::kSwizzleAlignment);
-  }
-  Val queriesOf(Val group, Val position) const;
-  void fetchQueries(const Item &item, Val group, Val position);
-  Item locate(Val number);
-  Vals forEachTile(const Item &item, Val from, const Vals &initial,
-                   function_ref<Vals(Val firstKey, const Vals &)> body);
-  Vals load(const Item &item, const Vals &positions);
   Val startScores(Val group, Val queryPosition, Val position);
   Val startOutput(const Progress &progress,
                   function_ref<int64_t()> startOthers);
@@ -88,141 +57,9 @@ private:
   Val letPass(const Item &item, Val from, Val group, Val queryPosition,
               Val position);
   Vals consume(const Item &item, Val group, const Vals &positions);
-
-  KernelBuilder &k;
-  const KernelSpace &space;
-  WarpSpecializedGeometry geometry;
-  Point tile;
-  StreamedOperands operands;
-  /// Packed rows of several heads are not evenly spaced, and fp8 must be
-  /// widened, so there each consumer fetches its own queries.
-  std::optional<TmaTile> queries;
-  WorkQueue queue;
-  Pipe queryPipe;
-  /// Keys and values move in step, so one position serves both.
-  CachePipe keys, values;
-  const Pipe &keyPipe = keys.pipe, &valuePipe = values.pipe;
-  TmaEpilogue epilogue;
 };
 
 } // namespace
-
-WarpSpecializedAttention::WarpSpecializedAttention(KernelBuilder &k)
-    : k(k), space(*k.problem.space), geometry(k.problem, k.schedule),
-      tile(geometry.tile), operands(operandsOf(k.problem)),
-      queue(k, space.batch.extent * queryTiles(),
-            isUneven() ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
-            {geometry.consumers * tile::kWarpgroup +
-             (geometry.widens() ? tile::SpecializeOp::kHelpers : 0)}),
-      queryPipe(k, 1, geometry.consumers * queryRoom(),
-                Pipe::Warps::ofConsumers(geometry.consumers)),
-      keys(k, *CacheView::of(k.problem, operands.all[1], kCols),
-           {geometry.keySize, tile[kCols]}, geometry.scoreElement,
-           geometry.consumers),
-      values(k, *CacheView::of(k.problem, operands.all[2], kRows),
-             {tile[kCols], geometry.valueSize}, geometry.pieces.element,
-             geometry.consumers),
-      epilogue(k, {kWgmmaRows, geometry.valueSize}, kRows, 1,
-               geometry.consumers) {
-  if (!space.group && !isFp8(operands.all[0].element()))
-    queries.emplace(k, *TmaView::of(k.problem, operands.all[0]),
-                    Point{kWgmmaRows, geometry.keySize});
-}
-
-Val WarpSpecializedAttention::queriesOf(Val group, Val position) const {
-  Val offset = queryPipe.stage(position) + group * queryRoom();
-  if (queries)
-    return queries->at(offset);
-  return k.shared(OperandLoader(k, operands.all[0],
-                                {kWgmmaRows, geometry.keySize},
-                                geometry.scoreElement)
-                      .type(),
-                  offset);
-}
-
-/// The barriers of the previous item's epilogue have ended the reads of its
-/// queries.
-void WarpSpecializedAttention::fetchQueries(const Item &item, Val group,
-                                            Val position) {
-  OperandLoader(k, operands.all[0], {kWgmmaRows, geometry.keySize},
-                geometry.scoreElement)
-      .fetch(queriesOf(group, position), item.firstRow, k.index(0));
-  k.commit();
-  k.wait(0);
-  tile::FenceOp::create(k);
-  k.barrier();
-}
-
-/// Binds the item's batch. The last queries see most keys, so they go first,
-/// within each band of heads whose keys and values fit L2 together.
-WarpSpecializedAttention::Item WarpSpecializedAttention::locate(Val number) {
-  constexpr int64_t kBandBytes = 24 << 20;
-  ExprContext &exprs = k.problem.exprs();
-  Expr one = exprs.constant(1);
-  Expr heads = one;
-  if (isUneven()) {
-    auto headsOf = [&](Value tensor) {
-      return k.problem.sizes.sizesOf(tensor).end()[-3];
-    };
-    Expr cacheBytes =
-        keysOf(operands).extent * ((geometry.keySize + geometry.valueSize) *
-                                   elementBytes(geometry.sdpa.getKey()));
-    heads =
-        max(floorDiv(exprs.constant(kBandBytes), max(cacheBytes, one)), one) *
-        floorDiv(headsOf(geometry.sdpa.getQuery()),
-                 headsOf(geometry.sdpa.getKey()));
-    // Make the bands equal in size, so that all end on short tiles alike.
-    heads = max(ceilDiv(space.batch.extent,
-                        max(ceilDiv(space.batch.extent, max(heads, one)), one)),
-                one);
-  }
-  Val bandItems = k.size(heads * queryTiles());
-  Val firstHead = number / bandItems * k.size(heads);
-  Val band = k.size(heads);
-  if (mod(space.batch.extent, heads) != 0)
-    band = min(k.size(space.batch.extent) - firstHead, band);
-  Val within = number % bandItems;
-  k.bind(space.batch.variable, firstHead + within % band);
-  Val firstRow =
-      locateRowTile(k, tile[kRows], k.size(queryTiles() - 1) - within / band);
-  return {firstRow, Visibility(k, operands, tile, firstRow)};
-}
-
-Vals WarpSpecializedAttention::forEachTile(
-    const Item &item, Val from, const Vals &initial,
-    function_ref<Vals(Val, const Vals &)> body) {
-  auto visit = [&](Val firstKey, const Vals &carried) {
-    Val isNeeded = item.visibility.isWorthVisiting(firstKey);
-    auto run = [&] { return body(firstKey, carried); };
-    return isNeeded ? k.when(isNeeded, run, carried) : run();
-  };
-  return k.loop(from, item.end(), k.index(tile[kCols]), initial, visit);
-}
-
-/// `positions` are those of the queries and of the keys.
-Vals WarpSpecializedAttention::load(const Item &item, const Vals &positions) {
-  Val zero = k.index(0);
-  auto loadQueries = [&] {
-    Val barrier =
-        queryPipe.acquire(positions[0], geometry.consumers * queryBytes());
-    for (int64_t group : llvm::seq(geometry.consumers))
-      queries->load(queryPipe.stage(positions[0]) + group * queryRoom(),
-                    item.firstRow + group * kWgmmaRows, zero, barrier);
-    return Vals();
-  };
-  auto loadTile = [&](Val firstKey, const Vals &carried) -> Vals {
-    Val at = carried[0];
-    keys.load(at, firstKey, item.visibility.length);
-    // The first keys need not wait for the previous work item to free the
-    // queries.
-    if (queries)
-      k.when(equal(firstKey, item.first()), loadQueries);
-    values.load(at, firstKey, item.visibility.length);
-    return {keyPipe.after(at)};
-  };
-  Val end = forEachTile(item, item.first(), {positions[1]}, loadTile)[0];
-  return {queryPipe.after(positions[0]), end};
-}
 
 Val WarpSpecializedAttention::startScores(Val group, Val queryPosition,
                                           Val position) {
@@ -281,6 +118,8 @@ Vals WarpSpecializedAttention::attend(const Item &item, Val group,
                        {},
                        k.broadcast(k.f32(0), layoutOf(geometry.valueSize)),
                        softmax.start()};
+  // The barriers of the previous item's epilogue have ended the reads of its
+  // queries.
   if (queries)
     queryPipe.await(positions[0]);
   else
@@ -361,14 +200,7 @@ Val WarpSpecializedAttention::letPass(const Item &item, Val from, Val group,
 
 Vals WarpSpecializedAttention::consume(const Item &item, Val group,
                                        const Vals &positions) {
-  Val row = item.firstRow + group * kWgmmaRows;
-  // Whether a consumer may need fewer tiles of keys than the block.
-  bool isNarrower =
-      geometry.consumers > 1 &&
-      (space.group || mod(space.row.extent, tile[kRows]) != 0 ||
-       (geometry.sdpa.getCausal() && tile[kCols] % tile[kRows] != 0));
-  Item own = {row, isNarrower ? item.visibility.ofRows(row, kWgmmaRows)
-                              : item.visibility};
+  Item own = shareOf(item, group);
   OnlineSoftmax softmax(k, layoutOf(tile[kCols]));
   Vals nothing = softmax.nothing();
   nothing[0] = k.broadcast(nothing[0], layoutOf(geometry.valueSize));
@@ -377,10 +209,11 @@ Vals WarpSpecializedAttention::consume(const Item &item, Val group,
   done = k.when(
       own.first() < own.end(), [&] { return attend(own, group, positions); },
       done);
-  Val position = isNarrower
+  Val position = mayEndEarlier()
                      ? letPass(item, own.end(), group, positions[0], done[0])
                      : done[0];
-  epilogue.store(group, {row, k.index(0)}, {tile[kRows], geometry.valueSize},
+  epilogue.store(group, {own.firstRow, k.index(0)},
+                 {tile[kRows], geometry.valueSize},
                  Vals(llvm::drop_begin(done)));
   Val next = queryPipe.after(positions[0]);
   return {k.select(item.first() < item.end(), next, positions[0]), position};
@@ -389,14 +222,6 @@ Vals WarpSpecializedAttention::consume(const Item &item, Val group,
 void WarpSpecializedAttention::emit() {
   queue.open();
   Vals start = {queryPipe.start(), keyPipe.start()};
-  auto runProducer = [&] {
-    queue.produce(start, [&](Val number, const Vals &positions) {
-      Item item = locate(number);
-      return k.when(
-          item.first() < item.end(), [&] { return load(item, positions); },
-          positions);
-    });
-  };
   auto runConsumer = [&](Val group) {
     // The last consumer starts the ping-pong by signalling the first one, which
     // consumes the leftover signal at the end.
@@ -415,20 +240,10 @@ void WarpSpecializedAttention::emit() {
     inGroup(0, [&](Value own) { tile::PingPongWaitOp::create(k, own); });
     epilogue.drain();
   };
-  auto runHelper = [&](Val helper) {
-    queue.consume({keyPipe.start()}, [&](Val number, const Vals &position) {
-      Item item = locate(number);
-      return forEachTile(
-          item, item.first(), position, [&](Val firstKey, const Vals &at) {
-            for (const CachePipe *cache : {&keys, &values})
-              cache->widen(at[0], helper, firstKey, item.visibility.length);
-            return Vals{keyPipe.after(at[0])};
-          });
-    });
-  };
-  k.specialize(geometry.roles(), runProducer, runConsumer,
-               geometry.widens() ? function_ref<void(Val)>(runHelper)
-                                 : nullptr);
+  auto runHelper = [&](Val helper) { widen(helper); };
+  k.specialize(
+      geometry.roles(), [&] { produce(); }, runConsumer,
+      geometry.widens() ? function_ref<void(Val)>(runHelper) : nullptr);
 }
 
 namespace raddle {

@@ -1,6 +1,7 @@
-// The schedule checks and the cost model of warp-specialized attention.
+// The schedule checks and the cost models of attention with `tma`.
 
 #include "WarpSpecializedTiles.h"
+#include "Common/TensorMemory.h"
 #include "Common/TmaEpilogue.h"
 #include "MultistageTiles.h"
 #include "TmaCache.h"
@@ -11,12 +12,18 @@ using namespace raddle;
 using tile::kWgmmaRows;
 
 static constexpr int64_t kHalfBytes = 2;
+static constexpr const char *kTmaNeeds =
+    "tma needs sm_90a or, without f32_weights, sm_100f; f16, bf16 or fp8 "
+    "operands that lie in memory in aligned rows or in pages of a multiple of "
+    "16; and heads that cannot be empty";
 
 WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
                                                  ScheduleAttr schedule)
     : sdpa(cast<SdpaOp>(problem.root())), pieces(problem),
       tile{schedule.getTile()[0], schedule.getTile()[1]},
-      stages(schedule.getStages()), consumers(tile[kRows] / kWgmmaRows) {
+      inTensorMemory(problem.chip.mma == Mma::TensorMemory),
+      rows(inTensorMemory ? tile::kLanes : kWgmmaRows),
+      stages(schedule.getStages()), consumers(tile[kRows] / rows) {
   auto padded = [&](Value tensor) {
     return roundUp(problem.sizes.sizesOf(tensor).back().range().upper, 16);
   };
@@ -34,7 +41,17 @@ WarpSpecializedGeometry::WarpSpecializedGeometry(Problem &problem,
   looksUp = sdpa.getEnds() || keys.gathered || values.gathered;
 }
 
+Pipe::Warps WarpSpecializedGeometry::cacheWarps() const {
+  // There, one helper issues all products.
+  return {inTensorMemory ? 1 : consumers * tile::kWarpgroup,
+          tile::SpecializeOp::kHelpers - inTensorMemory};
+}
+
 KernelBuilder::Roles WarpSpecializedGeometry::roles(int64_t spare) const {
+  if (inTensorMemory)
+    return {consumers, accumulators() + spare, 2 * tile[kCols],
+            /*producerRegisters=*/64,
+            TensorMemory::kColumns / TensorMemory::roomFor(columns())};
   // The producer needs more registers for an index mask and lengths, and its
   // warpgroup still more for lookups and for widening.
   bool isBusy = sdpa.getLengths() || (consumers == 2 && sdpa.getMask());
@@ -56,13 +73,13 @@ int64_t WarpSpecializedGeometry::sharedBytes() const {
            (isNarrow ? room(tile[kCols] * size / 2) : 0);
   };
   return tile::kSwizzleAlignment +
-         consumers * (room(kWgmmaRows * keySize) + TmaEpilogue::kMostBytes) +
+         consumers * (room(rows * keySize) + TmaEpilogue::kMostBytes) +
          stages * (stageRoom(keySize, hasNarrowKeys) +
                    stageRoom(valueSize, hasNarrowValues));
 }
 
 /// TMA has no map of an empty head.
-static bool allowsWarpSpecialization(Problem problem) {
+static bool allowsWarpSpecialization(Problem problem, Mma mma) {
   auto sdpa = cast<SdpaOp>(problem.root());
   StreamedOperands operands = operandsOf(problem);
   auto hasColumns = [&](Value cache) {
@@ -70,7 +87,8 @@ static bool allowsWarpSpecialization(Problem problem) {
   };
   // Widened fp8 is summed in another order than an MMA on fp8 takes.
   bool isNarrow = isFp8(operands.all[0].element()) && !problem.fixesOrder();
-  return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup &&
+  return problem.chip.mma == mma &&
+         (mma == Mma::Warpgroup || !sdpa.getF32Weights()) &&
          problem.isTuned() &&
          (isNarrow || operands.all[0].element().isFloat(16)) &&
          !AttentionGeometry(problem, {4, 1}).isWide() &&
@@ -81,25 +99,32 @@ static bool allowsWarpSpecialization(Problem problem) {
          CacheView::of(problem, operands.all[2], kRows);
 }
 
+static bool prefills(Problem &problem) {
+  const KernelSpace &space = *problem.space;
+  return space.group ? rowsOfSequence(space).range().upper > kWgmmaRows
+                     : !isDecoding(problem);
+}
+
+/// Smaller tiles spread a small problem over more of the chip.
+static bool fillsChip(Problem &problem, int64_t consumers, int64_t rows) {
+  int64_t queries = estimate(problem.space->row.extent);
+  int64_t height = consumers * rows;
+  return consumers == 1 ||
+         (2.0 * estimate(problem.space->batch.extent, 8) * queries >=
+              height * problem.chip.multiprocessors &&
+          roundUp(queries, height) * 8 <= roundUp(queries, rows) * 9);
+}
+
 ScheduleAttr raddle::chooseWarpSpecializedAttention(Problem &problem) {
   const KernelSpace &space = *problem.space;
-  bool decodes = space.group ? rowsOfSequence(space).range().upper <= kWgmmaRows
-                             : isDecoding(problem);
-  if (decodes || !allowsWarpSpecialization(problem))
+  if (!prefills(problem) || !allowsWarpSpecialization(problem, Mma::Warpgroup))
     return {};
   auto sdpa = cast<SdpaOp>(problem.root());
-  int64_t queries = estimate(space.row.extent);
-  auto rows = static_cast<double>(estimate(space.batch.extent, 8)) *
-              static_cast<double>(queries);
   // A mask or a score function takes registers for each score.
   bool isPlain = hasPlainScores(sdpa) && !sdpa.getMask();
   for (int64_t consumers : {3, 2, 1}) {
-    // Smaller tiles spread a small problem over more of the chip.
     int64_t height = consumers * kWgmmaRows;
-    if (consumers > 1 &&
-        (rows <
-             static_cast<double>(height * problem.chip.multiprocessors) / 2 ||
-         roundUp(queries, height) * 8 > roundUp(queries, kWgmmaRows) * 9))
+    if (!fillsChip(problem, consumers, kWgmmaRows))
       continue;
     for (int64_t keys : {128, 96, 64, 32}) {
       auto schedule = ScheduleAttr::get(
@@ -128,10 +153,8 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
                                                   ScheduleAttr schedule) {
   if (std::string fault = checkAttentionFields(schedule); !fault.empty())
     return fault;
-  if (!allowsWarpSpecialization(problem))
-    return "tma needs sm_90a, f16, bf16 or fp8 operands that lie in memory in "
-           "aligned rows or in pages of a multiple of 16, and heads that "
-           "cannot be empty";
+  if (!allowsWarpSpecialization(problem, Mma::Warpgroup))
+    return kTmaNeeds;
   WarpSpecializedGeometry geometry(problem, schedule);
   auto [queries, keys] = geometry.tile;
   if (queries % kWgmmaRows != 0 || geometry.consumers > 3 ||
@@ -144,5 +167,51 @@ std::string raddle::checkWarpSpecializedAttention(Problem &problem,
   if (!geometry.roles(/*spare=*/24).fit(1))
     return llvm::formatv("a thread cannot hold {0} accumulators",
                          geometry.accumulators());
+  return "";
+}
+
+ScheduleAttr raddle::chooseTensorMemoryAttention(Problem &problem) {
+  // Its threads would add up the weights in another order than for decoding.
+  if (!prefills(problem) || problem.fixesOrder() ||
+      !allowsWarpSpecialization(problem, Mma::TensorMemory))
+    return {};
+  auto sdpa = cast<SdpaOp>(problem.root());
+  // A mask or a score function takes registers for each score.
+  bool isPlain = hasPlainScores(sdpa) && !sdpa.getMask();
+  // With one consumer, the tensor cores would idle during its softmax.
+  for (int64_t consumers : {2, 1})
+    for (int64_t keys : {128, 64, 32})
+      for (int64_t stages : {3, 2}) {
+        auto schedule = ScheduleAttr::get(
+            sdpa.getContext(), {consumers * tile::kLanes, keys},
+            consumers * tile::kWarpgroup, stages, /*tma=*/true, /*cluster=*/1);
+        WarpSpecializedGeometry geometry(problem, schedule);
+        if (fillsChip(problem, consumers, tile::kLanes) &&
+            (consumers == 1 || keys > 32) &&
+            geometry.roles(64 + (isPlain ? 0 : keys)).fit(1) &&
+            geometry.sharedBytes() <= problem.chip.sharedBytesPerBlock)
+          return schedule;
+      }
+  return {};
+}
+
+std::string raddle::checkTensorMemoryAttention(Problem &problem,
+                                               ScheduleAttr schedule) {
+  if (std::string fault = checkAttentionFields(schedule); !fault.empty())
+    return fault;
+  if (!allowsWarpSpecialization(problem, Mma::TensorMemory))
+    return kTmaNeeds;
+  WarpSpecializedGeometry geometry(problem, schedule);
+  auto [queries, keys] = geometry.tile;
+  if (queries % tile::kLanes != 0 || geometry.consumers > 2 ||
+      schedule.getWarps() !=
+          ArrayRef<int64_t>(geometry.consumers * tile::kWarpgroup) ||
+      keys % 16 != 0 || keys > 128 || schedule.getCluster() != 1)
+    return "with tma it takes 128 or 256 queries with a warp for every 32, a "
+           "multiple of 16 keys up to 128, and no cluster";
+  if (geometry.columns() > TensorMemory::kColumns)
+    return llvm::formatv("its scores and outputs take {0} columns of tensor "
+                         "memory, which has {1}",
+                         geometry.columns(), TensorMemory::kColumns);
   return "";
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "Common/Pipe.h"
 #include "OnlineSoftmax.h"
 
 namespace raddle {
@@ -8,11 +9,18 @@ namespace raddle {
 struct WarpSpecializedGeometry {
   WarpSpecializedGeometry(Problem &problem, ScheduleAttr schedule);
 
-  /// A thread holds the output accumulators, the scores and the previous
-  /// weights.
+  /// What a thread holds: the scores, and unless they lie in tensor memory, the
+  /// output and the previous weights.
   int64_t accumulators() const {
-    return valueSize / 2 + tile[kCols] * (2 + pieces.count) / 4;
+    return inTensorMemory
+               ? tile[kCols]
+               : valueSize / 2 + tile[kCols] * (2 + pieces.count) / 4;
   }
+  /// Those of tensor memory.
+  int64_t columns() const { return consumers * (tile[kCols] + valueSize); }
+  /// The warps that release the keys and the values, and those that may widen
+  /// them.
+  Pipe::Warps cacheWarps() const;
   bool widens() const { return hasNarrowKeys || hasNarrowValues; }
   /// With `spare` registers beside the accumulators.
   KernelBuilder::Roles roles(int64_t spare = 64) const;
@@ -21,8 +29,11 @@ struct WarpSpecializedGeometry {
   mutable SdpaOp sdpa;
   WeightPieces pieces;
   Point tile;
+  bool inTensorMemory;
+  /// The queries of one consumer.
+  int64_t rows;
   int64_t stages, consumers, keySize, valueSize;
-  /// In which wgmma multiplies the queries and the keys.
+  /// In which the queries and the keys are multiplied.
   mlir::Type scoreElement;
   /// Whether the keys and the values lie in memory in 8 bits.
   bool hasNarrowKeys, hasNarrowValues;
@@ -35,5 +46,7 @@ struct WarpSpecializedGeometry {
 ScheduleAttr chooseWarpSpecializedAttention(Problem &problem);
 std::string checkWarpSpecializedAttention(Problem &problem,
                                           ScheduleAttr schedule);
+ScheduleAttr chooseTensorMemoryAttention(Problem &problem);
+std::string checkTensorMemoryAttention(Problem &problem, ScheduleAttr schedule);
 
 } // namespace raddle

@@ -30,9 +30,13 @@ Val Pipe::after(Val position) const {
 
 Val Pipe::after(Val position, Val steps) const {
   Val count = k.index(stages);
-  Val number = slot(position) / k.index(kBarrierBytes) + steps;
-  Val lap = (position + number / count * lapBit) & k.index(lapBit);
-  return lap + number % count * kBarrierBytes;
+  Val reached = number(position) + steps;
+  Val lap = (position + reached / count * lapBit) & k.index(lapBit);
+  return lap + reached % count * kBarrierBytes;
+}
+
+Val Pipe::number(Val position) const {
+  return slot(position) / k.index(kBarrierBytes);
 }
 
 Val Pipe::isSecondLap(Val position) const {
@@ -40,7 +44,9 @@ Val Pipe::isSecondLap(Val position) const {
   return k.convert(lap, k.getI1Type());
 }
 
-Val Pipe::slot(Val position) const { return position & k.index(lapBit - 1); }
+Val Pipe::slot(Val position) const {
+  return shift ? shift : position & k.index(lapBit - 1);
+}
 
 Val Pipe::stage(Val position) const {
   return slot(position) * llvm::divideCeilSigned(stageBytes, kBarrierBytes) +
@@ -49,7 +55,7 @@ Val Pipe::stage(Val position) const {
 
 void Pipe::awaitEmpty(Val position) const {
   // A new mbarrier acts as if its phase of parity 1 had completed.
-  Val barrier = slot(position) + empty;
+  Val barrier = emptyBarrier(position);
   tile::MBarrierWaitOp::create(k, barrier.value,
                                negate(isSecondLap(position)).value);
 }
@@ -58,6 +64,14 @@ Val Pipe::acquire(Val position, int64_t bytes) const {
   awaitEmpty(position);
   Val barrier = fullBarrier(position);
   tile::MBarrierExpectOp::create(k, barrier.value, bytes);
+  return barrier;
+}
+
+Val Pipe::acquire(Val position, int64_t bytes, Val expects) const {
+  awaitEmpty(position);
+  Val barrier = fullBarrier(position);
+  tile::MBarrierArriveOp::create(k, barrier.value, expects.value,
+                                 k.index(bytes).value);
   return barrier;
 }
 
@@ -87,9 +101,9 @@ void Pipe::signal(Val position) const {
 
 Val Pipe::collect(Val position) const {
   await(position);
-  Val number = k.wrap(tile::CollectOp::create(k, stage(position).value));
+  Val posted = k.wrap(tile::CollectOp::create(k, stage(position).value));
   release(position);
-  return number;
+  return posted;
 }
 
 void Pipe::drain(Val position) const {
@@ -107,7 +121,15 @@ void Pipe::await(Val position) const {
 }
 
 void Pipe::release(Val position, Val condition) const {
-  Val barrier = slot(position) + empty;
+  Val barrier = emptyBarrier(position);
   tile::MBarrierArriveOp::create(k, barrier.value, condition.value, Value(),
                                  blocks);
+}
+
+Pipe PipeRow::operator[](Val number) const {
+  Pipe one = all;
+  one.stages = 1;
+  one.lapBit = kBarrierBytes;
+  one.shift = number * kBarrierBytes;
+  return one;
 }

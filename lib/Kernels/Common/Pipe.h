@@ -28,13 +28,18 @@ public:
   Val after(Val position, Val steps) const;
   /// The offset of the stage in shared memory.
   Val stage(Val position) const;
+  /// For stages of no bytes, which lie elsewhere.
+  Val number(Val position) const;
 
   /// Waits until the stage is empty, and returns the mbarrier that `bytes` of
   /// loads must signal.
   Val acquire(Val position, int64_t bytes) const;
+  /// The same, where only a block for which `expects` holds counts the bytes.
+  Val acquire(Val position, int64_t bytes, Val expects) const;
   /// The two halves of `acquire`, for a producer that signals the stage itself.
   void awaitEmpty(Val position) const;
   Val fullBarrier(Val position) const { return slot(position) + full; }
+  Val emptyBarrier(Val position) const { return slot(position) + empty; }
   /// Passes on a stage that this warp has written itself.
   void signal(Val position) const;
   /// `acquire` in a pipe that `hasWords`: a number that goes with each stage.
@@ -52,12 +57,27 @@ public:
   Val collect(Val position) const;
 
 private:
+  friend class PipeRow;
+
   Val isSecondLap(Val position) const;
   Val slot(Val position) const;
 
   KernelBuilder &k;
   int64_t stages, stageBytes, blocks, lapBit;
   int64_t full, empty, words, first;
+  /// Which mbarriers of a `PipeRow` are this pipe's; else null.
+  Val shift;
+};
+
+/// Pipes that have one stage of no bytes, of which a run-time number picks one.
+class PipeRow {
+public:
+  PipeRow(KernelBuilder &k, int64_t count, Pipe::Warps warps)
+      : all(k, count, 0, warps) {}
+  Pipe operator[](Val number) const;
+
+private:
+  Pipe all;
 };
 
 } // namespace raddle

@@ -116,8 +116,7 @@ std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
 bool raddle::allowsTma(Problem &problem) {
   Problem trial = problem;
   StreamedOperands operands = operandsOf(trial);
-  return problem.chip.hasTma && problem.chip.mma == Mma::Warpgroup &&
-         problem.isTuned() &&
+  return problem.chip.hasTma && problem.isTuned() &&
          llvm::all_of(problem.quantized,
                       [&](const QuantizedWeights &weights) {
                         return TmaView::of(trial, weights).has_value();
@@ -134,10 +133,10 @@ bool raddle::allowsTma(Problem &problem) {
              });
 }
 
-/// The first operand in memory whose rows TMA cannot follow, if the chip has
-/// TMA.
+/// The first operand in memory whose rows TMA cannot follow, if the chip's
+/// fastest products need TMA.
 static Value findUnevenOperand(Problem &problem) {
-  if (!problem.chip.hasTma || problem.hasFewRows())
+  if (problem.chip.mma == Mma::Warp || problem.hasFewRows())
     return {};
   StreamedOperands operands = operandsOf(problem);
   for (const StreamedOperand &operand : operands.all) {
@@ -167,12 +166,12 @@ void raddle::remarkOnLoads(Problem &problem) {
 }
 
 TmaTile::TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
-                 int64_t blocks, bool roundsToTf32)
+                 int64_t blocks, bool roundsToTf32, bool isPaired)
     : k(k), view(view),
       type(tile::SharedType::get(k.getContext(), shape[kRows], shape[kCols],
                                  tensorType(view.tensor).getElementType(),
                                  view.axis, kVectorBytes)),
-      blocks(blocks) {
+      blocks(blocks), isPaired(isPaired) {
   int64_t bytes = elementBytes(view.tensor);
   int64_t width = type.getPanelBytes();
   TensorMap layout = {.offset = view.offset,
@@ -224,7 +223,7 @@ void TmaTile::load(Val offset, Val row, Val col, Val barrier,
                    const StepSource &source) const {
   SmallVector<Value> coordinates = locate(row, col, source);
   tile::TmaLoadOp::create(k, at(offset).value, map, coordinates, barrier.value,
-                          blocks);
+                          blocks, isPaired);
 }
 
 void TmaTile::prefetch(Val row, Val col) const {

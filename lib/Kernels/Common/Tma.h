@@ -38,9 +38,10 @@ void remarkOnLoads(Problem &problem);
 /// Moves tiles of one shape between a view and shared memory.
 class TmaTile {
 public:
-  /// Each load is multicast to the `blocks` of a cluster.
+  /// Each load is multicast to the `blocks` of a cluster. If it `isPaired`, it
+  /// signals the first block of a pair.
   TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
-          int64_t blocks = 1, bool roundsToTf32 = false);
+          int64_t blocks = 1, bool roundsToTf32 = false, bool isPaired = false);
 
   /// The part of a tile at `offset` that has this shape.
   Val at(Val offset, Point shape) const;
@@ -64,6 +65,7 @@ private:
   TmaView view;
   tile::SharedType type;
   int64_t blocks;
+  bool isPaired;
   mlir::Value map;
 };
 

@@ -5,19 +5,33 @@
 using namespace mlir;
 using namespace raddle;
 
+// The loads of a part are in flight together, as far as registers allow.
+Point TmaEpilogue::partOf(const Problem &problem, Point slab, int64_t axis) {
+  int64_t &width = slab[1 - axis];
+  if (slab[axis] == tile::kLanes)
+    width = std::gcd(width, problem.space->roots().size() > 1 ? 32 : 64);
+  else if (width > 128 && width % 64 == 0)
+    width = std::gcd(width, 128);
+  return slab;
+}
+
+tile::LayoutAttr TmaEpilogue::layoutOf(Point shape) const {
+  return slab[axis] == tile::kLanes
+             ? tile::laneLayout(k.getContext(), shape, axis)
+             : tile::wgmmaLayout(k.getContext(), shape, axis);
+}
+
 TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
                          int64_t slabs, int64_t consumers)
-    : k(k), slab(slab), part(slab), axis(axis) {
-  // The loads of a part are in flight together, as far as registers allow.
-  if (int64_t width = slab[1 - axis]; width > 128 && width % 64 == 0)
-    part[1 - axis] = std::gcd(width, 128);
+    : k(k), slab(slab), part(partOf(k.problem, slab, axis)), axis(axis) {
   Problem &problem = k.problem;
   for (auto [number, result] : llvm::enumerate(problem.results())) {
     if (problem.space->find(result)->perRow)
       continue;
     int64_t bytes = elementBytes(result);
     Point piece = slab;
-    piece[1 - axis] = std::gcd(part[1 - axis], tile::kWgmmaPanelBytes / bytes);
+    piece[1 - axis] =
+        std::gcd(part[1 - axis], kMostBytes / 2 / slab[axis] / bytes);
     auto type =
         tile::SharedType::get(k.getContext(), piece[kRows], piece[kCols],
                               tensorType(result).getElementType(),
@@ -38,7 +52,7 @@ TmaEpilogue::TmaEpilogue(KernelBuilder &k, Point slab, int64_t axis,
 void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
                        Point granule, Val buffers) {
   Point piece = result.piece.getShape();
-  tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), piece, axis);
+  tile::LayoutAttr layout = layoutOf(piece);
   for (Point corner = {}; corner[1 - axis] < part[1 - axis];
        corner[1 - axis] += piece[1 - axis]) {
     // With an odd number of pieces, this buffer holds the previous tile's last
@@ -63,9 +77,9 @@ void TmaEpilogue::send(const Staged &result, Val value, TileOrigin origin,
   }
 }
 
-void TmaEpilogue::storePart(TileOrigin origin, Point granule,
-                            const Vals &accumulators, Val buffers,
-                            FinishRoot finish) {
+void TmaEpilogue::storePart(Val group, TileOrigin origin, Point granule,
+                            const Vals &accumulators, FinishRoot finish) {
+  Val buffers = group * consumerBytes + first;
   const KernelSpace &space = *k.problem.space;
   ElementwiseEmitter emitter(
       k, accumulators.front().layout(), {space.row, origin.row, granule[kRows]},
@@ -85,15 +99,14 @@ void TmaEpilogue::storePart(TileOrigin origin, Point granule,
 
 void TmaEpilogue::store(Val group, TileOrigin origin, Point granule,
                         ArrayRef<Vals> accumulators, FinishRoot finish) {
-  tile::LayoutAttr layout = tile::wgmmaLayout(k.getContext(), part, axis);
-  Val buffers = group * consumerBytes + first;
+  tile::LayoutAttr layout = layoutOf(part);
   for (const Vals &ofSlab : accumulators) {
     for (Point corner = {}; corner[1 - axis] < slab[1 - axis];
          corner[1 - axis] += part[1 - axis]) {
       Vals own(llvm::map_range(
           ofSlab, [&](Val all) { return k.slice(all, corner, layout); }));
-      storePart({origin.row + corner[kRows], origin.col + corner[kCols]},
-                granule, own, buffers, finish);
+      storePart(group, {origin.row + corner[kRows], origin.col + corner[kCols]},
+                granule, own, finish);
     }
     Val &next = axis == kRows ? origin.row : origin.col;
     next = next + slab[axis];

@@ -7,7 +7,7 @@ namespace raddle {
 
 /// The epilogue of a consumer. It computes the results where the accumulators
 /// are, and hands them to TMA a piece at a time, through two buffers, so that
-/// the next tile's wgmmas need not wait for memory. A result that TMA cannot
+/// the next tile's products need not wait for memory. A result that TMA cannot
 /// follow is stored from those buffers by the threads.
 class TmaEpilogue {
 public:
@@ -24,6 +24,12 @@ public:
   /// root. `granule` is the tile whose multiples the kernel covers.
   void store(Val group, TileOrigin origin, Point granule,
              llvm::ArrayRef<Vals> accumulators, FinishRoot finish = nullptr);
+  /// A slab is computed in parts of this shape.
+  static Point partOf(const Problem &problem, Point slab, int64_t axis);
+  Point partShape() const { return part; }
+  /// Stores the next of them, at `origin`.
+  void storePart(Val group, TileOrigin origin, Point granule,
+                 const Vals &accumulators, FinishRoot finish = nullptr);
   /// Must come before the consumer ends.
   void drain();
 
@@ -34,13 +40,12 @@ private:
     std::optional<TmaTile> tma;
   };
 
-  void storePart(TileOrigin origin, Point granule, const Vals &accumulators,
-                 Val buffers, FinishRoot finish);
+  tile::LayoutAttr layoutOf(Point shape) const;
   void send(const Staged &result, Val value, TileOrigin origin, Point granule,
             Val buffers);
 
   KernelBuilder &k;
-  /// A slab is computed in parts, and those are sent in pieces.
+  /// The parts are sent in pieces.
   Point slab, part;
   int64_t axis;
   llvm::SmallVector<Staged, 1> staged;

@@ -31,6 +31,9 @@ struct Algorithm {
 inline bool withTma(const Chip &, ScheduleAttr schedule) {
   return schedule.getTma();
 }
+inline bool withTensorMemory(const Chip &chip, ScheduleAttr schedule) {
+  return schedule.getTma() && chip.mma == Mma::TensorMemory;
+}
 inline bool withoutTma(const Chip &, ScheduleAttr schedule) {
   return !schedule.getTma();
 }

@@ -23,7 +23,9 @@ bool raddle::mayBeHead(KernelOp kernel, SizeAnalysis &sizes, const Chip &chip) {
       computeProduct(schedule.getWarps()) != kTailWarps)
     return false;
   Problem problem(kernel, sizes, chip, Variant::Tuned);
+  // A tail follows every consumer, and widening would take a second one.
   return problem.space && problem.hasFewRows() &&
+         (chip.mma != Mma::TensorMemory || problem.quantized.empty()) &&
          sizes.elementsOf(problem.root()->getResult(0)).asConstant() > 0;
 }
 

@@ -126,7 +126,8 @@ int64_t KernelBuilder::allocateBarriers(int64_t count) {
 bool KernelBuilder::Roles::fit(int64_t resident) const {
   // ptxas wants room for the widest instruction even before `setmaxnreg`.
   constexpr int64_t kBesideAccumulators = 30;
-  return widest / 2 + kBesideAccumulators <=
+  return resident <= mostResident &&
+         widest / 2 + kBesideAccumulators <=
              tile::equalRegisters(consumers, resident) &&
          registers <=
              tile::consumerRegisters(consumers, resident, producerRegisters);

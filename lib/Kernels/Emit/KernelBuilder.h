@@ -68,11 +68,12 @@ public:
   /// resident.
   struct Roles {
     int64_t consumers, registers;
-    /// The largest N of a wgmma.
+    /// The largest N of a wgmma, or twice the registers of another instruction.
     int64_t widest;
     int64_t producerRegisters = kProducerRegisters;
+    int64_t mostResident = 4;
 
-    /// Whether the registers allow so many blocks on an SM.
+    /// Whether that and the registers allow so many blocks on an SM.
     bool fit(int64_t resident) const;
   };
   void specialize(Roles roles, llvm::function_ref<void()> produce,

@@ -39,6 +39,7 @@ public:
   Val wrap(mlir::Value value) { return {this, value}; }
   Val constant(mlir::TypedAttr number);
   Val index(int64_t number) { return constant(getIndexAttr(number)); }
+  Val boolean(bool value) { return constant(getBoolAttr(value)); }
   Val f32(double number) {
     return constant(getF32FloatAttr(static_cast<float>(number)));
   }

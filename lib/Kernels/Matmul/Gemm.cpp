@@ -10,6 +10,9 @@ const GemmKind &raddle::kindOf(const Problem &problem) {
 }
 
 bool raddle::promotesAccumulators(const Problem &problem) {
+  // That chip sums fp8 products as it does those of f16.
+  if (problem.chip.mma == Mma::TensorMemory)
+    return BlockScales::of(problem.root()).has_value();
   auto scaled = dyn_cast<Fp8RowwiseMmOp>(problem.root());
   return isFp8(
              tensorType(factorsOf(problem.root()).front()).getElementType()) &&
@@ -20,7 +23,7 @@ bool raddle::promotesAccumulators(const Problem &problem) {
 }
 
 bool raddle::showsNarrowAccumulators(Problem &problem) {
-  return promotesAccumulators(problem) &&
+  return problem.chip.mma == Mma::Warpgroup && promotesAccumulators(problem) &&
          llvm::any_of(problem.results(), [](Value result) {
            return tensorType(result).getElementType().isF32();
          });

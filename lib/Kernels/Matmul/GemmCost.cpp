@@ -7,6 +7,23 @@
 using namespace mlir;
 using namespace raddle;
 
+int64_t raddle::estimateSteps(const Problem &problem, int64_t tileK,
+                              int64_t parts) {
+  // The number of stored blocks in a row depends on the data; take a typical
+  // one.
+  return llvm::divideCeilSigned(
+      llvm::divideCeilSigned(estimate(extentOfK(problem)), tileK) *
+          (kindOf(problem).isSparse ? 8 : 1),
+      parts);
+}
+
+int64_t raddle::estimateRowsOfTile(const Problem &problem) {
+  int64_t rows = estimateRows(problem);
+  // A group has about its share of the rows.
+  const auto &group = problem.space->group;
+  return group ? std::min(rows, 2 * rows / estimate(group->extent) + 8) : rows;
+}
+
 SmallVector<int64_t> raddle::listSplits(const Problem &problem, int64_t tileK) {
   SmallVector<int64_t> splits = {1};
   if (!problem.isTuned() || problem.hasFewRows() ||

@@ -17,6 +17,16 @@ struct GemmCost {
 };
 using GemmCosts = llvm::SmallVector<GemmCost, 0>;
 
+/// Estimates of what any epilogue waits for, of the two more trips to memory of
+/// split-K, and of a cluster's start.
+constexpr double kEpilogueClocks = 1000, kSplitClocks = 1500,
+                 kClusterClocks = 500;
+
+/// The steps of each of a tile's `parts`.
+int64_t estimateSteps(const Problem &problem, int64_t tileK, int64_t parts);
+/// With few rows, how many of them one tile should take.
+int64_t estimateRowsOfTile(const Problem &problem);
+
 /// The values of `split` that are worth trying.
 llvm::SmallVector<int64_t> listSplits(const Problem &problem, int64_t tileK);
 

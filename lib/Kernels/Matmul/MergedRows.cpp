@@ -35,7 +35,7 @@ struct Sparse {
                  std::min({sparse.rows, sparse.cols, sparse.stored}) > 0 &&
                  sparse.rows <= Guard::kSmall &&
                  operands.all.front().element().isFloat(16) &&
-                 allowsTma(problem);
+                 problem.chip.mma == Mma::Warpgroup && allowsTma(problem);
     return suits ? std::optional(sparse) : std::nullopt;
   }
 

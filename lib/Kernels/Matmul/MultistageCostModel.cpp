@@ -137,7 +137,7 @@ private:
     auto [rows, cols] =
         std::pair<double, double>(shape[kRows], products * shape[kCols]);
     int64_t halfFlops =
-        inWarpgroups ? chip.wgmmaFlopsPerClock : chip.tensorFlopsPerClock;
+        inWarpgroups ? chip.asyncFlopsPerClock : chip.tensorFlopsPerClock;
     double flops =
         unit.usesTensorCores ? 2.0 * halfFlops / bytes : chip.fmaFlopsPerClock;
     // Where there is wgmma, mma.sync widens fp8 to f16.

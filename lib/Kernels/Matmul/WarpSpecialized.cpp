@@ -1,172 +1,103 @@
 #include "WarpSpecialized.h"
 #include "BlockScaler.h"
 #include "Common/TmaEpilogue.h"
-#include "Common/WorkQueue.h"
 #include "GatheredRows.h"
-#include "WeightReader.h"
 
 using namespace mlir;
 using namespace raddle;
 
 TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
-    : axis(schedule.getWarps()[kRows] == 1 ? kCols : kRows),
+    : BlockTiling(schedule, schedule.getWarps()[kRows] == 1 ? kCols : kRows),
       groups(schedule.getWarps()[axis] / tile::kWarpgroup),
       consumers(schedule.getPingpong() ? 1 : groups),
-      slabsEach(schedule.getTile()[axis] / (consumers * tile::kWgmmaRows)),
-      tileK(schedule.getTile()[2]),
-      slab{schedule.getTile()[kRows], schedule.getTile()[kCols]}, share(slab),
-      block(slab), cluster(slab),
+      slabsEach(block[axis] / (consumers * tile::kWgmmaRows)), slab(block),
+      share(block), stageBytes(roomForStep(problem, block)),
       producerRegisters(problem.space->group ? 40 : kProducerRegisters) {
   slab[axis] = tile::kWgmmaRows;
   share[axis] /= consumers;
-  cluster[axis] *= schedule.getCluster();
   int64_t products = std::ssize(problem.space->roots());
   accumulators =
       (slabsEach * products + (promotesAccumulators(problem) ? 1 : 0)) *
       slab[1 - axis] / 2;
-  auto room = [&](int64_t lines) {
-    int64_t bytes = elementBytes(factorsOf(problem.root()).front());
-    return roundUp(lines * tileK * bytes, tile::kSwizzleAlignment);
-  };
-  stageBytes = room(block[kRows]) + products * room(block[kCols]);
-  if (problem.quantized.empty())
-    return;
-  stageBytes =
-      room(block[kRows]) + std::llround(block[kCols] * tileK *
-                                        WeightReader::bytesPerWeight(problem));
   // The widened weights of a step wait in registers.
-  accumulators += slabsEach * products * tileK / 4;
+  if (!problem.quantized.empty())
+    accumulators += slabsEach * products * tileK / 4;
+}
+
+/// The shared memory of one consumer's gathered rows, for each stage.
+static int64_t gatheredBytes(const Problem &problem, const TmaTiling &tiling) {
+  return gathersRows(problem) ? tiling.roomFor(problem, tiling.share[kRows])
+                              : 0;
 }
 
 /// Whether a consumer needs a step's registers back before the next step.
 /// Another consumer keeps the tensor cores busy meanwhile.
 static bool awaitsEachStep(const Problem &problem) {
-  return promotesAccumulators(problem) || !problem.quantized.empty();
+  return promotesAccumulators(problem) || !problem.quantized.empty() ||
+         problem.chip.mma == Mma::Warp;
 }
 
 namespace {
 
-class WarpSpecializedGemm {
+class WarpSpecializedGemm : PersistentGemm {
 public:
-  explicit WarpSpecializedGemm(KernelBuilder &k);
+  WarpSpecializedGemm(KernelBuilder &k, const TmaTiling &tiling);
   void emit();
 
 private:
-  /// The result's axis that comes from this operand: M or N.
-  static int64_t axisOf(size_t operand) { return operand == 0 ? kRows : kCols; }
-  Point shapeOf(size_t operand, Point result) const {
-    result[1 - axisOf(operand)] = tiling.tileK;
-    return result;
-  }
   tile::LayoutAttr layoutOf(Point shape) const {
     return tile::wgmmaLayout(k.getContext(), shape, tiling.axis);
   }
 
-  TileOrigin locate(const CrossBlockSplit &split);
-  Val load(TileOrigin origin, const Steps &steps, Val position);
-  int64_t ringBytes() const;
+  Val startProduct(Val lhs, Val rhs, Val accumulator);
   Vals multiplyStage(Val stage, Val ownRows, Val group,
                      const Vals &accumulators);
   Vals multiplyPacked(Val stage, Val ownRows, Val group, Vals accumulators);
-  std::pair<Val, Val> cornerOf(size_t operand, TileOrigin origin,
-                               Val from) const;
   TileOrigin shareOf(TileOrigin origin, Val consumer) const;
-  Vals multiply(Val consumer, TileOrigin origin, const Steps &steps,
-                Val &position, const GatheredRows *rows = nullptr,
+  Vals multiply(Val consumer, const Item &item, Val &position,
+                const GatheredRows *rows = nullptr,
                 function_ref<void()> whenStarted = nullptr);
-  void prefetchWeights();
   void consumeTogether(Val group);
   void consumeInTurns(Val group);
-  void store(Val group, const CrossBlockSplit &split, TileOrigin origin,
-             const Vals &accumulators);
+  void store(Val group, const Item &item, const Vals &accumulators);
 
-  KernelBuilder &k;
-  GemmKind kind;
-  TmaTiling tiling;
-  /// What one group of wgmmas computes: one slab, if each step is awaited.
+  const TmaTiling tiling;
+  const bool hasWgmma = k.problem.chip.mma == Mma::Warpgroup;
+  /// What one group of products computes: one slab, if each step's sums or
+  /// weights take registers.
   Point chunk;
-  StreamedOperands operands;
-  /// 1 if the consumers copy the left operand, which then has no loader.
-  size_t firstLoaded;
-  int64_t clusterSize;
-  Expr tiles, parts;
-  WorkQueue queue;
-  Pipe pipe;
-  SmallVector<TmaTile, 3> loaders;
-  int64_t firstRing = 0;
+  /// The shared memory of one consumer's gathered rows.
+  int64_t ringBytes, firstRing = 0;
   /// A split-K tile is stored by whichever block finishes it.
   std::optional<TmaEpilogue> epilogue;
   StepTables tables;
   BlockScaler scaler;
-  /// One for each right operand, if those stay packed.
-  SmallVector<WeightReader, 2> readers;
 };
 
 } // namespace
 
-WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k)
-    : k(k), kind(kindOf(k.problem)), tiling(k.problem, k.schedule),
-      chunk(awaitsEachStep(k.problem) ? tiling.slab : tiling.share),
-      operands(operandsOf(k.problem)),
-      firstLoaded(isGathered(k.problem, operands.all.front())),
-      clusterSize(k.schedule.getCluster()),
-      tiles(countTiles(*k.problem.space, tiling.cluster)),
-      parts(tiling.allowsSplitK() ? countSplitK(k.problem, k.schedule)
-                                  : k.problem.exprs().constant(1)),
-      queue(k, tiles * parts,
-            kind.isSparse ? WorkQueue::Items::Uneven : WorkQueue::Items::Even,
-            Pipe::Warps::ofConsumers(tiling.consumers), clusterSize),
-      pipe(k, k.schedule.getStages(),
-           tiling.stageBytes -
-               tiling.groups * ringBytes() / k.schedule.getStages(),
-           Pipe::Warps::ofConsumers(tiling.consumers), clusterSize),
+WarpSpecializedGemm::WarpSpecializedGemm(KernelBuilder &k,
+                                         const TmaTiling &tiling)
+    : PersistentGemm(
+          k, tiling,
+          {.allowsSplitK = tiling.allowsSplitK(),
+           .stageBytes = tiling.stageBytes -
+                         tiling.groups * gatheredBytes(k.problem, tiling),
+           .queueWarps = Pipe::Warps::ofConsumers(tiling.consumers),
+           .stageWarps = Pipe::Warps::ofConsumers(tiling.consumers)}),
+      tiling(tiling),
+      chunk(promotesAccumulators(k.problem) || !k.problem.quantized.empty()
+                ? tiling.slab
+                : tiling.share),
+      ringBytes(k.schedule.getStages() * gatheredBytes(k.problem, tiling)),
       tables(k, tile::kWarpgroup * kWarpSize, tiling.groups),
       scaler(k, tables, tiling.share) {
-  firstRing = k.allocateShared(tiling.groups * ringBytes());
-  for (auto [number, operand] : llvm::drop_begin(
-           llvm::enumerate(
-               ArrayRef(operands.all).drop_back(k.problem.quantized.size())),
-           firstLoaded))
-    loaders.emplace_back(k, *TmaView::of(k.problem, operand),
-                         shapeOf(number, tiling.block),
-                         axisOf(number) == tiling.axis ? 1 : clusterSize,
-                         operand.element().isF32());
-  for (const QuantizedWeights &weights : k.problem.quantized) {
-    readers.emplace_back(k, weights, tables, tiling.block[kCols],
-                         tiling.share[kCols]);
-    loaders.emplace_back(k, *TmaView::of(k.problem, weights),
-                         readers.back().type().getShape());
-  }
+  firstRing = k.allocateShared(tiling.groups * ringBytes);
+  addLoaders(tables, tiling.share[kCols]);
   if (parts == 1)
     epilogue.emplace(k, tiling.slab, tiling.axis, tiling.slabsEach,
                      tiling.groups);
   tables.allocate();
-}
-
-/// The shared memory of one consumer's gathered rows.
-int64_t WarpSpecializedGemm::ringBytes() const {
-  if (firstLoaded == 0)
-    return 0;
-  return k.schedule.getStages() *
-         GatheredRows::stageBytes(shapeOf(0, tiling.share),
-                                  elementBytes(operands.all.front().tensor));
-}
-
-TileOrigin WarpSpecializedGemm::locate(const CrossBlockSplit &split) {
-  TileOrigin origin = locateTile(k, tiling.cluster, split.tile);
-  Val &start = tiling.axis == kRows ? origin.row : origin.col;
-  start = start + queue.rank * tiling.block[tiling.axis];
-  return origin;
-}
-
-/// Where the tile of an operand starts, in its own elements.
-std::pair<Val, Val> WarpSpecializedGemm::cornerOf(size_t operand,
-                                                  TileOrigin origin,
-                                                  Val from) const {
-  if (operand == 0)
-    return {origin.row, from};
-  return readers.empty() ? std::pair(from, origin.col)
-                         : readers[operand - 1].wordAt(from, origin.col);
 }
 
 /// Where a consumer's share of the tile at `origin` starts.
@@ -177,33 +108,19 @@ TileOrigin WarpSpecializedGemm::shareOf(TileOrigin origin, Val consumer) const {
   return origin;
 }
 
-Val WarpSpecializedGemm::load(TileOrigin origin, const Steps &steps,
-                              Val position) {
-  int64_t bytes = 0;
-  for (const TmaTile &loader : loaders)
-    bytes += loader.bytes();
-
-  auto loadStep = [&](Val step, const Vals &carried) -> Vals {
-    Val lookedUpNext = steps.lookUp(step + 1);
-    auto [source, from] = steps.locate(step, carried[1]);
-    Val barrier = pipe.acquire(carried[0], bytes);
-    Val offset = pipe.stage(carried[0]);
-    for (auto [number, loader] : llvm::enumerate(loaders)) {
-      auto [row, col] = cornerOf(number + firstLoaded, origin, from);
-      loader.load(offset, row, col, barrier, source);
-      offset = offset + loader.room();
-    }
-    return {pipe.after(carried[0]), lookedUpNext};
-  };
-  return k.repeat(steps.count, {position, steps.lookUp(k.index(0))},
-                  loadStep)[0];
+/// Without an `accumulator`, the sums start from zero.
+Val WarpSpecializedGemm::startProduct(Val lhs, Val rhs, Val accumulator) {
+  if (hasWgmma)
+    return k.startWgmma(lhs, rhs, layoutOf(chunk), accumulator);
+  TiledMma mma = TiledMma::of(k.problem, {tile::kWarpgroup, 1});
+  return mma.multiplyShared(lhs, rhs,
+                            accumulator ? accumulator : mma.zeros(k, chunk));
 }
 
 /// `accumulators` has each chunk's accumulators, one for each right operand.
 /// `ownRows` is the offset of the gathered rows, if there are any.
 Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
                                         const Vals &accumulators) {
-  tile::LayoutAttr layout = layoutOf(chunk);
   Vals next;
   for (int64_t line = 0; line < tiling.share[tiling.axis];
        line += chunk[tiling.axis]) {
@@ -231,16 +148,21 @@ Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
     for (Val rhs : llvm::drop_begin(shared)) {
       Val earlier = accumulators[next.size()];
       if (!promotesAccumulators(k.problem)) {
-        next.push_back(k.startWgmma(shared[0], rhs, layout, earlier));
+        next.push_back(startProduct(shared[0], rhs, earlier));
         continue;
       }
-      Val fresh = k.awaitWgmmas(0, {k.startWgmma(shared[0], rhs, layout)})[0];
+      Val fresh = startProduct(shared[0], rhs, {});
+      if (hasWgmma)
+        fresh = k.awaitWgmmas(0, {fresh})[0];
       Point corner = {};
       corner[tiling.axis] = line;
       next.push_back(scaler.add(earlier, fresh,
                                 next.size() % (shared.size() - 1), corner));
     }
   }
+  // One lane releases the stage for its warp.
+  if (!hasWgmma)
+    tile::WarpBarrierOp::create(k);
   return next;
 }
 
@@ -269,15 +191,15 @@ Vals WarpSpecializedGemm::multiplyPacked(Val stage, Val ownRows, Val group,
   }
   // One lane releases the stage for its warp, whose other lanes have read
   // codes.
-  k.barrier();
+  tile::WarpBarrierOp::create(k);
   return k.awaitWgmmas(0, accumulators);
 }
 
 /// `whenStarted` runs once the last wgmma is in flight.
-Vals WarpSpecializedGemm::multiply(Val consumer, TileOrigin origin,
-                                   const Steps &steps, Val &position,
-                                   const GatheredRows *rows,
+Vals WarpSpecializedGemm::multiply(Val consumer, const Item &item,
+                                   Val &position, const GatheredRows *rows,
                                    function_ref<void()> whenStarted) {
+  const Steps &steps = item.steps;
   bool isAwaited = awaitsEachStep(k.problem);
   Val group = k.schedule.getPingpong() ? k.index(0) : consumer;
   Val zero = k.index(0);
@@ -285,7 +207,7 @@ Vals WarpSpecializedGemm::multiply(Val consumer, TileOrigin origin,
   auto multiplyStep = [&](Val step, const Vals &carried) {
     auto [current, before] = std::pair(carried[0], carried[1]);
     ArrayRef<Val> ring = ArrayRef(carried).slice(2, ofRing);
-    tables.enter(step, steps, shareOf(origin, consumer), consumer);
+    tables.enter(step, steps, shareOf(item.origin, consumer), consumer);
     Val ownRows = rows ? rows->await(ring) : Val();
     pipe.await(current);
     Vals accumulators(llvm::drop_begin(carried, 2 + ofRing));
@@ -328,11 +250,11 @@ Vals WarpSpecializedGemm::multiply(Val consumer, TileOrigin origin,
   return accumulators;
 }
 
-void WarpSpecializedGemm::store(Val group, const CrossBlockSplit &split,
-                                TileOrigin origin, const Vals &accumulators) {
+void WarpSpecializedGemm::store(Val group, const Item &item,
+                                const Vals &accumulators) {
   if (!epilogue)
     return emitSplitEpilogue(
-        k, split, origin, accumulators,
+        k, item.split, item.origin, accumulators,
         {Vals(accumulators.size(), accumulators[0].like(0)), addEach},
         kind.finish);
   size_t products = operands.all.size() - 1;
@@ -345,45 +267,20 @@ void WarpSpecializedGemm::store(Val group, const CrossBlockSplit &split,
                          .slice(line / chunk[tiling.axis] * products, products))
       slab.push_back(k.slice(whole, corner, layoutOf(tiling.slab)));
   }
-  epilogue->store(group, shareOf(origin, group), tiling.cluster, slabs,
+  epilogue->store(group, shareOf(item.origin, group), tiling.cluster, slabs,
                   kind.finish);
 }
 
-/// Starts the first steps of the right operands on their way into L2, while the
-/// launch before this one still runs. A prefetch never gives stale data.
-void WarpSpecializedGemm::prefetchWeights() {
-  CrossBlockSplit split(k, tiles, parts, queue.first);
-  TileOrigin origin = locate(split);
-  Steps steps = kind.stepsOf(k, operands, split);
-  Val count = min(steps.count, k.index(2 * k.schedule.getStages()));
-  k.repeat(count, {}, [&](Val step, const Vals &) {
-    Val from = steps.locate(step, step).second;
-    for (size_t operand : llvm::seq<size_t>(1, loaders.size())) {
-      auto [row, col] = cornerOf(operand, origin, from);
-      loaders[operand].prefetch(row, col);
-    }
-    return Vals();
-  });
-}
-
 void WarpSpecializedGemm::consumeTogether(Val group) {
-  queue.consume({pipe.start()}, [&](Val item, const Vals &position) {
-    CrossBlockSplit split(k, tiles, parts, item);
-    TileOrigin origin = locate(split);
-    Steps steps = kind.stepsOf(k, operands, split);
-    auto work = [&]() -> Vals {
-      std::optional<GatheredRows> rows;
-      if (firstLoaded != 0)
-        rows.emplace(k, operands.all.front(), shapeOf(0, tiling.share),
-                     group * ringBytes() + firstRing,
-                     origin.row + group * tiling.share[kRows], steps);
-      Val next = position[0];
-      store(group, split, origin,
-            multiply(group, origin, steps, next, rows ? &*rows : nullptr));
-      return {next};
-    };
-    Val exists = k.rowGroup.exists;
-    return exists ? k.when(exists, work, position) : work();
+  forEachItem({pipe.start()}, [&](const Item &item, Vals position) {
+    std::optional<GatheredRows> rows;
+    if (firstLoaded != 0)
+      rows.emplace(k, operands.all.front(), shapeOf(0, tiling.share),
+                   group * ringBytes + firstRing,
+                   item.origin.row + group * tiling.share[kRows], item.steps);
+    store(group, item,
+          multiply(group, item, position[0], rows ? &*rows : nullptr));
+    return position;
   });
 }
 
@@ -393,46 +290,29 @@ void WarpSpecializedGemm::consumeInTurns(Val group) {
   k.nameForm("ping-pong");
   Val steps = k.size(ceilDiv(operands.dimK.extent, tiling.tileK));
   Val total = k.size(tiles);
-  auto work = [&](Val item, const Vals &carried) -> Vals {
-    CrossBlockSplit split(k, tiles, parts, item);
-    TileOrigin origin = locate(split);
-    k.when(queue.first < item, [&] {
-      tile::PingPongWaitOp::create(k, group.value);
-      return Vals();
-    });
-    Val position = carried[0];
-    Vals accumulators = multiply(
-        group, origin, kind.stepsOf(k, operands, split), position, nullptr,
-        [&] {
-          k.when(item + queue.clusters < total, [&] {
-            tile::PingPongSignalOp::create(k, (k.index(1) - group).value);
-            return Vals();
-          });
+  auto work = [&](Val number, const Vals &carried) {
+    return withItem(number, carried, [&](const Item &item, Vals position) {
+      k.when(queue.first < number, [&] {
+        tile::PingPongWaitOp::create(k, group.value);
+        return Vals();
+      });
+      Vals accumulators = multiply(group, item, position[0], nullptr, [&] {
+        k.when(number + queue.clusters < total, [&] {
+          tile::PingPongSignalOp::create(k, (k.index(1) - group).value);
+          return Vals();
         });
-    store(group, split, origin, accumulators);
-    return {pipe.after(position, steps)};
+      });
+      store(group, item, accumulators);
+      return Vals{pipe.after(position[0], steps)};
+    });
   };
   Val first = queue.first + group * queue.clusters;
   Val stride = queue.clusters * 2;
   k.loop(first, total, stride, {pipe.after(pipe.start(), group * steps)}, work);
 }
 
-/// The pipe runs on from one tile into the next.
 void WarpSpecializedGemm::emit() {
-  // With few rows, a kernel does little but wait for its weights.
-  if (&kindOf(k.problem) == &kDense && clusterSize == 1 &&
-      (k.problem.hasFewRows() || parts != 1))
-    prefetchWeights();
-  queue.open();
-  auto produce = [&] {
-    Vals end = queue.produce(
-        {pipe.start()}, [&](Val item, const Vals &position) -> Vals {
-          CrossBlockSplit split(k, tiles, parts, item);
-          TileOrigin origin = locate(split);
-          return {load(origin, kind.stepsOf(k, operands, split), position[0])};
-        });
-    pipe.drain(end[0]);
-  };
+  open();
   auto consume = [&](Val group) {
     for (WeightReader &reader : readers)
       reader.prepare();
@@ -440,7 +320,7 @@ void WarpSpecializedGemm::emit() {
     if (epilogue)
       epilogue->drain();
   };
-  k.specialize(tiling.roles(), produce, consume);
+  k.specialize(tiling.roles(), [&] { produce(); }, consume);
 }
 
 namespace raddle {
@@ -451,6 +331,6 @@ extern const Algorithm kWarpSpecializedGemm =
          .check = checkWarpSpecializedGemm,
          .emit = [](KernelBuilder &k) {
            leaveFewRowsOut(k.problem);
-           WarpSpecializedGemm(k).emit();
+           WarpSpecializedGemm(k, {k.problem, k.schedule}).emit();
          }});
 } // namespace raddle

@@ -1,15 +1,17 @@
 // The warp-specialized GEMM: a producer loads by TMA, and consumers multiply by
-// wgmma.
+// wgmma, or by `mma.sync` on a chip without it.
 
 #pragma once
 
 #include "GemmCost.h"
+#include "PersistentGemm.h"
 
 namespace raddle {
 
-/// How a schedule with `tma` divides its tile. A *slab* is what one wgmma
-/// computes: 64 elements along `axis`, and the whole tile across it.
-struct TmaTiling {
+/// How a schedule with `tma` divides its tile. Consumers divide `axis`. A
+/// *slab* is what one wgmma computes: 64 elements along `axis`, and the whole
+/// tile across it.
+struct TmaTiling : BlockTiling {
   TmaTiling(const Problem &problem, ScheduleAttr schedule);
 
   /// With `spare` registers beside the accumulators.
@@ -20,13 +22,11 @@ struct TmaTiling {
   /// Split-K takes a tile that is one accumulator.
   bool allowsSplitK() const { return cluster == slab && groups == 1; }
 
-  /// The axis that consumers and the blocks of a cluster divide.
-  int64_t axis;
   /// The consumers of a block, and those of them that share a tile.
   int64_t groups, consumers;
-  int64_t slabsEach, tileK;
+  int64_t slabsEach;
   /// `share` is what one consumer computes.
-  Point slab, share, block, cluster;
+  Point slab, share;
   /// The number of accumulators in each thread.
   int64_t accumulators;
   int64_t stageBytes;

@@ -2,9 +2,6 @@
 
 #include "Common/TmaEpilogue.h"
 #include "WarpSpecialized.h"
-#include "WeightReader.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numeric>
 
@@ -13,13 +10,6 @@ using namespace raddle;
 
 /// The registers that a consumer needs beside its accumulators.
 static constexpr int64_t kSpareRegisters = 32;
-/// Estimates of what any epilogue waits for, and of the two more trips to
-/// memory of split-K.
-static constexpr double kEpilogueClocks = 1000, kSplitClocks = 1500;
-
-static bool gathersRows(Problem problem) {
-  return isGathered(problem, operandsOf(problem).all.front());
-}
 
 /// What is wrong with `schedule`, whatever the operands' addresses.
 static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
@@ -36,6 +26,9 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
   if (schedule.getPingpong() && count != 2 * tile::kWarpgroup)
     return "pingpong takes 8 warps";
   TmaTiling tiling(problem, schedule);
+  if (problem.chip.mma == Mma::Warp &&
+      (tiling.axis != kRows || schedule.getCluster() > 1))
+    return "without wgmma, its warps lie along M, and it has no cluster";
   if (schedule.getSplit() > 1 && !tiling.allowsSplitK())
     return "with tma, split takes 4 warps, a tile of 64 along them and no "
            "cluster";
@@ -69,33 +62,27 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
   return checkBlockScales(problem, schedule);
 }
 
-/// What the tile's M and N must be multiples of. An operand that is contiguous
-/// along M or N comes in panels of 32 bytes or more, and each block of a
-/// cluster loads a multiple of eight rows along K.
-static Point findGranule(Problem problem) {
-  Point granule = {8, 8};
-  StreamedOperands operands = operandsOf(problem);
-  // wgmma has fewer sizes for integers.
-  if (operands.all[0].element().isInteger())
-    return {16, 16};
-  for (const StreamedOperand &operand : operands.all)
-    if (std::optional<TmaView> view = TmaView::of(problem, operand);
-        view && view->axis != operand.axisOfK)
-      granule[1 - operand.axisOfK] = 16;
-  return granule;
+/// Without wgmma, the consumers only multiply what TMA has brought, by
+/// `mma.sync`.
+static bool allowsWarpSpecialization(Problem &problem) {
+  return allowsTma(problem) &&
+         (problem.chip.mma == Mma::Warpgroup ||
+          (problem.chip.mma == Mma::Warp && problem.quantized.empty() &&
+           !gathersRows(problem)));
 }
 
 std::string raddle::checkWarpSpecializedGemm(Problem &problem,
                                              ScheduleAttr schedule) {
   if (std::string fault = checkGemmFields(schedule); !fault.empty())
     return fault;
-  if (!allowsTma(problem))
-    return "tma needs sm_90a, tensor cores, and operands that are not empty "
-           "and lie in memory in aligned rows; those of fp8 or f32 along K";
+  if (!allowsWarpSpecialization(problem))
+    return "tma needs sm_90a, sm_100f or sm_120f, tensor cores, and operands "
+           "that are not empty and lie in memory in aligned rows; those of fp8 "
+           "or f32 along K";
   if (std::string fault = checkTiling(problem, schedule, gathersRows(problem));
       !fault.empty())
     return fault;
-  Point granule = findGranule(problem);
+  Point granule = findTmaGranule(problem);
   for (int64_t axis : {kRows, kCols})
     if (schedule.getTile()[axis] % granule[axis] != 0)
       return "with tma its tile must be a multiple of 16 along an operand's "
@@ -111,19 +98,16 @@ public:
       : problem(problem), chip(problem.chip), space(*problem.space),
         isSparse(kindOf(problem).isSparse), gathers(gathersRows(problem)),
         bytes(elementBytes(factorsOf(problem.root()).front())),
-        extentK(operandsOf(problem).dimK.extent),
-        granule(findGranule(problem)) {}
+        granule(findTmaGranule(problem)) {}
 
   GemmCosts list() {
     // With few rows, loading the weights dominates, so take the narrowest tile,
     // which allows split-K.
     if (problem.hasFewRows() && !isSparse) {
-      int64_t rows = estimateRows(problem);
-      // A group has about its share of the rows.
-      if (space.group)
-        rows = std::min(rows, 2 * rows / estimate(space.group->extent) + 8);
-      consider(kCols, roundUp(rows, granule[kRows]), {1, 1}, 1);
-      if (!candidates.empty())
+      consider(kCols, roundUp(estimateRowsOfTile(problem), granule[kRows]),
+               {1, 1}, 1);
+      // `mma.sync` has tiles of 16 rows, in the multistage kernel.
+      if (!candidates.empty() || chip.mma == Mma::Warp)
         return candidates;
     }
     for (int64_t axis : {kRows, kCols})
@@ -141,29 +125,29 @@ public:
   }
 
   GemmCost costOf(ScheduleAttr schedule) const {
-    constexpr double kClusterStart = 500;
     TmaTiling tiling(problem, schedule);
     int64_t cluster = schedule.getCluster();
     int64_t sharers =
         tiling.allowsSplitK() ? estimate(countSplitK(problem, schedule)) : 1;
-    // The number of stored blocks in a row depends on the data; take a typical
-    // one.
-    int64_t steps = llvm::divideCeilSigned(
-        llvm::divideCeilSigned(estimate(extentK), tiling.tileK) *
-            (isSparse ? 8 : 1),
-        sharers);
+    int64_t steps = estimateSteps(problem, tiling.tileK, sharers);
     std::array<double, 2> lines = {
         static_cast<double>(tiling.block[kRows]),
         static_cast<double>(tiling.block[kCols] * std::ssize(space.roots()))};
     double own = lines[tiling.axis], common = lines[1 - tiling.axis];
     double rowBytes = tiling.tileK * bytes;
-    double compute = own * common * rowBytes / chip.wgmmaFlopsPerClock;
+    double compute = own * common * rowBytes /
+                     (chip.mma == Mma::Warp ? chip.tensorFlopsPerClock
+                                            : chip.asyncFlopsPerClock);
     double l2 = (own + common / cluster) * rowBytes / chip.l2BytesPerClock;
     // Each wgmma reads its 64 rows again, also for each sibling.
     double wgmmas =
         1.0 * tiling.consumers * tiling.slabsEach * std::ssize(space.roots());
     double shared = wgmmas * (tile::kWgmmaRows + tiling.slab[1 - tiling.axis]) *
                     rowBytes / kSharedBytesPerClock;
+    // With `mma.sync`, each warp reads its rows and all the columns.
+    if (chip.mma == Mma::Warp)
+      shared = (own + tiling.consumers * tile::kWarpgroup * common) * rowBytes /
+               kSharedBytesPerClock;
     if (!problem.quantized.empty()) {
       double packed = tiling.block[kCols] * tiling.tileK *
                       WeightReader::bytesPerWeight(problem);
@@ -192,23 +176,22 @@ public:
     double wave = schedule.getPingpong() ? std::max(loop, (loop + epilogue) / 2)
                                          : loop + epilogue / (isHidden ? 4 : 1);
     return {schedule, tiling.cluster, cluster * sharers,
-            (cluster > 1 ? kClusterStart : 0) + loop + epilogue - wave, wave};
+            (cluster > 1 ? kClusterClocks : 0) + loop + epilogue - wave, wave};
   }
 
 private:
   int64_t chooseTileK(Point shape) const {
     if (!problem.quantized.empty())
       return WeightReader::chooseTileK(problem, shape[kRows]);
-    int64_t needed = roundUp(estimate(extentK) * bytes, 32);
-    int64_t bytesOfK = tile::kWgmmaPanelBytes;
     // The wgmmas of the smallest tile take hardly longer than its barriers.
     if (shape == Point{64, 64} && space.roots().size() == 1 && bytes > 1 &&
-        !isSparse && !problem.hasFewRows() && needed >= 16 * bytesOfK)
-      return 2 * bytesOfK / bytes;
-    while (bytesOfK > 32 &&
-           (isSparse ? needed % bytesOfK != 0 : 2 * needed <= bytesOfK))
-      bytesOfK /= 2;
-    return bytesOfK / bytes;
+        !isSparse && !problem.hasFewRows() && chip.mma == Mma::Warpgroup &&
+        roundUp(estimate(extentOfK(problem)) * bytes, 32) >=
+            16 * tile::kWgmmaPanelBytes)
+      return 2 * tile::kWgmmaPanelBytes / bytes;
+    // Half the steps leave room for enough stages in 99 KiB.
+    bool isTight = chip.mma == Mma::Warp && shape[kRows] + shape[kCols] > 128;
+    return std::min(chooseTmaTileK(problem), isTight ? 64 / bytes : 128);
   }
 
   /// One consumer alone would leave the tensor cores idle during its epilogue.
@@ -273,35 +256,20 @@ private:
     }
   }
 
-  /// Roughly, for each accumulator. A function counts as the 16 clocks that two
-  /// approximate instructions take.
-  double countEpilogue() const {
-    constexpr double kStore = 4, kFunction = 16;
-    double count = 0;
-    for (Operation &op : *problem.op.getBody())
-      if (isPointwise(&op) && space.find(op.getResult(0)))
-        count +=
-            isa<math::MathDialect>(op.getDialect()) || isa<arith::DivFOp>(op)
-                ? kFunction
-                : 1;
-    return kStore + count / std::ssize(space.roots());
-  }
-
   Problem &problem;
   const Chip &chip;
   const KernelSpace &space;
   bool isSparse, gathers;
   int64_t bytes;
-  Expr extentK;
   Point granule;
-  double epilogueInstructions = countEpilogue();
+  double epilogueInstructions = countEpilogueInstructions(problem);
   GemmCosts candidates;
 };
 
 } // namespace
 
 GemmCosts raddle::listWarpSpecializedGemms(Problem &problem) {
-  if (!allowsTma(problem) || showsNarrowAccumulators(problem) ||
+  if (!allowsWarpSpecialization(problem) || showsNarrowAccumulators(problem) ||
       !TiledMma::of(problem, {1, 1}).usesTensorCores)
     return {};
   return CostModel(problem).list();

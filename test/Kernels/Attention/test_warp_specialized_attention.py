@@ -5,20 +5,13 @@ import pytest
 from assembly import assemble
 from graphs import Graph, in_tiles, kernels, pin, shapes
 from harness import DTYPES, check, error_of, replay, run
+from product_graphs import attention
 
 HOPPER = {"target": "sm_90a"}
 
 
 def tma(queries, keys, stages=2):
     return pin([queries, keys], [queries // 16], stages, tma=True)
-
-
-def attention(heads, queries, keys, size, attributes="", key_heads=None, value_size=None, mask=None, element="f16"):
-    g = Graph()
-    cache = [g.argument([1, key_heads or heads, keys, last], element) for last in (size, value_size or size)]
-    masks = [g.argument([queries, keys], mask)] if mask else []
-    attributes = ", ".join(filter(None, attributes.split(", ")))
-    return g.text(g.sdpa(g.argument([1, heads, queries, size], element), *cache, *masks, attributes=attributes))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
-// Hopper's part of the tile dialect; TileOps.td includes it.
+// The ops that came with Hopper; TileOps.td includes them. All but wgmma are
+// also Blackwell's.
 
 #ifndef RADDLE_DIALECT_TILE_HOPPER_TD
 #define RADDLE_DIALECT_TILE_HOPPER_TD
 
 class Tile_HopperOp<string mnemonic, list<Trait> traits = []>
-    : Tile_Op<mnemonic, !listconcat([Tile_NeedsHopper], traits)>;
+    : Tile_Op<mnemonic, !listconcat([Tile_NeedsTma], traits)>;
 
 def Tile_Count : ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<1048575>]>;
 
@@ -22,8 +23,9 @@ def Tile_SpecializeOp : Tile_HopperOp<"specialize",
     barriers span only that warpgroup, and the producer's span its warp. If there
     is a `helper` region, the three warps beside the producer each run it like a
     producer, and receive their number. That warpgroup keeps `registers`
-    registers per thread, and the consumers share the rest. Only the kernel's
-    return may follow this op, or an `scf.if` around it.
+    registers per thread, and the consumers share the rest. Only a
+    `tile.tmem_free` and the kernel's return may follow this op, or an `scf.if`
+    around it.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<24>, IntMaxValue<64>]>:$registers);
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
@@ -107,6 +109,12 @@ def Tile_MBarrierArriveOp : Tile_HopperOp<"mbarrier_arrive", [AttrSizedOperandSe
   let assemblyFormat = "$barrier (`if` $condition^)? (`bytes` $bytes^)? attr-dict";
 }
 
+def Tile_CopyArriveOp : Tile_HopperOp<"copy_arrive"> {
+  let summary = "Arrives at an mbarrier once per thread, when its `tile.copy_async` ops are done";
+  let arguments = (ins Index:$barrier);
+  let assemblyFormat = "$barrier attr-dict";
+}
+
 def Tile_MBarrierWaitOp : Tile_HopperOp<"mbarrier_wait"> {
   let summary = "Waits until the mbarrier's phase of this parity completes";
   let arguments = (ins Index:$barrier, I1:$parity);
@@ -124,11 +132,12 @@ def Tile_TmaLoadOp : Tile_HopperOp<"tma_load"> {
     map's dimensions, and the map's box is one panel of the tile. In a cluster,
     each of the `blocks` loads as many contiguous rows as the box has, and
     multicasts them to all blocks. The mbarrier `barrier` counts the bytes as
-    they arrive.
+    they arrive. With `pair`, that is the mbarrier in the first block of a pair.
   }];
   let arguments = (ins Arg<Tile_SharedType, "", [MemWrite]>:$shared,
                        Tile_TensorMapType:$map, Variadic<Index>:$coordinates,
-                       Index:$barrier, DefaultValuedAttr<Tile_Count, "1">:$blocks);
+                       Index:$barrier, DefaultValuedAttr<Tile_Count, "1">:$blocks,
+                       UnitAttr:$pair);
   let assemblyFormat = [{
     $shared `,` $map `[` $coordinates `]` `signal` $barrier attr-dict `:` type($shared)
   }];

@@ -41,6 +41,12 @@ constexpr int64_t kWgmmaPanelBytes = 128;
 /// The alignment of the shared tiles that wgmma or TMA use.
 constexpr int64_t kSwizzleAlignment = 1024;
 constexpr int64_t kWgmmaMostCols = 256;
+/// Those of tensor memory.
+constexpr int64_t kLanes = 128;
+
+/// Whether wgmma and `tcgen05.mma` can read such an operand.
+bool suitsTensorCore(SharedType type, int64_t axisOfK);
+bool canMultiply(mlir::Type lhs, mlir::Type rhs);
 
 /// The K of one `mma.sync`.
 inline int64_t mmaK(mlir::Type element) { return 32 / bytesOf(element); }
@@ -55,6 +61,11 @@ MmaLayouts mmaLayouts(mlir::Type element, Point shape, Point warps);
 /// The accumulator of `warps` warps that divide `axis`.
 LayoutAttr wgmmaLayout(mlir::MLIRContext *context, Point shape, int64_t axis,
                        int64_t warps = kWarpgroup);
+/// Each thread has one lane of tensor memory, and the lanes lie along `axis`.
+LayoutAttr laneLayout(mlir::MLIRContext *context, Point shape, int64_t axis);
+/// Each warp has the same lanes, as two 16-bit fragments of `mma.sync`.
+LayoutAttr laneFragmentLayout(mlir::MLIRContext *context, Point shape,
+                              int64_t axis);
 MmaLayouts fmaLayouts(mlir::MLIRContext *context, Point shape, Point warps);
 
 /// A value's layout, once the axes of size 1 have collapsed. A scalar is one

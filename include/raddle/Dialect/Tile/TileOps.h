@@ -43,9 +43,11 @@ inline Digit cols(int64_t extent, int64_t stride) {
 }
 inline Digit same(int64_t extent) { return {extent, kRows, 0}; }
 
-/// Marks the ops that only a chip with wgmma has.
+/// Mark the ops that only some chips have.
 template <typename Op>
-struct NeedsHopper : mlir::OpTrait::TraitBase<Op, NeedsHopper> {};
+struct NeedsTma : mlir::OpTrait::TraitBase<Op, NeedsTma> {};
+template <typename Op>
+struct NeedsTensorMemory : mlir::OpTrait::TraitBase<Op, NeedsTensorMemory> {};
 
 /// Whether `type` is a tensor that fits the layout in its encoding.
 bool isTile(mlir::Type type);

@@ -93,8 +93,9 @@ def Tile_TensorMapType : TypeDef<Tile_Dialect, "TensorMap"> {
   let summary = "A kernel parameter that describes a tensor to TMA";
 }
 
-def Tile_NeedsHopper : NativeOpTrait<"NeedsHopper"> {
-  let cppNamespace = "::raddle::tile";
+let cppNamespace = "::raddle::tile" in {
+  def Tile_NeedsTma : NativeOpTrait<"NeedsTma">;
+  def Tile_NeedsTensorMemory : NativeOpTrait<"NeedsTensorMemory">;
 }
 
 def Tile_Registers : Type<CPred<"::raddle::tile::isTile($_self)">,
@@ -439,6 +440,11 @@ def Tile_ReadOp : Tile_Op<"read"> {
   let hasVerifier = 1;
 }
 
+def Tile_WarpBarrierOp : Tile_Op<"warp_barrier"> {
+  let summary = "Orders the accesses of a warp's lanes";
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_WriteOp : Tile_Op<"write"> {
   let summary = "Writes a shared tile, or its first part";
   let arguments = (ins Tile_Registers:$value,
@@ -507,5 +513,6 @@ def Tile_ClusterGatherOp : Tile_Op<"cluster_gather"> {
 }
 
 include "raddle/Dialect/Tile/Hopper.td"
+include "raddle/Dialect/Tile/Blackwell.td"
 
 #endif // RADDLE_DIALECT_TILE_TILEOPS_TD

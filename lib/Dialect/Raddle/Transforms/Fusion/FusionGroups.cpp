@@ -366,9 +366,10 @@ static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
                             Operation *product, Value operand) {
   if (auto sdpa = dyn_cast<SdpaOp>(product);
       sdpa && operand != sdpa.getKey() && operand != sdpa.getValue()) {
-    // Queries are computed once, but wgmma's attention needs them in memory.
+    // Queries are computed once, but attention with `tma` needs them in memory.
     constexpr int64_t kManyQueries = 256;
-    return !chip.hasTma || !tensorType(operand).getElementType().isFloat(16) ||
+    return chip.mma == Mma::Warp ||
+           !tensorType(operand).getElementType().isFloat(16) ||
            estimate(sizes.sizesOf(operand).end()[-2]) < kManyQueries;
   }
   // To store a cache would touch all of it, however short its sequences are.
