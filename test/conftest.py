@@ -15,6 +15,24 @@ sys.path.insert(0, os.environ["PYTHONPATH"])
 collect_ignore = [] if (BUILD_DIR / "python/raddle").exists() else ["Bench", "Python", "Random"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--target", help="run the kernels for this target instead of the one that each test names")
+
+
+def pytest_configure(config):
+    harness.FORCED_TARGET = config.getoption("--target")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except harness.ToolError as error:
+        if harness.FORCED_TARGET and "kernel cannot use #raddle.schedule" in str(error):
+            pytest.skip("its schedule is for another target")
+        raise
+
+
 @pytest.fixture(params=["sm_89", "sm_90a"])
 def each_target(request, monkeypatch):
     """Repeats a test with each default target for the harness."""

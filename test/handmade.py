@@ -88,13 +88,17 @@ def kernel(name, ptx="ptx", cubin="", threads=32, shared_bytes=0):
     return record(text(name), text(ptx), text(cubin), number(threads), number(shared_bytes))
 
 
-def program(functions, kernels=(), weights=(), messages=(), target="sm_80"):
+def program(functions, kernels=(), weights=(), messages=(), target="sm_80", variants=()):
+    """Each of the `variants` is a target with its own kernels."""
+    plans, messages = sequence(function.encode() for function in functions), sequence(map(text, messages))
+    others = [record(text(name), sequence(own), plans, messages) for name, own in variants]
     body = record(
         text(target),
         sequence(kernels),
         sequence(record(text(f"weight{i}"), number(len(weight))) for i, weight in enumerate(weights)),
-        sequence(function.encode() for function in functions),
-        sequence(map(text, messages)),
+        plans,
+        messages,
+        *((text(""), sequence(others)) if others else ()),
     )
     return container(body, weights)
 
@@ -128,8 +132,11 @@ ADD_PTX = """
 """
 
 
-def add_program(element="i8", width=1, addends=(1, 2), bad=1, target="sm_80", **kernel_options):
-    """Adds two weights to each byte of a [?, 2] tensor, in two launches with the workspace between them."""
+def add_program(element="i8", width=1, addends=(1, 2), bad=1, target="sm_80", others=(), **kernel_options):
+    """Adds two weights to each byte of a [?, 2] tensor, in two launches with the workspace between them.
+
+    For each of the `others`, it has a kernel that is named after that target.
+    """
     f = Function()
     rows, two = f.expr("size", 0, 0), f.constant(2)
     x, y = f.tensor("argument", element, [rows, two]), f.tensor("result", element, [rows, two])
@@ -143,7 +150,8 @@ def add_program(element="i8", width=1, addends=(1, 2), bad=1, target="sm_80", **
         buffers = [source, f.buffer("weight", index), destination, status]
         f.launch(0, [size], [*(("buffer", buffer) for buffer in buffers), ("i32", f.constant(code))])
     kernels = [kernel("add", ADD_PTX, threads=1, **kernel_options)]
-    return program([f], kernels, [bytes([addend]) for addend in addends], ["add.mlir:3:4: unlucky input"], target)
+    weights, variants = [bytes([addend]) for addend in addends], [(name, [kernel(name)]) for name in others]
+    return program([f], kernels, weights, ["add.mlir:3:4: unlucky input"], target, variants)
 
 
 # Copies between two tensor maps in boxes of 4 rows, which the blocks take in turn. It needs clusters of `size`.

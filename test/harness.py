@@ -19,6 +19,8 @@ import numpy as np
 
 # Of a run that names none, so that no test depends on the machine's GPU.
 TARGET = "sm_89"
+# If set, graphs run for this target, whichever one a test names.
+FORCED_TARGET = None
 DTYPES = {
     "i1": np.bool_,
     "i8": np.int8,
@@ -115,7 +117,7 @@ def run(graph, *inputs, device="sim", target=None, function=None, passes=(), fla
     text = optimize(graph, *passes) if passes else _text_of(graph)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = ["raddle-run", "-", f"--device={device}", f"--target={target or TARGET}", *flags]
+        command = ["raddle-run", "-", f"--device={device}", f"--target={FORCED_TARGET or target or TARGET}", *flags]
         command += [f"--function={function}"] if function else []
         for number, array in enumerate(inputs):
             _save(folder / f"input{number}.npy", array)
@@ -150,7 +152,8 @@ def replay(graph, target=None, flags=()):
         expected = [folder / f"expected{number}.npy" for number in range(_count_results(graph, None))]
         reference = ["raddle-run", "-", "--device=reference", f"--save-inputs={folder}", *flags]
         _call([*reference, *(f"--output={path}" for path in expected)], graph)
-        _call(["raddle-compile", "-", f"--target={target or TARGET}", "-o", folder / "a.rdl"], graph, RADDLE_PTXAS="")
+        target = FORCED_TARGET or target or TARGET
+        _call(["raddle-compile", "-", f"--target={target}", "-o", folder / "a.rdl"], graph, RADDLE_PTXAS="")
         inputs = [folder / f"input{number}.npy" for number in range(len(list(folder.glob("input*"))))]
         profile = folder / "profile.jsonl"
         command = ["raddle-replay", "--device=sim", folder / "a.rdl", *inputs, *expected]

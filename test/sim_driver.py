@@ -118,7 +118,7 @@ ret;
 
 def run(body, *buffers, grid=1, block=32, shared=0, sm=89, cluster=None, **options):
     """Runs `kernel(body)`. A buffer is an array, which is updated in place, or a device address."""
-    select(int(str(sm).removesuffix("a")))
+    select(int(str(sm).rstrip("af")))
     function = load(kernel(body, len(buffers), sm, **options))
     addresses = [upload(b) if isinstance(b, np.ndarray) else b for b in buffers]
     launch(function, addresses, grid, block, shared, cluster)

@@ -87,7 +87,8 @@ bool KernelSpace::placeReduce(ReduceOp reduce) {
 bool KernelSpace::placeSibling(Operation *product) {
   Operation *first = rootOps.front();
   Value rhs = product->getOperand(1);
-  if (rootOps.size() > 2 || product->getName() != first->getName() ||
+  if (rootOps.size() > 2 || isa<MxMmOp>(first) ||
+      product->getName() != first->getName() ||
       endsOf(product) != endsOf(first) ||
       BlockScales::of(product).has_value() !=
           BlockScales::of(first).has_value() ||

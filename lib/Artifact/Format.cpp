@@ -63,9 +63,14 @@ constexpr auto fields<Kernel> =
 template <>
 constexpr auto fields<Weight> = std::tuple(&Weight::name, &Weight::data);
 template <>
+constexpr auto fields<Variant> =
+    std::tuple(&Variant::target, &Variant::kernels, &Variant::functions,
+               &Variant::statusMessages);
+template <>
 constexpr auto fields<Program> =
     std::tuple(&Program::target, &Program::kernels, &Program::weights,
-               &Program::functions, &Program::statusMessages, &Program::source);
+               &Program::functions, &Program::statusMessages, &Program::source,
+               &Program::variants);
 
 template <typename T>
 concept Record = !std::is_null_pointer_v<decltype(fields<T>)>;

@@ -26,8 +26,9 @@ const T &lookUp(const std::vector<T> &items, int64_t index, const char *noun) {
 
 class FunctionVerifier {
 public:
-  FunctionVerifier(const Program &program, const Function &function)
-      : program(program), function(function) {}
+  FunctionVerifier(const std::vector<Kernel> &kernels,
+                   const std::vector<Weight> &weights, const Function &function)
+      : kernels(kernels), weights(weights), function(function) {}
 
   void run() {
     for (const Expr &expr : function.exprs)
@@ -96,7 +97,7 @@ private:
     else if (buffer.kind == Buffer::Kind::Result)
       lookUp(function.results, buffer.index, "result");
     else if (buffer.kind == Buffer::Kind::Weight)
-      lookUp(program.weights, buffer.index, "weight");
+      lookUp(weights, buffer.index, "weight");
     else if (buffer.kind == Buffer::Kind::Workspace)
       verifyUse(buffer.index);
   }
@@ -138,7 +139,7 @@ private:
 
   void verifyInitialValue(const Tensor &argument, size_t index) const {
     size_t bytes =
-        lookUp(program.weights, *argument.initialValue, "weight").data.size();
+        lookUp(weights, *argument.initialValue, "weight").data.size();
     Shape shape = declaredShape(function, argument);
     if (!argument.strides.empty() || std::ranges::count(shape, -1) ||
         (bytes != byteWidth(argument.type) &&
@@ -183,7 +184,7 @@ private:
   }
 
   void verifyLaunch(const Launch &launch) const {
-    lookUp(program.kernels, launch.kernel, "kernel");
+    lookUp(kernels, launch.kernel, "kernel");
     verifyUse(launch.guard);
     for (ExprId blocks : launch.grid)
       verifyUse(blocks);
@@ -199,16 +200,16 @@ private:
     }
   }
 
-  const Program &program;
+  const std::vector<Kernel> &kernels;
+  const std::vector<Weight> &weights;
   const Function &function;
   /// One entry for each expression that is verified so far.
   std::vector<bool> usesAddress;
 };
 
-} // namespace
-
-void verify(const Program &program) {
-  for (const Kernel &kernel : program.kernels) {
+/// `code` is the program itself or one of its variants.
+void verifyCode(const auto &code, const std::vector<Weight> &weights) {
+  for (const Kernel &kernel : code.kernels) {
     if (kernel.name.empty() || kernel.ptx.empty())
       throw Error("kernel '", kernel.name, "' lacks its name or its PTX");
     if (kernel.threads == 0 || kernel.threads > 1024)
@@ -216,15 +217,41 @@ void verify(const Program &program) {
                   " threads");
   }
   std::set<std::string_view> names;
-  for (const Function &function : program.functions) {
+  for (const Function &function : code.functions) {
     if (!names.insert(function.name).second)
       throw Error("two functions are named @", function.name);
     try {
-      FunctionVerifier(program, function).run();
+      FunctionVerifier(code.kernels, weights, function).run();
     } catch (const Error &error) {
       throw Error("the plan of @", function.name,
                   " is invalid: ", error.what());
     }
+  }
+}
+
+bool haveOneSignature(const Function &a, const Function &b) {
+  auto agree = [](const Tensor &x, const Tensor &y) {
+    return x.type == y.type && x.shape.size() == y.shape.size() &&
+           x.inPlace == y.inPlace;
+  };
+  return a.name == b.name &&
+         std::ranges::equal(a.arguments, b.arguments, agree) &&
+         std::ranges::equal(a.results, b.results, agree);
+}
+
+} // namespace
+
+void verify(const Program &program) {
+  verifyCode(program, program.weights);
+  std::set<std::string_view> targets = {program.target};
+  for (const Variant &variant : program.variants) {
+    if (!targets.insert(variant.target).second)
+      throw Error("the program has kernels for ", variant.target, " twice");
+    verifyCode(variant, program.weights);
+    if (!std::ranges::equal(program.functions, variant.functions,
+                            haveOneSignature))
+      throw Error("the functions for ", variant.target,
+                  " differ from those for ", program.target);
   }
 }
 

@@ -84,10 +84,14 @@ std::span<Byte> asBytes(Void *start, size_t bytes, const char *name) {
 /// Initial values are read after loading, when the file may have changed.
 void copyInitialValues(artifact::Program &program) {
   std::set<uint32_t> used;
-  for (const artifact::Function &function : program.functions)
-    for (const artifact::Tensor &argument : function.arguments)
-      if (argument.initialValue)
-        used.insert(*argument.initialValue);
+  auto collect = [&](const auto &code) {
+    for (const artifact::Function &function : code.functions)
+      for (const artifact::Tensor &argument : function.arguments)
+        if (argument.initialValue)
+          used.insert(*argument.initialValue);
+  };
+  collect(program);
+  std::ranges::for_each(program.variants, collect);
   for (uint32_t index : used)
     ownCopy(program.weights[index]);
 }

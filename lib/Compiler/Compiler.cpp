@@ -3,6 +3,7 @@
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/File.h"
 #include "raddle/Artifact/Format.h"
+#include "raddle/Artifact/Variants.h"
 #include "raddle/Compiler/Pipeline.h"
 #include "raddle/Compiler/SourcePaths.h"
 #include "raddle/Dialect/Plan/PlanOps.h"
@@ -63,7 +64,7 @@ TimingScope raddle::timeCodeGeneration(const CompileOptions &options) {
 
 static LogicalResult importGraphs(ModuleOp module,
                                   const CompileOptions &options) {
-  if (!lookupChip(options.target, UnknownLoc::get(module.getContext())))
+  if (lookupChips(options.target, UnknownLoc::get(module.getContext())).empty())
     return failure();
   if (isLowered(graphModuleOf(module)))
     return success();
@@ -260,7 +261,7 @@ raddle::finishKernels(ModuleOp module, const CompileOptions &options) {
 }
 
 static FailureOr<artifact::Program>
-compileGraphs(ModuleOp module, const CompileOptions &options) {
+compileForOneTarget(ModuleOp module, const CompileOptions &options) {
   OwningOpRef<ModuleOp> lowered = module.clone();
   if (failed(lowerGraphs(*lowered, options)))
     return failure();
@@ -273,8 +274,34 @@ compileGraphs(ModuleOp module, const CompileOptions &options) {
   else if (failed(generateCode(*lowered, *chipOf(*lowered), options,
                                program->kernels)))
     return failure();
+  return program;
+}
 
-  if (isLowered(module))
+static FailureOr<artifact::Program>
+compileForEachTarget(ModuleOp module, const CompileOptions &options) {
+  if (!StringRef(options.target).contains(','))
+    return compileForOneTarget(module, options);
+  FailureOr<artifact::Program> all = failure();
+  for (const Chip *chip : lookupChips(options.target, module.getLoc())) {
+    CompileOptions own = options;
+    own.target = chip->name;
+    if (!own.dumpDir.empty())
+      own.dumpDir += "/" + own.target;
+    FailureOr<artifact::Program> program = compileForOneTarget(module, own);
+    if (failed(program))
+      return failure();
+    if (failed(all))
+      all = std::move(program);
+    else
+      artifact::addVariant(*all, std::move(*program));
+  }
+  return all;
+}
+
+static FailureOr<artifact::Program>
+compileGraphs(ModuleOp module, const CompileOptions &options) {
+  FailureOr<artifact::Program> program = compileForEachTarget(module, options);
+  if (failed(program) || isLowered(module))
     return program;
   nameWeights(module, *program);
   shortenPaths(module);

@@ -272,8 +272,10 @@ LogicalResult reference::addNoise(func::FuncOp function, func::FuncOp random) {
   function.getContext()
       ->loadDialect<linalg::LinalgDialect, math::MathDialect>();
   IRRewriter rewriter(function.getContext());
-  function.walk(
-      [&](QuantizeFp8RowwiseOp op) { expandComposite(rewriter, op); });
+  function.walk([&](Operation *op) {
+    if (isa<QuantizeFp8RowwiseOp, MxMmOp>(op))
+      expandComposite(rewriter, op);
+  });
   FailureOr<DenseSet<Operation *>> attention = findPartsOfAttention(function);
   if (failed(attention))
     return failure();

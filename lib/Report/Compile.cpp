@@ -1,6 +1,7 @@
 #include "Trace.h"
 
 #include "raddle/Outline/Passes.h"
+#include "raddle/Target/Chip.h"
 
 #include <mutex>
 
@@ -20,6 +21,8 @@ FailureOr<Compiled> report::compile(ModuleOp module, CompileOptions options,
     return emitError(
         module.getLoc(),
         "a report needs the graph, and this module has only plans");
+  if (!lookupChip(options.target, UnknownLoc::get(module.getContext())))
+    return failure();
   Trace trace;
   options.onStage = [&](StringRef stage, ModuleOp lowered) {
     if (stage == "graph") {

@@ -79,7 +79,8 @@ Clocks report::clocksOf(Operation *op, const Chip &chip) {
           if (auto shared = dyn_cast<SharedType>(type))
             sharedBytes += shared.getBytes();
       })
-      .Case([&](MmaOp mma) {
+      .Case([&](TmemCopyOp) { sharedBytes = 4 * kLanes; })
+      .Case<MmaOp, ScaledMmaOp>([&](auto mma) {
         RankedTensorType lhs = mma.getLhs().getType();
         multiply(lhs.getDimSize(kCols) * bytesOf(lhs.getElementType()),
                  chip.tensorFlopsPerClock);

@@ -137,7 +137,9 @@ int64_t WorkCounter::countMasked(SdpaOp sdpa) {
 double WorkCounter::peakFor(Operation *product) {
   if (!whyNoTensorCores(product, sizes).empty())
     return peaks.fmaFlops;
-  return tensorPeak(peaks, widthOf(factorsOf(product).front()));
+  auto scaled = dyn_cast<MxMmOp>(product);
+  return tensorPeak(peaks, widthOf(factorsOf(product).front())) *
+         (scaled ? double(scaled.codesPerByte()) : 1);
 }
 
 Work WorkCounter::countOp(Operation *op) {

@@ -2,6 +2,9 @@
 
 #include "Driver.h"
 #include "raddle/Artifact/Target.h"
+#include "raddle/Artifact/Variants.h"
+
+#include <algorithm>
 
 namespace raddle::runtime {
 namespace {
@@ -29,12 +32,38 @@ struct Chip {
     description = concat(name, " (sm_", capability, ")");
   }
 
-  /// Empty if the chip can run `program`.
-  std::string findObstacle(const artifact::Program &program) const {
-    if (!Target(program.target).runsOn(capability))
-      return concat("the program is for ", program.target,
-                    " and cannot run on ", description);
-    for (const artifact::Kernel &kernel : program.kernels)
+  /// The best of a program's targets for this chip.
+  struct Choice {
+    std::string target;
+    /// Empty if the chip can run it.
+    std::string obstacle;
+    /// Less is better: no obstacle, a close capability, its own instructions.
+    std::tuple<bool, int, bool> rank;
+  };
+
+  Choice choose(const artifact::Program &program) const {
+    auto judge = [&](const auto &code) {
+      Target target(code.target);
+      std::string obstacle =
+          target.runsOn(capability)
+              ? findOversizedKernel(code.kernels)
+              : concat("the program is for ", artifact::listTargets(program),
+                       " and cannot run on ", description);
+      return Choice{code.target,
+                    obstacle,
+                    {!obstacle.empty(),
+                     std::abs(capability - target.capability),
+                     !target.isExact && !target.isFamily}};
+    };
+    Choice best = judge(program);
+    for (const artifact::Variant &variant : program.variants)
+      best = std::ranges::min(best, judge(variant), {}, &Choice::rank);
+    return best;
+  }
+
+  std::string
+  findOversizedKernel(std::span<const artifact::Kernel> kernels) const {
+    for (const artifact::Kernel &kernel : kernels)
       if (kernel.sharedBytes > sharedBytes)
         return concat("kernel ", kernel.name, " needs ", kernel.sharedBytes,
                       " bytes of shared memory, but ", description, " has ",
@@ -58,17 +87,14 @@ int chooseDevice(const Driver &driver, const artifact::Program &program,
     throw Error("the driver has no device");
 
   // If no device will do, the closest one gives the most useful message.
-  int wanted = Target(program.target).capability;
   auto rank = [&](int candidate) {
-    Chip chip(driver, candidate);
-    return std::pair(!chip.findObstacle(program).empty(),
-                     std::abs(chip.capability - wanted));
+    return Chip(driver, candidate).choose(program).rank;
   };
   int best = first;
   for (int i = 1; i < count; ++i)
     if (rank(i) < rank(best))
       best = i;
-  if (std::string obstacle = Chip(driver, best).findObstacle(program);
+  if (std::string obstacle = Chip(driver, best).choose(program).obstacle;
       !obstacle.empty())
     throw Error(obstacle);
   return best;
@@ -183,10 +209,11 @@ StreamState Device::getStateOf(void *stream) const {
   return !status && isCapturing ? StreamState::Captured : StreamState::Running;
 }
 
-void Device::checkCanRun(const artifact::Program &program) const {
-  std::string obstacle = Chip(driver, ordinal).findObstacle(program);
-  if (!obstacle.empty())
-    throw Error(obstacle);
+std::string Device::chooseTarget(const artifact::Program &program) const {
+  Chip::Choice choice = Chip(driver, ordinal).choose(program);
+  if (!choice.obstacle.empty())
+    throw Error(choice.obstacle);
+  return choice.target;
 }
 
 Device::Scope::Scope(const Device &device)

@@ -2,6 +2,7 @@
 
 #include "Driver.h"
 #include "Limits.h"
+#include "raddle/Artifact/Variants.h"
 #include "raddle/Artifact/Verify.h"
 
 #include <set>
@@ -12,7 +13,10 @@ Executable::Executable(std::shared_ptr<const artifact::Program> source,
                        std::shared_ptr<const Device> target)
     : program(std::move(source)), device(std::move(target)) {
   artifact::verify(*program);
-  device->checkCanRun(*program);
+  std::string best = device->chooseTarget(*program);
+  if (!program->variants.empty())
+    program =
+        std::make_shared<artifact::Program>(artifact::onlyFor(*program, best));
   Device::Scope scope(*device);
   for (const artifact::Kernel &kernel : program->kernels)
     loadKernel(kernel);

@@ -59,6 +59,11 @@ struct FitToChip : raddle::impl::FitToChipBase<FitToChip> {
   void runOnOperation() override {
     RemarkRecorder remarks(*this, getContext());
     const Chip *chip = lookupChip(target, getOperation()->getLoc());
+    if (chip && !chip->hasScaledMma)
+      getOperation()->walk([](MxMmOp product) {
+        if (IRRewriter rewriter(product); !product->getParentOfType<KernelOp>())
+          expandComposite(rewriter, product);
+      });
     if (!chip || getOperation()
                      ->walk([&](Operation *op) -> WalkResult {
                        return checkRunsOn(op, *chip);

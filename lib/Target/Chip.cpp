@@ -48,7 +48,7 @@ static constexpr Chip withFamilyFeatures(const Chip &chip, StringLiteral name,
   family.ptxVersion = 88;
   family.mma = mma;
   family.asyncFlopsPerClock = asyncFlopsPerClock;
-  family.hasTma = family.hasStmatrix = true;
+  family.hasTma = family.hasStmatrix = family.hasScaledMma = true;
   return family;
 }
 
@@ -137,9 +137,30 @@ const Chip *raddle::lookupChip(StringRef name, Location loc) {
   for (const Chip &chip : kChips)
     if (chip.name == name || (name.empty() && chip.name == kDefaultChip))
       return &chip;
-  emitError(loc) << "unknown target '" << name << "'; the targets are "
-                 << listChips([](const Chip &) { return true; });
+  if (name.contains(','))
+    emitError(loc)
+        << "'" << name
+        << "' names several targets, which only an artifact can hold";
+  else
+    emitError(loc) << "unknown target '" << name << "'; the targets are "
+                   << listChips([](const Chip &) { return true; });
   return nullptr;
+}
+
+SmallVector<const Chip *> raddle::lookupChips(StringRef names, Location loc) {
+  SmallVector<StringRef> parts;
+  names.split(parts, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  if (parts.empty())
+    parts.push_back(names);
+  SmallVector<const Chip *> chips;
+  for (StringRef name : parts) {
+    const Chip *chip = lookupChip(name, loc);
+    if (!chip)
+      return {};
+    if (!llvm::is_contained(chips, chip))
+      chips.push_back(chip);
+  }
+  return chips;
 }
 
 const Chip *raddle::bestChipFor(int capability) {

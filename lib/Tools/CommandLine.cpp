@@ -31,7 +31,8 @@ namespace cl = llvm::cl;
 static llvm::StringRef describeTargets() {
   static const std::string text =
       "The chip: " + listChips([](const Chip &) { return true; }) +
-      ".\nThe default is the GPU that is present, else sm_90a";
+      ".\nThe default is the GPU that is present, else sm_90a.\nAn artifact "
+      "may have several, between commas";
   return text;
 }
 

@@ -229,6 +229,11 @@ private:
             scaleAsWeight(product.getScales(),
                           16 * sizeOf(product.getLhs(), -1));
         })
+        .Case([&](MxMmOp product) {
+          if (product.getBlockSize() == 32)
+            for (Value exponents : product.getOperands().drop_front(2))
+              limit(exponents, {122, 127});
+        })
         .Case([&](ReduceOp reduce) {
           if (reduce.getKind() == ReduceKind::Prod)
             limitFactors(reduce.getInput(), reduce.getDims());

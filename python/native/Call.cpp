@@ -37,21 +37,26 @@ std::vector<TensorRef> Call::refer(std::span<const uint64_t> addresses) const {
   return all;
 }
 
-std::vector<int64_t> Call::evaluate() const {
+std::vector<int64_t> Call::evaluate(const artifact::Function &plan) const {
   std::vector<TensorRef> all = refer(std::vector<uint64_t>(tensors.size()));
   std::vector<int64_t> values;
-  artifact::evaluate(program->functions[function],
-                     std::span(all).first(numArguments), {}, values);
+  artifact::evaluate(plan, std::span(all).first(numArguments), {}, values);
   return values;
 }
 
 int64_t Call::getWorkspaceBytes() const {
-  return evaluate()[program->functions[function].workspaceBytes];
+  auto bytesOf = [&](const artifact::Function &plan) {
+    return evaluate(plan)[plan.workspaceBytes];
+  };
+  int64_t bytes = bytesOf(program->functions[function]);
+  for (const artifact::Variant &variant : program->variants)
+    bytes = std::max(bytes, bytesOf(variant.functions[function]));
+  return bytes;
 }
 
 std::vector<runtime::LaunchRecord> Call::getLaunches() const {
   const artifact::Function &plan = program->functions[function];
-  std::vector<int64_t> values = evaluate();
+  std::vector<int64_t> values = evaluate(plan);
   std::vector<runtime::LaunchRecord> launches;
   for (const artifact::Launch &launch : plan.launches) {
     runtime::LaunchRecord record = {&launch};

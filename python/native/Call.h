@@ -24,9 +24,10 @@ public:
     return std::span(tensors).subspan(numArguments);
   }
 
-  /// The launches for tensors that are aligned.
+  /// The launches of the first target, for tensors that are aligned.
   std::vector<runtime::LaunchRecord> getLaunches() const;
 
+  /// Enough for each of the targets.
   int64_t getWorkspaceBytes() const;
 
   /// Completes the addresses of the first arguments. The others have no
@@ -50,7 +51,7 @@ public:
 private:
   std::vector<TensorRef> refer(std::span<const uint64_t> addresses) const;
   /// The plan's expressions, for tensors that are aligned.
-  std::vector<int64_t> evaluate() const;
+  std::vector<int64_t> evaluate(const artifact::Function &plan) const;
 
   std::shared_ptr<const artifact::Program> program;
   size_t function;

@@ -6,6 +6,7 @@
 #include "TensorReader.h"
 
 #include "raddle/Artifact/Format.h"
+#include "raddle/Artifact/Variants.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -235,6 +236,10 @@ void bindArtifact(nb::module_ &m) {
            })
       .def_prop_ro("target",
                    [](const Artifact &self) { return self.program->target; })
+      .def_prop_ro("targets",
+                   [](const Artifact &self) {
+                     return artifact::targetsOf(*self.program);
+                   })
       .def("kernels",
            [](const Artifact &self) {
              nb::list all;

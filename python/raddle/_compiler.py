@@ -108,6 +108,8 @@ def compile(
 ) -> Program:
     """Compiles MLIR text, bytecode or a file of either, for `target`, else for the GPU that is present, else sm_90a.
 
+    With several targets between commas, each device runs the best of them.
+
     `device` says where the program runs host arrays. `dump_dir` receives the IR after each stage. `tuning` is a
     file from `raddle-run --tune`. With `batch_invariant`, a row gets the same bits in every batch.
     """

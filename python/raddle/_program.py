@@ -241,7 +241,8 @@ class Program:
     def __init__(self, artifact: _native.Artifact, device: DeviceChoice = "auto") -> None:
         self._artifact = artifact
         self._devices = Devices(artifact, device)
-        self.target = artifact.target
+        #: `kernels` and `launches` describe `target`, which is the first of `targets`.
+        self.target, self.targets = artifact.target, artifact.targets
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -278,4 +279,4 @@ class Program:
         self._artifact.save(str(Path(path).absolute()), graph)
 
     def __repr__(self) -> str:
-        return f"Program({', '.join(f'@{name}' for name in self.functions)} for {self.target})"
+        return f"Program({', '.join(f'@{name}' for name in self.functions)} for {','.join(self.targets)})"

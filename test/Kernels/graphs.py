@@ -5,7 +5,7 @@ import itertools
 from harness import optimize, tensor
 
 TARGETS = ["sm_80", "sm_89"]
-ALL_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"]
+ALL_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_100f", "sm_120", "sm_120f"]
 
 
 class Value:

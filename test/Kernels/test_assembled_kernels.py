@@ -28,20 +28,23 @@ def test_kernels_use_the_fast_instructions_and_do_not_spill(name, target, tmp_pa
     assemble(OPS[name].mlir(), target, expected_instructions(name), tmp_path)
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_120f"])
 def test_a_long_softmax_meets_in_a_cluster(target, tmp_path):
     assemble(OPS["softmax of a vocabulary"].mlir(), target, [r"ld\.global\.v4", r"st\.async"], tmp_path)
 
 
-HOPPER = [r"wgmma\.mma_async", r"cp\.async\.bulk\.tensor"]
+FASTEST = {
+    target: [mma, r"cp\.async\.bulk\.tensor"]
+    for target, mma in {"sm_90a": r"wgmma\.mma_async", "sm_100f": r"tcgen05\.mma", "sm_120f": r"mma\.sync"}.items()
+}
 WITHOUT_TMA = ("ragged", "matmul tf32", "matmul fp8", " f32", "decoding", "128 fp8", "128 tf32", "block-sparse 8")
+PRODUCT_OPS = [name for name in OPS if name.startswith(("matmul", "row-wise", "attention", "block-sparse"))]
 
 
-@pytest.mark.parametrize("name", OPS)
-def test_hopper_uses_tma_and_wgmma_and_does_not_spill(name, tmp_path):
-    multiplies = name.startswith(("matmul", "row-wise", "attention", "block-sparse"))
-    uses_tma = multiplies and not any(word in name for word in WITHOUT_TMA)
-    assemble(OPS[name].mlir(), "sm_90a", HOPPER * uses_tma, tmp_path)
+@pytest.mark.parametrize(("name", "target"), [*((n, "sm_90a") for n in OPS), *((n, "sm_100f") for n in PRODUCT_OPS)])
+def test_kernels_use_tma_and_asynchronous_products_and_do_not_spill(name, target, tmp_path):
+    uses_tma = name in PRODUCT_OPS and not any(word in name for word in WITHOUT_TMA)
+    assemble(OPS[name].mlir(), target, FASTEST[target] * uses_tma, tmp_path)
 
 
 SIZES = [1, 16, 40, 64, 96, 200, 512, 1152, 3072, 8192]
@@ -60,10 +63,14 @@ FAMILIES = {
 }
 
 
+@pytest.mark.parametrize("target", FASTEST)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_every_schedule_that_hopper_chooses(family, tmp_path):
+def test_every_schedule_with_tma_that_is_chosen(family, target, tmp_path):
     graphs = [problem.mlir() for problem in FAMILIES[family]]
     module = "".join(graph.replace("@main", f"@f{number}") for number, graph in enumerate(graphs))
-    chosen = re.findall(r"schedule<(.*?)>", optimize(module, "--raddle-fuse", "--raddle-choose-schedules"))
-    for graph in dict(zip(chosen, graphs, strict=True)).values():
-        assemble(graph, "sm_90a", HOPPER, tmp_path)
+    passes = [f"--raddle-{name}=target={target}" for name in ("fuse", "choose-schedules")]
+    chosen = re.findall(r"schedule<(.*?)>", optimize(module, *passes))
+    for schedule, graph in dict(zip(chosen, graphs, strict=True)).items():
+        # On sm_120f, attention and few rows do without.
+        if target != "sm_120f" or "tma" in schedule:
+            assemble(graph, target, FASTEST[target], tmp_path)

@@ -19,7 +19,7 @@ def chain():
 
 @pytest.mark.parametrize("target", ALL_TARGETS)
 def test_each_kernel_waits_before_it_touches_memory(target):
-    overlaps = target in ("sm_90a", "sm_100", "sm_120")
+    overlaps = not target.startswith("sm_8")
     launches = re.findall(r"plan\.launch.*", optimize(chain(), f"--raddle-lower-to-nvvm=target={target}"))
     assert {"dependent" in launch for launch in launches} == {overlaps}
     ptx = ptx_of(chain(), target)
@@ -28,7 +28,7 @@ def test_each_kernel_waits_before_it_touches_memory(target):
     assert ptx.count("griddepcontrol.wait") == ptx.count("launch_dependents") == overlaps * ptx.count(".entry")
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100", "sm_100f", "sm_120f"])
 @pytest.mark.parametrize("flags", [[], ["--misalign"]])
 def test_a_chain_has_no_race(target, flags):
     assert len(check(chain(), target=target, flags=flags).launches) >= 7

@@ -146,6 +146,13 @@ def test_a_saved_program_loads(program, tmp_path):
         raddle.load(tmp_path / "missing.rdl")
 
 
+def test_a_program_for_several_targets(tmp_path):
+    raddle.compile(PRODUCT, "sm_100f,sm_80").save(tmp_path / "both.rdl", graph=False)
+    program = raddle.load(tmp_path / "both.rdl", device="sim")
+    assert (program.target, program.targets) == ("sm_100f", ["sm_100f", "sm_80"])
+    assert program(A, B) == product(A)
+
+
 def test_errors_name_their_place(tmp_path):
     path = tmp_path / "bad.mlir"
     path.write_text(PRODUCT.replace("32x16", "31x16"))

@@ -2,10 +2,12 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from eager import assert_same, check, compiled, randn
+from mx_formats import FORMATS, draw
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -213,3 +215,35 @@ def test_ops_check_their_arguments():
         raddle.ops.fp8_rowwise_mm(xq, xq, randn(1), randn(4))
     with pytest.raises(ValueError, match="the blocks' width must divide the depth"):
         raddle.ops.linear_bsr(randn(2, 10), index, index[:1], randn(1, 4, 4))
+
+
+def mx_operands(name, m, n, k):
+    """The codes and the flat scales of both operands, and their exact product."""
+    lhs, rhs = (draw(np.random.default_rng(rows), name, rows, k) for rows in (m, n))
+    types = [FP8 if name == "mxfp8" else torch.float4_e2m1fn_x2] * 2
+    types += [FP8 if name == "nvfp4" else torch.float8_e8m0fnu] * 2
+    arrays = lhs.codes, rhs.codes, lhs.tiles.ravel(), rhs.tiles.ravel()
+    tensors = [torch.from_numpy(x.view(np.uint8)).view(dtype) for x, dtype in zip(arrays, types, strict=True)]
+    return tensors, torch.from_numpy(lhs.numbers @ rhs.numbers.T).float()
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100f", "sm_120f"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_mx_products(name, target):
+    def function(x, weight, x_scale, scale, bias):
+        return torch._scaled_mm(x, weight.T, x_scale, scale, bias=bias, out_dtype=BF16)
+
+    under_test, bias = compiled(function, target=target), randn(48, dtype=BF16)
+    for rows in 130, 20, 300:
+        tensors, product = mx_operands(name, rows, 48, 256)
+        assert_same(under_test(*tensors, bias), (product + bias).to(BF16), rtol=0, atol=0)
+
+
+def test_nvfp4_with_a_scale_for_each_tensor():
+    def function(x, weight, x_scale, scale, x_whole, whole):
+        recipe, swizzle = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise], [F.SwizzleType.SWIZZLE_32_4_4]
+        return F.scaled_mm(x, weight.T, [x_scale, x_whole], recipe, [scale, whole], recipe, swizzle, swizzle)
+
+    tensors, product = mx_operands("nvfp4", 130, 48, 256)
+    got = compiled(function, target="sm_100f")(*tensors, torch.tensor([0.25]), torch.tensor([3.0]))
+    assert_same(got, (0.75 * product).to(BF16), rtol=0, atol=0)

@@ -300,8 +300,9 @@ def test_unsuitable_gpu(load, monkeypatch, chips, target, shared_bytes, message)
         ("75:65536 87:166912 90:232448", "sm_86"),
         ("89:101376", "sm_89"),
         ("90:232448", "sm_90a"),
-        ("103:232448", "sm_100"),
-        ("121:101376", "sm_120"),
+        ("103:232448", "sm_100f"),
+        ("110:232448", "sm_100"),
+        ("121:101376", "sm_120f"),
     ],
 )
 def test_the_tools_compile_for_the_gpu_that_is_present(monkeypatch, chips, target):
@@ -315,9 +316,24 @@ def test_the_tools_compile_for_the_gpu_that_is_present(monkeypatch, chips, targe
         return subprocess.run(command, input=graph, capture_output=True, text=True, check=True).stdout
 
     assert f".target {target}\n" in output("raddle-compile", "--emit=ptx")
-    assert f"({target.removesuffix('a')})" in output("raddle-run", "--device=sim")
+    assert f"({target.rstrip('af')})" in output("raddle-run", "--device=sim")
     assert ".target sm_80\n" in output("raddle-compile", "--emit=ptx", "--target=sm_80")
     assert 'plan.target = "sm_90a"' in output("raddle-opt", "--raddle-lower-to-nvvm")
+
+
+@pytest.mark.parametrize(
+    ("chip", "best"),
+    [(86, "add"), (90, "sm_90a"), (100, "sm_100f"), (103, "sm_100f"), (110, "sm_100"), (121, "sm_120f")],
+)
+def test_a_card_gets_the_best_of_several_targets(load, monkeypatch, calls, chip, best):
+    monkeypatch.setenv("TEST_DRIVER_CHIPS", f"{chip}:101376")
+    call(load(add_program(others=["sm_100", "sm_120f", "sm_100f", "sm_90a"]), kind=CUDA), 1)
+    assert calls()[-1].startswith(f"launch {best} ")
+
+
+def test_a_card_that_suits_none_of_several_targets(load):
+    with pytest.raises(Failure, match="the program is for sm_90a,sm_100f and cannot run on Card 0"):
+        load(add_program(target="sm_90a", others=["sm_100f"]), kind=CUDA)
 
 
 def test_device_by_number(load, monkeypatch):

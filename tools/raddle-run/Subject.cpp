@@ -4,6 +4,7 @@
 #include "raddle/Artifact/Error.h"
 #include "raddle/Artifact/Format.h"
 #include "raddle/Artifact/Plan.h"
+#include "raddle/Artifact/Variants.h"
 #include "raddle/Compiler/Pipeline.h"
 #include "raddle/Outline/Passes.h"
 #include "raddle/Target/Chip.h"
@@ -38,10 +39,13 @@ Subject::Subject(InputFile file, const CommonFlags &flags, const Choice &choice)
                                     flags.allowsUnregistered);
   };
   if (artifact::isArtifact(file) || file.name.ends_with(".rdl")) {
-    program = loaded =
-        std::make_shared<artifact::Program>(artifact::read(file));
-    options.target = program->target;
+    program = std::make_shared<artifact::Program>(artifact::read(file));
     checkArtifactFlags(flags, choice);
+    if (!flags.target.empty())
+      program = std::make_shared<artifact::Program>(
+          artifact::onlyFor(*program, flags.target));
+    loaded = program;
+    options.target = artifact::listTargets(*program);
     selectFromProgram();
   } else {
     source = parse(std::move(file));
@@ -65,6 +69,9 @@ Subject::Subject(InputFile file, const CommonFlags &flags, const Choice &choice)
   }
   if (!choice.graphPath.empty())
     takeGraph(parse(readFile(choice.graphPath)), choice.isMixed);
+  if (choice.isToBeTuned && StringRef(options.target).contains(','))
+    throw Error("--tune takes one target, so name one of ", options.target,
+                " with --target");
 }
 
 /// It must be that of the function that has been selected.
@@ -85,9 +92,12 @@ void Subject::checkArtifactFlags(const CommonFlags &flags,
   if (!choice.isToBeTuned && !flags.tuning.empty())
     throw Error(flags.path.getValue(), " is compiled already, so --tuning "
                                        "applies only with --tune");
-  if (!flags.target.empty() && flags.target != program->target)
-    throw Error(flags.path.getValue(), " is compiled for ", program->target,
-                ", not for ", flags.target.getValue());
+  if (!flags.target.empty() &&
+      !llvm::is_contained(artifact::targetsOf(*program),
+                          flags.target.getValue()))
+    throw Error(flags.path.getValue(), " is compiled for ",
+                artifact::listTargets(*program), ", not for ",
+                flags.target.getValue());
   if (flags.attention.getNumOccurrences() || !flags.dumpDir.empty())
     throw Error(flags.path.getValue(), " is compiled already, so --attention "
                                        "and --dump-dir do not apply");
@@ -108,7 +118,7 @@ void Subject::selectFromProgram() {
 void Subject::selectFromGraph(bool isMixed) {
   ModuleOp module = source->getModule();
   Location nowhere = UnknownLoc::get(module.getContext());
-  orThrow(success(lookupChip(options.target, nowhere) != nullptr));
+  orThrow(failure(lookupChips(options.target, nowhere).empty()));
   selectFromHost(module, isMixed);
 }
 

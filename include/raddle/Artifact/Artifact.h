@@ -168,6 +168,14 @@ struct Weight {
   std::shared_ptr<const void> owner;
 };
 
+/// A program's functions for one more target. They use the program's weights.
+struct Variant {
+  std::string target;
+  std::vector<Kernel> kernels;
+  std::vector<Function> functions;
+  std::vector<std::string> statusMessages;
+};
+
 struct Program {
   /// The chip's name, such as "sm_89".
   std::string target;
@@ -180,6 +188,7 @@ struct Program {
   /// The graph as MLIR text without its resources' data, so that the program
   /// can be checked against the reference. It may be empty.
   std::string source;
+  std::vector<Variant> variants;
 };
 
 } // namespace raddle::artifact

@@ -19,7 +19,7 @@ enum class AttentionMode : uint8_t { Fused, Decomposed };
 
 struct CompileOptions {
   /// Empty for that of IR from an earlier stage, else for sm_90a, whatever GPU
-  /// is present.
+  /// is present. `compile` also takes several, between commas.
   std::string target;
   AttentionMode attention = AttentionMode::Fused;
   /// Whether every function gets `raddle.batch_invariant`.

@@ -54,8 +54,8 @@ public:
   /// Needs a `Scope`.
   StreamState getStateOf(void *stream) const;
 
-  /// Throws unless the chip can run `program`.
-  void checkCanRun(const artifact::Program &program) const;
+  /// The best of the targets of `program`. Throws if the chip can run none.
+  std::string chooseTarget(const artifact::Program &program) const;
 
   /// Makes the device current on this thread for a while, and keeps the calls
   /// in that time from spoiling the capture of a graph on another stream. Never

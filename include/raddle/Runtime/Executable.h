@@ -12,6 +12,7 @@ public:
   Executable(std::shared_ptr<const artifact::Program> program,
              std::shared_ptr<const Device> device);
 
+  /// With only the target that suits the device best.
   const artifact::Program &getProgram() const { return *program; }
   const std::shared_ptr<const Device> &getDevice() const { return device; }
 

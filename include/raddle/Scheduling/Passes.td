@@ -15,7 +15,8 @@ def FitToChip : ChipPass<"raddle-fit-to-chip"> {
   let description = [{
     Refuses fp8 GEMMs on a target without fp8 tensor cores. If an attention op's
     head size has no bound or is too large for one kernel, the pass decomposes
-    the op and emits a remark.
+    the op and emits a remark. On a target without block-scaled tensor cores,
+    `raddle.mx_mm` becomes a `raddle.quantized_mm` in bf16.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",

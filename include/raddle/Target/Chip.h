@@ -46,7 +46,7 @@ struct Chip {
   /// As `tensorFlopsPerClock`, for the other two.
   int64_t asyncFlopsPerClock = 0;
   /// Whether kernels may use these.
-  bool hasTma = false, hasStmatrix = false;
+  bool hasTma = false, hasStmatrix = false, hasScaledMma = false;
   /// The most blocks of a cluster, here and on every chip that runs this code.
   int64_t clusterBlocks = 1;
   /// Whether a launch can start before the one ahead of it has finished.
@@ -58,6 +58,9 @@ llvm::ArrayRef<Chip> allChips();
 /// The chip called `name`, or the default one for an empty name. An unknown
 /// name gives null, and an error at `loc` that lists the known ones.
 const Chip *lookupChip(llvm::StringRef name, mlir::Location loc);
+/// The same for names between commas, with each chip once. None after an error.
+llvm::SmallVector<const Chip *> lookupChips(llvm::StringRef names,
+                                            mlir::Location loc);
 
 /// The latest chip whose code runs on a GPU of `capability`, such as 89; null
 /// if there is none.

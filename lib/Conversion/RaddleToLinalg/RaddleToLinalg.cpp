@@ -31,7 +31,7 @@ static Values lowerAmong(LinalgBuilder &b, Operation *op, Sizes sizes) {
   return TypeSwitch<Operation *, Values>(op)
       .Case<Ops...>([&](auto typed) -> Values {
         if constexpr (llvm::is_one_of<decltype(typed), AssumeOp, KernelOp,
-                                      QuantizedMmOp, YieldOp>())
+                                      MxMmOp, QuantizedMmOp, YieldOp>())
           llvm_unreachable("these compute nothing, or were taken apart");
         else
           return Values{lower(b, typed, sizes)};
@@ -75,7 +75,7 @@ static void replaceOp(Operation *op, Style style, CheckBuilder check) {
   Inheritance inheritance(op);
   LinalgBuilder b(op, style, check);
   auto quantize = dyn_cast<QuantizeFp8RowwiseOp>(op);
-  bool hasBlocks = isa<QuantizedMmOp>(op) || BlockScales::of(op) ||
+  bool hasBlocks = isa<MxMmOp, QuantizedMmOp>(op) || BlockScales::of(op) ||
                    (quantize && quantize.getBlockRows());
   if (hasBlocks ||
       (b.isReference() ? isa<SdpaOp>(op) && endsOf(op)

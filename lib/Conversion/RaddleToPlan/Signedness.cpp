@@ -25,7 +25,7 @@ static bool endsUnsigned(OpOperand &use) {
   if (isa<func::ReturnOp>(op))
     return op->getParentOfType<func::FuncOp>().getResultAttr(
                use.getOperandNumber(), RaddleDialect::kInPlaceAttr) != nullptr;
-  return isa<ExtUIOp, UIToFPOp, IndexCastUIOp, TruncIOp, BitcastOp,
+  return isa<ExtUIOp, UIToFPOp, IndexCastUIOp, TruncIOp, BitcastOp, MxMmOp,
              tensor::DimOp>(op);
 }
 

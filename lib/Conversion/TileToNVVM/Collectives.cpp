@@ -32,6 +32,14 @@ static Values fragmentsOf(Lowering &l, Value operand) {
   return words;
 }
 
+/// Of an operand of bytes.
+static StringRef nameOf(Value operand) {
+  Type element = getElementTypeOrSelf(operand);
+  return element.isInteger()            ? "e2m1"
+         : isa<Float8E5M2Type>(element) ? "e5m2"
+                                        : "e4m3";
+}
+
 static Values emitMma(Lowering &l, MmaOp op, ValueRange a, ValueRange b,
                       ValueRange c) {
   Type element = getElementTypeOrSelf(op.getLhs());
@@ -52,9 +60,6 @@ static Values emitMma(Lowering &l, MmaOp op, ValueRange a, ValueRange b,
         std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
   }
   // MLIR 22 cannot translate `nvvm.mma.sync` on fp8.
-  auto nameOf = [](Value operand) {
-    return isa<Float8E5M2Type>(getElementTypeOrSelf(operand)) ? "e5m2" : "e4m3";
-  };
   Values operands(a);
   llvm::append_range(operands, b);
   llvm::append_range(operands, c);
@@ -75,6 +80,32 @@ void raddle::tile::lower(Lowering &l, MmaOp op) {
       results.append(emitMma(l, op, ArrayRef(a).slice(row, 4),
                              ArrayRef(b).slice(col, 2),
                              ArrayRef(c).slice(results.size(), 4)));
+  l.define(op, results);
+}
+
+void raddle::tile::lower(Lowering &l, ScaledMmaOp op) {
+  uint64_t count = op.getCount();
+  std::string text = llvm::formatv(
+      "mma.sync.aligned.m16n8k{0}.row.col.kind::{1}.block_scale.scale_vec::{2}X"
+      ".f32.{3}.{4}.f32.{5} {6}, {7}, {8}, {9}, $14, {{{10}, 0}, $15, {{{10}, "
+      "0};",
+      count == 1 ? 32 : 64, count == 1 ? "mxf8f6f4" : "mxf4nvf4", count,
+      nameOf(op.getLhs()), nameOf(op.getRhs()), count == 4 ? "ue4m3" : "ue8m0",
+      operandList(0, 4), operandList(4, 4), operandList(8, 2),
+      operandList(10, 4), op.getFirst());
+  Values a = fragmentsOf(l, op.getLhs()), b = fragmentsOf(l, op.getRhs());
+  Values c = l.valuesOf(op.getAccumulator()), results;
+  for (auto [row, ofRow] : llvm::enumerate(l.valuesOf(op.getLhsScales()))) {
+    for (auto [col, ofCol] : llvm::enumerate(l.valuesOf(op.getRhsScales()))) {
+      Values operands(ArrayRef(a).slice(4 * row, 4));
+      llvm::append_range(operands, ArrayRef(b).slice(2 * col, 2));
+      llvm::append_range(operands, ArrayRef(c).slice(results.size(), 4));
+      operands.append({ofRow, ofCol});
+      results.append(l.assembly(text, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f,r,r",
+                                SmallVector<Type>(4, l.getF32Type()), operands,
+                                /*hasSideEffects=*/true));
+    }
+  }
   l.define(op, results);
 }
 

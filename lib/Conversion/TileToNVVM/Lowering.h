@@ -181,6 +181,7 @@ void lower(Lowering &l, TmemFreeOp op);
 void lower(Lowering &l, TmemLoadOp op);
 void lower(Lowering &l, TmemStoreOp op);
 void lower(Lowering &l, TmemMmaOp op);
+void lower(Lowering &l, TmemCopyOp op);
 void lower(Lowering &l, TmemCommitOp op);
 void lower(Lowering &l, TmemFenceOp op);
 
@@ -193,6 +194,7 @@ void lower(Lowering &l, ClusterGatherOp op);
 // Collectives.cpp
 mlir::Value shuffleXor(Lowering &l, mlir::Value value, int64_t lanes);
 void lower(Lowering &l, MmaOp op);
+void lower(Lowering &l, ScaledMmaOp op);
 void lower(Lowering &l, FmaOp op);
 void lower(Lowering &l, VoteOp op);
 void lower(Lowering &l, WarpReduceOp op);

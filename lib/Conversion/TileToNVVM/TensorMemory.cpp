@@ -110,13 +110,20 @@ void raddle::tile::lower(Lowering &l, TmemStoreOp op) {
   l.execute("tcgen05.wait::st.sync.aligned;", "", {});
 }
 
-static StringRef kindOf(Type element) {
+/// `count` is that of the scales, or 0.
+static StringRef kindOf(Type element, int64_t count) {
+  if (count != 0)
+    return std::array{"mxf8f6f4.block_scale.block32",
+                      "mxf4.block_scale.block32",
+                      "mxf4nvf4.block_scale.block16"}[count / 2];
   return element.isF32() ? "tf32" : element.isFloat(16) ? "f16" : "f8f6f4";
 }
 
 /// The number of an operand's type, within its kind.
 static int64_t codeOf(Type element) {
-  return element.isF32() ? 2 : isa<BFloat16Type, Float8E5M2Type>(element);
+  return element.isF32()
+             ? 2
+             : isa<BFloat16Type, Float8E5M2Type, IntegerType>(element);
 }
 
 void raddle::tile::lower(Lowering &l, TmemMmaOp op) {
@@ -125,24 +132,55 @@ void raddle::tile::lower(Lowering &l, TmemMmaOp op) {
   std::optional<SharedMatrix> a;
   if (isa<SharedType>(op.getOwn().getType()))
     a.emplace(l, op.getOwn(), 1 - axis);
-  constexpr int64_t kF32Sums = 1 << 4;
-  int64_t form = kF32Sums | codeOf(a.value_or(b).element()) << 7 |
+  auto count = static_cast<int64_t>(op.getCount().value_or(0));
+  constexpr int64_t kF32Sums = 1 << 4, kExponents = 1 << 23;
+  int64_t form = codeOf(a.value_or(b).element()) << 7 |
                  codeOf(b.element()) << 10 | (a && a->isTransposed()) << 15 |
                  b.isTransposed() << 16 | op.getWidth() / 8 << 17 |
-                 kLanes * (op.getPair() ? 2 : 1) / 16 << 24;
-  int64_t bytes = bytesOf(b.element());
+                 kLanes * (op.getPair() ? 2 : 1) / 16 << 24 |
+                 (count == 0   ? kF32Sums
+                  : count == 4 ? 0
+                               : kExponents);
+  std::string text = llvm::formatv(
+      "{0}.kind::{1} [$0], {2}, $2, $3, {3}$4;",
+      instruction("mma", op.getPair()), kindOf(b.element(), count),
+      a ? "$1" : "[$1]", count ? "[$5], [$6], " : "");
+  int64_t depth = mmaK(b.element());
+  auto past = [&](Value address, int64_t columns) {
+    return l.with<LLVM::AddOp>(l.wordOf(address), columns);
+  };
   l.elect([&] {
-    for (int64_t k = 0; k * bytes < op.getDepthBytes(); k += mmaK(b.element()))
-      l.execute(
-          llvm::formatv("{0}.kind::{1} [$0], {2}, $2, $3, $4;",
-                        instruction("mma", op.getPair()), kindOf(b.element()),
-                        a ? "$1" : "[$1]"),
-          a ? "r,l,l,r,b" : "r,r,l,r,b",
-          {l.wordOf(op.getAddress()),
-           a ? a->describe(0, k)
-             : l.with<LLVM::AddOp>(l.wordOf(op.getOwn()), k * bytes / 4),
-           b.describe(0, k), l.i32(form),
-           k == 0 ? l.valueOf(op.getAdds()) : l.integer(l.getI1Type(), -1)});
+    for (int64_t step : llvm::seq(op.getDepthBytes() / 32)) {
+      // A column has four scales, of which the descriptor picks the first.
+      int64_t byte = step * count % 4, columns = step * count - byte;
+      Values operands = {
+          l.wordOf(op.getAddress()),
+          a ? a->describe(0, step * depth) : past(op.getOwn(), step * 8),
+          b.describe(0, step * depth), l.i32(form | byte << 4 | byte << 29),
+          step == 0 ? l.valueOf(op.getAdds()) : l.integer(l.getI1Type(), -1)};
+      if (count != 0)
+        operands.append(
+            {past(op.getScales()[axis], columns),
+             past(op.getScales()[1 - axis],
+                  columns * llvm::divideCeilSigned(op.getWidth(), kLanes))});
+      l.execute(text,
+                Twine(a ? "r,l" : "r,r") + ",l,r,b" + (count ? ",r,r" : ""),
+                operands);
+    }
+  });
+}
+
+void raddle::tile::lower(Lowering &l, TmemCopyOp op) {
+  // Without a swizzle, each eight rows of 16 bytes follow the last.
+  constexpr int64_t kDescriptor = int64_t{1} << 46 | int64_t{8} << 32;
+  int64_t constant = l.registersOf(op.getOffset()).front().offset;
+  Value start = l.bits(l.sharedWord(op.getOffset(), -constant), 4, 1 << 14);
+  l.elect([&] {
+    l.execute(instruction("cp", op.getPair()) + ".32x128b.warpx4 [$0], $1;",
+              "r,l",
+              {l.wordOf(op.getAddress()),
+               l.with<LLVM::AddOp>(l.resize(start, l.getI64Type(), false),
+                                   kDescriptor | constant / 16)});
   });
 }
 

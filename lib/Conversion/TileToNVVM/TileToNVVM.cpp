@@ -202,6 +202,8 @@ static bool isSupported(Operation *op, const Chip &chip) {
   if (auto load = dyn_cast<TmaLoadOp>(op);
       (load && load.getPair()) || op->hasTrait<NeedsTensorMemory>())
     return chip.mma == Mma::TensorMemory;
+  if (isa<ScaledMmaOp>(op))
+    return chip.hasScaledMma && chip.mma == Mma::Warp;
   if (isa<ClusterBarrierOp, ClusterExchangeInitOp, ClusterGatherOp>(op))
     return chip.clusterBlocks > 1;
   return (chip.hasTma || !op->hasTrait<NeedsTma>()) &&

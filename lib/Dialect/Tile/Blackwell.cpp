@@ -21,6 +21,38 @@ static bool fillsLanes(RankedTensorType type, LayoutOfShape layoutFor,
          layout == layoutFor(type.getContext(), shape, axis);
 }
 
+/// Integers stand for pairs of e2m1, which need their scales.
+static bool suitsScales(Type element, std::optional<uint64_t> count) {
+  return !count       ? element.isFloat()
+         : count == 1 ? element.isFloat(8)
+                      : element.isInteger(8);
+}
+
+LogicalResult ScaledMmaOp::verify() {
+  Type lhs = getLhs().getType().getElementType();
+  Type rhs = getRhs().getType().getElementType();
+  Point shape = layoutOf(getType()).getShape();
+  if (!canMultiply(lhs, rhs) || !suitsScales(lhs, getCount()) ||
+      getFirst() % getCount() != 0 || getFirst() > 3 ||
+      shape[kRows] % kWgmmaRows != 0 || shape[kCols] % kMmaGranule[kCols] != 0)
+    return emitOpError() << "cannot multiply " << lhs << " by " << rhs
+                         << " with these scales into " << getType();
+  MmaLayouts layouts = mmaLayouts(lhs, shape, {kWarpgroup, 1});
+  auto [ofRows, ofCols] = scaleLayouts(getContext(), shape);
+  Builder b(getContext());
+  for (auto [operand, layout, element] :
+       llvm::zip_equal(getOperands(),
+                       std::array{layouts.lhs, layouts.rhs, layouts.accumulator,
+                                  ofRows, ofCols},
+                       std::array<Type, 5>{lhs, rhs, b.getF32Type(),
+                                           b.getI32Type(), b.getI32Type()}))
+    if (Type type = RankedTensorType::get(layout.getShape(), element, layout);
+        operand.getType() != type)
+      return emitOpError() << "needs " << type << ", but has "
+                           << operand.getType();
+  return success();
+}
+
 LogicalResult TmemLoadOp::verify() {
   if (!getType().getElementType().isF32() ||
       !fillsLanes(getType(), laneLayout, 1))
@@ -51,7 +83,9 @@ int64_t TmemMmaOp::getDepthBytes() {
 LogicalResult TmemMmaOp::verify() {
   int64_t axis = getAxisAttr().getInt();
   auto common = dyn_cast<SharedType>(getCommon().getType());
-  bool fits = common && common.getElement().isFloat() &&
+  if (getScales().size() != (getCount() ? 2 : 0))
+    return emitOpError() << "needs two scales and their count, or neither";
+  bool fits = common && suitsScales(common.getElement(), getCount()) &&
               suitsTensorCore(common, axis) && getWidth() % 16 == 0 &&
               getWidth() <= kWgmmaMostCols;
   if (auto own = dyn_cast<SharedType>(getOwn().getType()); own && fits) {

@@ -96,6 +96,16 @@ LayoutAttr raddle::tile::wgmmaLayout(MLIRContext *context, Point shape,
       {{4, other, 2}, {8, axis, 1}, {warps, axis, kMmaGranule[kRows]}});
 }
 
+std::pair<LayoutAttr, LayoutAttr>
+raddle::tile::scaleLayouts(MLIRContext *context, Point shape) {
+  auto [warpRows, warpCols, moreRows, moreCols] =
+      WarpGrid(shape, {kWarpgroup, 1}, kMmaGranule);
+  return {
+      makeLayout(context, moreRows,
+                 {rows(2, 8), same(2), rows(8, 1), warpRows}),
+      makeLayout(context, moreCols, {same(4), cols(8, 1), same(kWarpgroup)})};
+}
+
 LayoutAttr raddle::tile::laneLayout(MLIRContext *context, Point shape,
                                     int64_t axis) {
   return makeLayout(context, {{shape[1 - axis], 1 - axis, 1}},

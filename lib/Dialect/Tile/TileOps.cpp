@@ -47,10 +47,9 @@ static LogicalResult verifyHeld(Operation *op, Point offset) {
 LogicalResult BroadcastOp::verify() { return verifyHeld(*this, {0, 0}); }
 
 LogicalResult RelabelOp::verify() {
-  if (shapeOf(getInput()) != shapeOf(getResult()) ||
-      Distribution(getInput().getType()).registers().size() !=
-          Distribution(getType()).registers().size())
-    return emitOpError() << "must keep the shape and the number of registers";
+  if (Distribution(getInput().getType()).registers().size() !=
+      Distribution(getType()).registers().size())
+    return emitOpError() << "must keep the number of registers";
   return success();
 }
 

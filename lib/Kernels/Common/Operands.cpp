@@ -75,8 +75,12 @@ findRowLookups(Problem &problem, const StreamedOperand &operand, int64_t axis) {
 }
 
 bool raddle::isGathered(Problem &problem, const StreamedOperand &operand) {
-  if (!findRowLookups(problem, operand, operand.axisOfK))
-    return false;
+  return findRowLookups(problem, operand, operand.axisOfK) &&
+         isCopiedInVectors(problem, operand);
+}
+
+bool raddle::isCopiedInVectors(Problem &problem,
+                               const StreamedOperand &operand) {
   Transfer transfer(problem, operand);
   return transfer.isAsync && transfer.axis == operand.axisOfK &&
          transfer.width * elementBytes(operand.tensor) == kVectorBytes;

@@ -19,8 +19,9 @@ struct Transfer {
   bool isAsync = false;
 };
 
-/// Whether `cp.async` can bring rows of `operand` that are looked up, in whole
-/// vectors along K.
+/// Whether `cp.async` can bring `operand` in whole vectors along K.
+bool isCopiedInVectors(Problem &problem, const StreamedOperand &operand);
+/// The same, for rows that are looked up.
 bool isGathered(Problem &problem, const StreamedOperand &operand);
 
 /// The 8-bit numbers from which attention computes its keys or its values.

@@ -33,13 +33,19 @@ void TensorMemory::store(Val value, Val place) const {
   tile::TmemStoreOp::create(k, value.value, (start + place).value);
 }
 
-void TensorMemory::multiply(Val lhs, Val rhs, Val place, Val adds,
-                            int64_t axis) const {
+void TensorMemory::multiply(Val lhs, Val rhs, Val place, Val adds, int64_t axis,
+                            ArrayRef<Val> scales) const {
   for (Val *operand : {&lhs, &rhs})
     if (operand->value.getType().isIndex())
       *operand = start + *operand;
-  tile::TmemMmaOp::create(k, lhs.value, rhs.value, (start + place).value,
-                          adds.value, axis, isPair);
+  IntegerAttr count;
+  if (auto scaled = dyn_cast<MxMmOp>(k.problem.root()))
+    count =
+        k.getI64IntegerAttr(32 * scaled.codesPerByte() / scaled.getBlockSize());
+  tile::TmemMmaOp::create(
+      k, lhs.value, rhs.value, (start + place).value, adds.value,
+      llvm::map_to_vector(scales, [](Val scale) { return scale.value; }), axis,
+      isPair, count);
 }
 
 void TensorMemory::await(const Pipe &pipe, Val position) const {

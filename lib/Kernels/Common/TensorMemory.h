@@ -21,11 +21,13 @@ public:
   /// Ends the kernel.
   void close() const;
 
+  Val addressOf(Val place) const { return start + place; }
   Val load(Val place, tile::LayoutAttr layout) const;
   void store(Val value, Val place) const;
   /// Starts a product whose result has its `axis` along the lanes. An operand
-  /// is a shared tile, or else a place.
-  void multiply(Val lhs, Val rhs, Val place, Val adds, int64_t axis) const;
+  /// is a shared tile, or else a place. The `scales` are two addresses.
+  void multiply(Val lhs, Val rhs, Val place, Val adds, int64_t axis,
+                llvm::ArrayRef<Val> scales = {}) const;
 
   // The steps of a pipe whose stages lie in tensor memory, or feed products.
 

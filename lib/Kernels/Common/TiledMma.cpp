@@ -22,6 +22,8 @@ StringRef raddle::whyNoTensorCores(Operation *product, SizeAnalysis &sizes) {
 TiledMma TiledMma::of(Problem &problem, Point warps) {
   Operation *root = problem.root();
   Type element = tensorType(factorsOf(root).front()).getElementType();
+  if (isa<MxMmOp>(root))
+    element = BFloat16Type::get(root->getContext());
   bool usesTensorCores = whyNoTensorCores(root, problem.sizes).empty();
   return {usesTensorCores ? element : Float32Type::get(root->getContext()),
           usesTensorCores, warps};

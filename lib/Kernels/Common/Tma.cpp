@@ -113,6 +113,15 @@ std::optional<TmaView> TmaView::ofResult(Problem &problem, size_t number) {
   return view;
 }
 
+bool raddle::copiesRows(Problem problem) {
+  StreamedOperand lhs = operandsOf(problem).all.front();
+  if (problem.chip.mma != Mma::TensorMemory)
+    return isa<GroupedMmOp>(problem.root()) && isGathered(problem, lhs);
+  return !isa<MxMmOp>(problem.root()) &&
+         problem.space->family != Family::BlockSparse &&
+         !TmaView::of(problem, lhs) && isCopiedInVectors(problem, lhs);
+}
+
 bool raddle::allowsTma(Problem &problem) {
   Problem trial = problem;
   StreamedOperands operands = operandsOf(trial);
@@ -128,8 +137,7 @@ bool raddle::allowsTma(Problem &problem) {
                  return cast<ProductOpInterface>(problem.root()).allowsTf32() &&
                         TmaView::of(trial, operand);
                return TmaView::of(trial, operand) ||
-                      (isa<GroupedMmOp>(problem.root()) &&
-                       operand.axisOfK == kCols && isGathered(trial, operand));
+                      (operand.axisOfK == kCols && copiesRows(trial));
              });
 }
 
@@ -166,21 +174,22 @@ void raddle::remarkOnLoads(Problem &problem) {
 }
 
 TmaTile::TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
-                 int64_t blocks, bool roundsToTf32, bool isPaired)
+                 TmaOptions options)
     : k(k), view(view),
       type(tile::SharedType::get(k.getContext(), shape[kRows], shape[kCols],
                                  tensorType(view.tensor).getElementType(),
                                  view.axis, kVectorBytes)),
-      blocks(blocks), isPaired(isPaired) {
+      options(options) {
   int64_t bytes = elementBytes(view.tensor);
   int64_t width = type.getPanelBytes();
-  TensorMap layout = {.offset = view.offset,
-                      .sizes = {view.dimensions[view.axis].extent,
-                                view.dimensions[1 - view.axis].extent},
-                      .strides = {view.stride},
-                      .box = {width / bytes, shape[1 - view.axis] / blocks},
-                      .swizzleBytes = width > kVectorBytes ? width : 0,
-                      .roundsToTf32 = roundsToTf32};
+  TensorMap layout = {
+      .offset = view.offset,
+      .sizes = {view.dimensions[view.axis].extent,
+                view.dimensions[1 - view.axis].extent},
+      .strides = {view.stride},
+      .box = {width / bytes, shape[1 - view.axis] / options.blocks},
+      .swizzleBytes = width > kVectorBytes && options.isSwizzled ? width : 0,
+      .roundsToTf32 = options.roundsToTf32};
   // One more dimension, in steps of 16 bytes, reaches any matrix of a batch,
   // however its offset is computed.
   if (view.outer != 0) {
@@ -223,7 +232,7 @@ void TmaTile::load(Val offset, Val row, Val col, Val barrier,
                    const StepSource &source) const {
   SmallVector<Value> coordinates = locate(row, col, source);
   tile::TmaLoadOp::create(k, at(offset).value, map, coordinates, barrier.value,
-                          blocks, isPaired);
+                          options.blocks, options.isPaired);
 }
 
 void TmaTile::prefetch(Val row, Val col) const {

@@ -27,6 +27,10 @@ struct TmaView {
   Expr outer;
 };
 
+/// Whether threads copy the left operand of a GEMM with `tma`, because its rows
+/// are looked up or, with tensor memory, are the windows of a convolution.
+bool copiesRows(Problem problem);
+
 /// Whether the kernel's chip and operands allow a schedule with `tma`. Leaves
 /// the guard as it is.
 bool allowsTma(Problem &problem);
@@ -35,13 +39,21 @@ bool allowsTma(Problem &problem);
 /// slowly, or whose layout is what rules TMA out.
 void remarkOnLoads(Problem &problem);
 
+struct TmaOptions {
+  /// Each load is multicast to so many blocks of a cluster.
+  int64_t blocks = 1;
+  bool roundsToTf32 = false;
+  /// Whether a load signals the first block of a pair.
+  bool isPaired = false;
+  /// If not, the tile is not for `tile.read` or for products.
+  bool isSwizzled = true;
+};
+
 /// Moves tiles of one shape between a view and shared memory.
 class TmaTile {
 public:
-  /// Each load is multicast to the `blocks` of a cluster. If it `isPaired`, it
-  /// signals the first block of a pair.
   TmaTile(KernelBuilder &k, const TmaView &view, Point shape,
-          int64_t blocks = 1, bool roundsToTf32 = false, bool isPaired = false);
+          TmaOptions options = {});
 
   /// The part of a tile at `offset` that has this shape.
   Val at(Val offset, Point shape) const;
@@ -64,8 +76,7 @@ private:
   KernelBuilder &k;
   TmaView view;
   tile::SharedType type;
-  int64_t blocks;
-  bool isPaired;
+  TmaOptions options;
   mlir::Value map;
 };
 

@@ -23,9 +23,7 @@ bool raddle::mayBeHead(KernelOp kernel, SizeAnalysis &sizes, const Chip &chip) {
       computeProduct(schedule.getWarps()) != kTailWarps)
     return false;
   Problem problem(kernel, sizes, chip, Variant::Tuned);
-  // A tail follows every consumer, and widening would take a second one.
   return problem.space && problem.hasFewRows() &&
-         (chip.mma != Mma::TensorMemory || problem.quantized.empty()) &&
          sizes.elementsOf(problem.root()->getResult(0)).asConstant() > 0;
 }
 
@@ -54,7 +52,10 @@ bool raddle::mayBeTail(KernelOp kernel, SizeAnalysis &sizes, const Chip &chip) {
 }
 
 bool raddle::isJoinable(const TileKernel &kernel) {
-  return kernel.guard.divisible.empty() && kernel.guard.large.empty() &&
+  // A head has one consumer beside its producer, and no other warpgroup.
+  gpu::GPUFuncOp function = *kernel.function;
+  return function.getKnownBlockSize()->front() <= 2 * kTailWarps * kWarpSize &&
+         kernel.guard.divisible.empty() && kernel.guard.large.empty() &&
          kernel.clusterSize == 1 &&
          kernel.blocks.asConstant().value_or(0) > 0 &&
          llvm::all_of(kernel.parameters, [](const KernelParameter &parameter) {

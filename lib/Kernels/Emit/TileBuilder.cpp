@@ -105,7 +105,8 @@ Val TileBuilder::slice(Val value, Point offset, LayoutAttr layout) {
 
 Val TileBuilder::relabel(Val value, LayoutAttr layout) {
   return wrap(tile::RelabelOp::create(
-      *this, tileType(value.shape(), value.element(), layout), value.value));
+      *this, tileType(layout.getShape(), value.element(), layout),
+      value.value));
 }
 
 Val TileBuilder::convert(Val value, Type element) {

@@ -10,8 +10,8 @@ const GemmKind &raddle::kindOf(const Problem &problem) {
 }
 
 bool raddle::promotesAccumulators(const Problem &problem) {
-  // That chip sums fp8 products as it does those of f16.
-  if (problem.chip.mma == Mma::TensorMemory)
+  // These instructions sum fp8 products as they do those of f16.
+  if (problem.chip.mma == Mma::TensorMemory || isa<MxMmOp>(problem.root()))
     return BlockScales::of(problem.root()).has_value();
   auto scaled = dyn_cast<Fp8RowwiseMmOp>(problem.root());
   return isFp8(

@@ -95,7 +95,7 @@ MergedRows::MergedRows(KernelBuilder &k)
       blocks(k, *TmaView::of(k.problem, operands.all[0]),
              {sparse.height, sparse.width}),
       dense(k, *TmaView::of(k.problem, operands.all[1]),
-            {sparse.width, tile[kCols]}, cluster),
+            {sparse.width, tile[kCols]}, {.blocks = cluster}),
       epilogue(k, {sparse.height, tile::kWgmmaRows}, kCols,
                tile[kCols] / tile::kWgmmaRows, kConsumers),
       lanes(tile::blockedLayout(k.getContext(), {kWarpSize, 1}, kRows, 1,

@@ -5,6 +5,7 @@
 #include "BlockScaler.h"
 #include "Common/StageRing.h"
 #include "Common/Tma.h"
+#include "MxScales.h"
 #include "WeightReader.h"
 
 using namespace mlir;
@@ -268,6 +269,10 @@ static Vals multiplyInWarpgroups(Stages &stages, TileOrigin origin,
 static void emitMultistageGemm(KernelBuilder &k) {
   emitGemm(k, [&](const TiledMma &mma, const StreamedOperands &operands,
                   TileOrigin origin, const Steps &steps) {
+    if (isa<MxMmOp>(k.problem.root())) {
+      k.nameForm("widening from global memory");
+      return multiplyMxSlowly(k, mma, origin, steps);
+    }
     Stages stages(k, mma, operands);
     stages.settle(origin);
     bool inWarpgroups = allowsWarpgroups(k.problem) &&

@@ -34,7 +34,8 @@ public:
   explicit CostModel(Problem &problem)
       : problem(problem), chip(problem.chip), space(*problem.space),
         unit(TiledMma::of(problem, {1, 1})), isSparse(kindOf(problem).isSparse),
-        isFast(problem.isTuned() && !findSlowOperand(problem).first),
+        isFast(problem.isTuned() && !isa<MxMmOp>(problem.root()) &&
+               !findSlowOperand(problem).first),
         hasWarpgroups(allowsWarpgroups(problem)),
         products(std::ssize(space.roots())),
         bytes(elementBytes(factorsOf(problem.root()).front())),

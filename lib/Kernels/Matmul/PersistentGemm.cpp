@@ -12,6 +12,9 @@ int64_t BlockTiling::roomFor(const Problem &problem, int64_t lines) const {
 
 int64_t BlockTiling::roomForStep(const Problem &problem, Point result) const {
   return roomFor(problem, result[kRows]) +
+         roundUp(MxScales::countTiles(problem, block, tileK) *
+                     MxScales::kTileBytes,
+                 tile::kSwizzleAlignment) +
          (problem.quantized.empty()
               ? std::ssize(problem.space->roots()) *
                     roomFor(problem, result[kCols])
@@ -32,16 +35,13 @@ Point raddle::findTmaGranule(Problem problem) {
   return granule;
 }
 
-bool raddle::gathersRows(Problem problem) {
-  return isGathered(problem, operandsOf(problem).all.front());
-}
-
 int64_t raddle::chooseTmaTileK(const Problem &problem) {
   int64_t bytes = elementBytes(factorsOf(problem.root()).front());
   int64_t needed = roundUp(estimate(extentOfK(problem)) * bytes, 32);
   int64_t bytesOfK = tile::kWgmmaPanelBytes;
-  while (bytesOfK > 32 && (kindOf(problem).isSparse ? needed % bytesOfK != 0
-                                                    : 2 * needed <= bytesOfK))
+  while (bytesOfK > 32 && !isa<MxMmOp>(problem.root()) &&
+         (kindOf(problem).isSparse ? needed % bytesOfK != 0
+                                   : 2 * needed <= bytesOfK))
     bytesOfK /= 2;
   return bytesOfK / bytes;
 }
@@ -61,8 +61,7 @@ double raddle::countEpilogueInstructions(const Problem &problem) {
 PersistentGemm::PersistentGemm(KernelBuilder &k, const BlockTiling &tiling,
                                const Plan &plan)
     : k(k), kind(kindOf(k.problem)), blocks(tiling), isPair(plan.isPair),
-      operands(operandsOf(k.problem)),
-      firstLoaded(isGathered(k.problem, operands.all.front())),
+      operands(operandsOf(k.problem)), firstLoaded(copiesRows(k.problem)),
       tiles(countTiles(*k.problem.space, tiling.cluster)),
       parts(plan.allowsSplitK ? countSplitK(k.problem, k.schedule)
                               : k.problem.exprs().constant(1)),
@@ -79,10 +78,14 @@ void PersistentGemm::addLoaders(StepTables &tables, int64_t ownCols) {
            llvm::enumerate(
                ArrayRef(operands.all).drop_back(k.problem.quantized.size())),
            firstLoaded))
-    loaders.emplace_back(
-        k, *TmaView::of(k.problem, operand), shapeOf(number, held),
-        isPair || axisOf(number) == blocks.axis ? 1 : k.schedule.getCluster(),
-        operand.element().isF32(), isPair);
+    loaders.emplace_back(k, *TmaView::of(k.problem, operand),
+                         shapeOf(number, held),
+                         TmaOptions{isPair || axisOf(number) == blocks.axis
+                                        ? 1
+                                        : k.schedule.getCluster(),
+                                    operand.element().isF32(), isPair});
+  if (isa<MxMmOp>(k.problem.root()))
+    mxScales.emplace(k, blocks.block, isPair);
   for (const QuantizedWeights &weights : k.problem.quantized) {
     readers.emplace_back(k, weights, tables, blocks.block[kCols], ownCols);
     loaders.emplace_back(k, *TmaView::of(k.problem, weights),
@@ -123,7 +126,7 @@ std::pair<Val, Val> PersistentGemm::cornerOf(size_t operand, TileOrigin origin,
 
 Val PersistentGemm::load(const Item &item, Val position) {
   const Steps &steps = item.steps;
-  int64_t bytes = 0;
+  int64_t bytes = mxScales ? mxScales->bytes() : 0;
   for (const TmaTile &loader : loaders)
     bytes += loader.bytes();
 
@@ -140,6 +143,8 @@ Val PersistentGemm::load(const Item &item, Val position) {
       loader.load(offset, row, col, barrier, source);
       offset = offset + loader.room();
     }
+    if (mxScales)
+      mxScales->load(offset, item.origin, from, barrier);
     return {pipe.after(carried[0]), lookedUpNext};
   };
   return k.repeat(steps.count, {position, steps.lookUp(k.index(0))},
@@ -152,9 +157,9 @@ void PersistentGemm::prefetchWeights(const Item &item) {
   Val count = min(item.steps.count, k.index(2 * k.schedule.getStages()));
   k.repeat(count, {}, [&](Val step, const Vals &) {
     Val from = item.steps.locate(step, step).second;
-    for (size_t operand : llvm::seq<size_t>(1, loaders.size())) {
+    for (size_t operand : llvm::seq<size_t>(1, operands.all.size())) {
       auto [row, col] = cornerOf(operand, item.origin, from);
-      loaders[operand].prefetch(row, col);
+      loaders[operand - firstLoaded].prefetch(row, col);
     }
     return Vals();
   });

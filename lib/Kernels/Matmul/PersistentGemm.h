@@ -5,6 +5,7 @@
 
 #include "Common/Tma.h"
 #include "Common/WorkQueue.h"
+#include "MxScales.h"
 #include "WeightReader.h"
 
 namespace raddle {
@@ -32,7 +33,6 @@ struct BlockTiling {
 /// What the tile's M and N must be multiples of. An operand that is contiguous
 /// along M or N comes in panels of 32 bytes or more.
 Point findTmaGranule(Problem problem);
-bool gathersRows(Problem problem);
 /// The K of a step on operands that are not packed.
 int64_t chooseTmaTileK(const Problem &problem);
 /// Roughly, for each accumulator.
@@ -88,6 +88,8 @@ protected:
   llvm::SmallVector<TmaTile, 3> loaders;
   /// One for each right operand, if those stay packed.
   llvm::SmallVector<WeightReader, 2> readers;
+  /// They follow the operands in each stage.
+  std::optional<MxScales> mxScales;
 
 private:
   std::pair<Val, Val> cornerOf(size_t operand, TileOrigin origin,

@@ -19,8 +19,9 @@ class CostModel {
 public:
   explicit CostModel(Problem &problem)
       : problem(problem), chip(problem.chip), space(*problem.space),
-        isSparse(kindOf(problem).isSparse), gathers(gathersRows(problem)),
+        isSparse(kindOf(problem).isSparse), gathers(copiesRows(problem)),
         isPacked(!problem.quantized.empty()),
+        isScaled(isa<MxMmOp>(problem.root())),
         bytes(elementBytes(factorsOf(problem.root()).front())),
         granule(findTmaGranule(problem)) {}
 
@@ -50,6 +51,11 @@ public:
             : !llvm::is_contained({32, 64, 128, 256}, tiling.tileK * bytes))
       return "with tma a step is 32, 64, 128 or 256 bytes deep; packed weights "
              "take 4 warps along N, and a K of 64, 128 or 256";
+    if (isScaled &&
+        (!llvm::is_contained({64, 128, 256}, tiling.block[across]) ||
+         !MxScales::suit(problem, tiling.tileK)))
+      return "with MX scales its tile has 64, 128 or 256 across, and a step "
+             "takes whole tiles of scales from memory";
     if (schedule.getSplit() > 1 && !tiling.allowsSplitK)
       return "with tma, split takes 4 warps, at most 128 accumulators for each "
              "thread, and no cluster";
@@ -61,7 +67,10 @@ public:
   GemmCosts list() {
     // With few rows, loading the weights dominates, so take the narrowest tile.
     if (problem.hasFewRows() && !isSparse) {
-      consider(kCols, roundUp(estimateRowsOfTile(problem), kLeastWidth), 1, 1);
+      consider(
+          kCols,
+          roundUp(estimateRowsOfTile(problem), isScaled ? 64 : kLeastWidth), 1,
+          1);
       if (!candidates.empty())
         return candidates;
     }
@@ -104,7 +113,9 @@ public:
       epilogue += kSplitClocks + (sharers + 1) * sizeof(float) * kLanes *
                                      width / chip.l2BytesPerClock;
     // The next tile's main loop hides the epilogue.
-    double wave = tiling.promotes ? loop + epilogue : std::max(loop, epilogue);
+    double wave = tiling.promotes || tiling.tiles == 1
+                      ? loop + epilogue
+                      : std::max(loop, epilogue);
     return {schedule, tiling.cluster, cluster * sharers,
             (cluster > 1 ? kClusterClocks : 0) + loop + epilogue - wave, wave};
   }
@@ -141,8 +152,13 @@ private:
                      (split > 1 ? 128 : consumers * TmaEpilogue::kMostBytes);
       if (isPacked || scales)
         room -= consumers * kLanes * StepTables::kBytesPerThread;
-      if (int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
-          stages >= 3)
+      int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
+      // Each stage has its own scales in tensor memory.
+      if (isScaled)
+        stages = std::min(stages, (TensorMemory::kColumns / (isShared ? 2 : 1) -
+                                   tiling.firstOperandColumn()) /
+                                      tiling.slotColumns);
+      if (stages >= 3)
         candidates.push_back(costOf(scheduleWith(stages, split)));
     }
   }
@@ -150,7 +166,7 @@ private:
   Problem &problem;
   const Chip &chip;
   const KernelSpace &space;
-  bool isSparse, gathers, isPacked;
+  bool isSparse, gathers, isPacked, isScaled;
   int64_t bytes;
   Point granule;
   double epilogueInstructions = countEpilogueInstructions(problem);
@@ -162,9 +178,7 @@ private:
 /// Only `sm_100a` has products of integers.
 static bool allowsTensorMemory(Problem &problem) {
   return problem.chip.mma == Mma::TensorMemory && allowsTma(problem) &&
-         tensorType(factorsOf(problem.root()).front())
-             .getElementType()
-             .isFloat();
+         !TiledMma::of(problem, {1, 1}).element.isInteger();
 }
 
 std::string raddle::checkTensorMemoryGemm(Problem &problem,

@@ -16,6 +16,7 @@ TensorMemoryTiling::TensorMemoryTiling(const Problem &problem,
     : BlockTiling(schedule,
                   schedule.getWarps()[kRows] == kWarpgroup ? kRows : kCols),
       isPair(schedule.getCluster() > 1), gathers(gathers),
+      widens(!problem.quantized.empty()),
       promotes(promotesAccumulators(problem)),
       consumers(schedule.getWarps()[1 - axis]), share(block) {
   int64_t products = std::ssize(problem.space->roots());
@@ -25,17 +26,21 @@ TensorMemoryTiling::TensorMemoryTiling(const Problem &problem,
   Point held = block;
   held[1 - axis] /= schedule.getCluster();
   stageBytes = roomForStep(problem, held);
-  if (problem.quantized.empty())
-    return;
-  weightColumns = products * kDepth / 2;
-  int64_t room = TensorMemory::roomFor(columns() + 2 * weightColumns);
-  weightSlots = std::min<int64_t>((room - columns()) / weightColumns, 4);
+  if (widens) {
+    slotColumns = products * kDepth / 2;
+    int64_t room = TensorMemory::roomFor(columns() + 2 * slotColumns);
+    slots = std::min<int64_t>((room - columns()) / slotColumns, 4);
+  } else if (int64_t count = MxScales::countTiles(problem, block, tileK)) {
+    slots = schedule.getStages();
+    slotColumns = 4 * count;
+    tiles = accumulatorColumns < 256 ? 2 : 1;
+  }
 }
 
 KernelBuilder::Roles TensorMemoryTiling::roles() const {
   int64_t held = accumulatorColumns / consumers;
   int64_t loaded = std::min<int64_t>(held, 64);
-  return {.consumers = consumers + gathers + (weightSlots > 0),
+  return {.consumers = consumers + gathers + widens,
           .registers = (promotes ? held : 0) + loaded + 64,
           .widest = 2 * loaded,
           .producerRegisters = 40,
@@ -61,8 +66,8 @@ private:
            static_cast<int64_t>(root) * tiling.block[1 - tiling.axis];
   }
   Val weightsOf(Val position, size_t root) const {
-    return weights->number(position) * tiling.weightColumns +
-           (2 * tiling.accumulatorColumns +
+    return weights->number(position) * tiling.slotColumns +
+           (tiling.firstOperandColumn() +
             static_cast<int64_t>(root) * kDepth / 2);
   }
   /// Where the left operand lies. Gathered rows follow what TMA brings.
@@ -81,7 +86,7 @@ private:
 
   Val gatherRows(const Item &item, Val position);
   Vals widenWeights(const Item &item, const Vals &positions);
-  void multiplyStage(Val position, Val sumsAt, Val adds);
+  void multiplyStage(const Item &item, Val position, Val sumsAt, Val adds);
   Val multiplyPacked(Val position, Val sumsAt, Val adds, Val slot);
   Vals issue(const Item &item, const Vals &positions);
   Vals loadSums(Val position, Val group, int64_t from, Point shape);
@@ -93,7 +98,7 @@ private:
 
   const TensorMemoryTiling tiling;
   const size_t products = operands.all.size() - 1;
-  /// The two tiles of accumulators. While one is read, the other is filled.
+  /// The tiles of accumulators. While one is read, the other is filled.
   const Pipe sums;
   std::optional<Pipe> weights;
   TensorMemory memory;
@@ -114,14 +119,15 @@ TensorMemoryGemm::TensorMemoryGemm(KernelBuilder &k,
                       // Each thread that gathers arrives on its own.
                       .stageWarps = {1, 1 + (tiling.gathers ? kLanes : 0)},
                       .isPair = tiling.isPair}),
-      tiling(tiling), sums(k, 2, 0, Pipe::Warps::ofConsumers(tiling.consumers),
-                           k.schedule.getCluster()),
+      tiling(tiling),
+      sums(k, tiling.tiles, 0, Pipe::Warps::ofConsumers(tiling.consumers),
+           k.schedule.getCluster()),
       memory(k, tiling.columns(), tiling.isPair),
       tables(k, kLanes, tiling.promotes ? tiling.consumers : 1),
       scaler(k, tables, tiling.share) {
   addLoaders(tables, kLanes);
-  if (tiling.weightSlots > 0)
-    weights.emplace(k, tiling.weightSlots, 0, Pipe::Warps{1, kWarpgroup});
+  if (tiling.widens)
+    weights.emplace(k, tiling.slots, 0, Pipe::Warps{1, kWarpgroup});
   if (parts == 1)
     epilogue.emplace(k, tiling.share, tiling.axis, 1, tiling.consumers);
   tables.allocate();
@@ -171,7 +177,8 @@ Vals TensorMemoryGemm::widenWeights(const Item &item, const Vals &positions) {
   return k.repeat(item.steps.count, positions, widenStep);
 }
 
-void TensorMemoryGemm::multiplyStage(Val position, Val sumsAt, Val adds) {
+void TensorMemoryGemm::multiplyStage(const Item &item, Val position, Val sumsAt,
+                                     Val adds) {
   Vals shared;
   if (tiling.gathers)
     shared.push_back(sharedRows(rowsOf(position), tiling.tileK));
@@ -180,9 +187,16 @@ void TensorMemoryGemm::multiplyStage(Val position, Val sumsAt, Val adds) {
     shared.push_back(loader.at(offset));
     offset = offset + loader.room();
   }
+  Vals scales;
+  if (mxScales)
+    llvm::append_range(
+        scales, mxScales->copy(offset, item.origin,
+                               memory.addressOf(pipe.number(position) *
+                                                    tiling.slotColumns +
+                                                tiling.firstOperandColumn())));
   for (size_t root : llvm::seq(products))
     memory.multiply(shared[0], shared[1 + root], sumsOf(sumsAt, root), adds,
-                    tiling.axis);
+                    tiling.axis, scales);
 }
 
 /// Returns the next slot of the weights.
@@ -215,7 +229,7 @@ Vals TensorMemoryGemm::issue(const Item &item, const Vals &positions) {
     if (weights)
       at[2] = multiplyPacked(at[0], at[1], adds, at[2]);
     else
-      multiplyStage(at[0], at[1], adds);
+      multiplyStage(item, at[0], at[1], adds);
     memory.releaseAfterProducts(pipe, at[0]);
     at[0] = pipe.after(at[0]);
     if (tiling.promotes) {
@@ -374,7 +388,7 @@ extern const Algorithm kTensorMemoryGemm =
          .check = checkTensorMemoryGemm,
          .emit = [](KernelBuilder &k) {
            leaveFewRowsOut(k.problem);
-           TensorMemoryGemm(k, {k.problem, k.schedule, gathersRows(k.problem)})
+           TensorMemoryGemm(k, {k.problem, k.schedule, copiesRows(k.problem)})
                .emit();
          }});
 } // namespace raddle

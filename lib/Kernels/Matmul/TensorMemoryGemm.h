@@ -14,13 +14,12 @@ struct TensorMemoryTiling : BlockTiling {
   TensorMemoryTiling(const Problem &problem, ScheduleAttr schedule,
                      bool gathers);
 
-  /// Two tiles of accumulators, and after them the widened weights.
-  int64_t columns() const {
-    return 2 * accumulatorColumns + weightSlots * weightColumns;
-  }
+  /// The widened weights or the scales lie after the accumulators.
+  int64_t firstOperandColumn() const { return tiles * accumulatorColumns; }
+  int64_t columns() const { return firstOperandColumn() + slots * slotColumns; }
   KernelBuilder::Roles roles() const;
 
-  bool isPair, gathers;
+  bool isPair, gathers, widens;
   /// Whether the consumers add up the steps, each with its block scales.
   bool promotes;
   /// Split-K takes a tile that one consumer holds at once.
@@ -30,8 +29,11 @@ struct TensorMemoryTiling : BlockTiling {
   Point share;
   /// Those of all roots.
   int64_t accumulatorColumns;
-  /// A slot holds `WeightReader::kDepth` rows of all packed weights.
-  int64_t weightColumns = 0, weightSlots = 0;
+  /// Of accumulators: two, unless scales leave room for only one.
+  int64_t tiles = 2;
+  /// A slot holds `WeightReader::kDepth` rows of all packed weights, or the
+  /// scales of one stage.
+  int64_t slots = 0, slotColumns = 0;
   int64_t stageBytes;
 };
 

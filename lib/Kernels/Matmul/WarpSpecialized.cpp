@@ -26,8 +26,7 @@ TmaTiling::TmaTiling(const Problem &problem, ScheduleAttr schedule)
 
 /// The shared memory of one consumer's gathered rows, for each stage.
 static int64_t gatheredBytes(const Problem &problem, const TmaTiling &tiling) {
-  return gathersRows(problem) ? tiling.roomFor(problem, tiling.share[kRows])
-                              : 0;
+  return copiesRows(problem) ? tiling.roomFor(problem, tiling.share[kRows]) : 0;
 }
 
 /// Whether a consumer needs a step's registers back before the next step.
@@ -50,7 +49,7 @@ private:
   }
 
   Val startProduct(Val lhs, Val rhs, Val accumulator);
-  Vals multiplyStage(Val stage, Val ownRows, Val group,
+  Vals multiplyStage(TileOrigin origin, Val stage, Val ownRows, Val group,
                      const Vals &accumulators);
   Vals multiplyPacked(Val stage, Val ownRows, Val group, Vals accumulators);
   TileOrigin shareOf(TileOrigin origin, Val consumer) const;
@@ -119,7 +118,8 @@ Val WarpSpecializedGemm::startProduct(Val lhs, Val rhs, Val accumulator) {
 
 /// `accumulators` has each chunk's accumulators, one for each right operand.
 /// `ownRows` is the offset of the gathered rows, if there are any.
-Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
+Vals WarpSpecializedGemm::multiplyStage(TileOrigin origin, Val stage,
+                                        Val ownRows, Val group,
                                         const Vals &accumulators) {
   Vals next;
   for (int64_t line = 0; line < tiling.share[tiling.axis];
@@ -147,6 +147,11 @@ Vals WarpSpecializedGemm::multiplyStage(Val stage, Val ownRows, Val group,
     }
     for (Val rhs : llvm::drop_begin(shared)) {
       Val earlier = accumulators[next.size()];
+      if (mxScales) {
+        next.push_back(
+            mxScales->multiply(shared[0], rhs, earlier, offset, origin));
+        continue;
+      }
       if (!promotesAccumulators(k.problem)) {
         next.push_back(startProduct(shared[0], rhs, earlier));
         continue;
@@ -213,7 +218,8 @@ Vals WarpSpecializedGemm::multiply(Val consumer, const Item &item,
     Vals accumulators(llvm::drop_begin(carried, 2 + ofRing));
     accumulators =
         readers.empty()
-            ? multiplyStage(pipe.stage(current), ownRows, group, accumulators)
+            ? multiplyStage(shareOf(item.origin, consumer), pipe.stage(current),
+                            ownRows, group, accumulators)
             : multiplyPacked(pipe.stage(current), ownRows, group, accumulators);
     Vals next = rows ? rows->advance(step, ring) : Vals();
     if (isAwaited) {
@@ -232,8 +238,8 @@ Vals WarpSpecializedGemm::multiply(Val consumer, const Item &item,
     state.append(rows->start());
   state.append(tiling.share[tiling.axis] / chunk[tiling.axis] *
                    (operands.all.size() - 1),
-               k.broadcast(k.constant(k.getZeroAttr(
-                               tile::sumTypeOf(operands.all[0].element()))),
+               k.broadcast(k.constant(k.getZeroAttr(tile::sumTypeOf(
+                               TiledMma::of(k.problem, {1, 1}).element))),
                            layoutOf(chunk)));
   state = k.repeat(steps.count, state, multiplyStep);
   position = state[0];

@@ -29,6 +29,12 @@ static std::string checkTiling(const Problem &problem, ScheduleAttr schedule,
   if (problem.chip.mma == Mma::Warp &&
       (tiling.axis != kRows || schedule.getCluster() > 1))
     return "without wgmma, its warps lie along M, and it has no cluster";
+  if (isa<MxMmOp>(problem.root()) &&
+      (!llvm::all_of(tiling.block,
+                     [](int64_t side) { return side == 64 || side == 128; }) ||
+       !problem.chip.hasScaledMma || !MxScales::suit(problem, tiling.tileK)))
+    return "with MX scales its tile has sides of 64 or 128, and a step takes "
+           "whole tiles of scales from memory";
   if (schedule.getSplit() > 1 && !tiling.allowsSplitK())
     return "with tma, split takes 4 warps, a tile of 64 along them and no "
            "cluster";
@@ -68,7 +74,7 @@ static bool allowsWarpSpecialization(Problem &problem) {
   return allowsTma(problem) &&
          (problem.chip.mma == Mma::Warpgroup ||
           (problem.chip.mma == Mma::Warp && problem.quantized.empty() &&
-           !gathersRows(problem)));
+           !copiesRows(problem)));
 }
 
 std::string raddle::checkWarpSpecializedGemm(Problem &problem,
@@ -79,7 +85,7 @@ std::string raddle::checkWarpSpecializedGemm(Problem &problem,
     return "tma needs sm_90a, sm_100f or sm_120f, tensor cores, and operands "
            "that are not empty and lie in memory in aligned rows; those of fp8 "
            "or f32 along K";
-  if (std::string fault = checkTiling(problem, schedule, gathersRows(problem));
+  if (std::string fault = checkTiling(problem, schedule, copiesRows(problem));
       !fault.empty())
     return fault;
   Point granule = findTmaGranule(problem);
@@ -96,7 +102,7 @@ class CostModel {
 public:
   explicit CostModel(Problem &problem)
       : problem(problem), chip(problem.chip), space(*problem.space),
-        isSparse(kindOf(problem).isSparse), gathers(gathersRows(problem)),
+        isSparse(kindOf(problem).isSparse), gathers(copiesRows(problem)),
         bytes(elementBytes(factorsOf(problem.root()).front())),
         granule(findTmaGranule(problem)) {}
 
@@ -104,8 +110,11 @@ public:
     // With few rows, loading the weights dominates, so take the narrowest tile,
     // which allows split-K.
     if (problem.hasFewRows() && !isSparse) {
-      consider(kCols, roundUp(estimateRowsOfTile(problem), granule[kRows]),
-               {1, 1}, 1);
+      if (isa<MxMmOp>(problem.root()))
+        consider(kRows, 64, {1, 1}, 1);
+      else
+        consider(kCols, roundUp(estimateRowsOfTile(problem), granule[kRows]),
+                 {1, 1}, 1);
       // `mma.sync` has tiles of 16 rows, in the multistage kernel.
       if (!candidates.empty() || chip.mma == Mma::Warp)
         return candidates;
@@ -191,6 +200,8 @@ private:
       return 2 * tile::kWgmmaPanelBytes / bytes;
     // Half the steps leave room for enough stages in 99 KiB.
     bool isTight = chip.mma == Mma::Warp && shape[kRows] + shape[kCols] > 128;
+    if (auto scaled = dyn_cast<MxMmOp>(problem.root()))
+      isTight &= scaled.codesPerByte() == 2;
     return std::min(chooseTmaTileK(problem), isTight ? 64 / bytes : 128);
   }
 
@@ -212,6 +223,9 @@ private:
     int64_t mostAccumulators = slabs <= 2                      ? 128
                                : promotesAccumulators(problem) ? 0
                                                                : 64;
+    // The fragments of `mma.sync` take registers too.
+    if (chip.mma == Mma::Warp && promotesAccumulators(problem))
+      mostAccumulators = 64;
     if (across % granule[1 - axis] != 0 ||
         slabs * std::ssize(space.roots()) * across / 2 > mostAccumulators ||
         (space.group && pingpong) ||
@@ -251,7 +265,9 @@ private:
         room -=
             groups * tile::kWarpgroup * kWarpSize * StepTables::kBytesPerThread;
       if (int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
-          stages >= (gathers ? 4 : 3))
+          stages >= (gathers                       ? 4
+                     : isa<MxMmOp>(problem.root()) ? 2
+                                                   : 3))
         candidates.push_back(costOf(scheduleWith(stages, split)));
     }
   }

@@ -24,8 +24,10 @@ ELEMENTS = {getattr(torch, name): element for element, name in DTYPE_NAMES.items
 UNSIGNED = (torch.bool, torch.uint8)
 #: An exponent alone.
 E8M0 = torch.float8_e8m0fnu
+#: Two e2m1 numbers.
+FP4 = torch.float4_e2m1fn_x2
 #: Only the ops of `lowering.wide` take these. They enter and leave a function as integers of their size.
-WIDE = {torch.float64: "f64", torch.complex64: "i64", E8M0: "i8"}
+WIDE = {torch.float64: "f64", torch.complex64: "i64", E8M0: "i8", FP4: "i8"}
 
 #: A `Value`, or a number that may be symbolic.
 Operand: TypeAlias = Any
@@ -97,7 +99,7 @@ def element_of(dtype: torch.dtype) -> str:
 
 
 def stored_as(dtype: torch.dtype) -> torch.dtype:
-    return torch.int8 if dtype == E8M0 else torch.int64 if dtype in WIDE else dtype
+    return torch.int8 if dtype in (E8M0, FP4) else torch.int64 if dtype in WIDE else dtype
 
 
 def spell_type(dtype: torch.dtype, shape: Shape) -> str:
@@ -176,6 +178,8 @@ class Value:
     def to(self, dtype: torch.dtype) -> "Value":
         if dtype == self.dtype:
             return self
+        if FP4 in (dtype, self.dtype):
+            raise Declined(f"PyTorch does not convert {FP4}")
         if dtype == torch.complex64:
             return self.builder.complex(self.to(torch.float32), 0)
         if self.dtype == torch.complex64:

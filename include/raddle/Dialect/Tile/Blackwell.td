@@ -1,4 +1,4 @@
-// The ops on Blackwell's tensor memory; TileOps.td includes them.
+// The ops that came with Blackwell; TileOps.td includes them.
 //
 // Tensor memory has 128 lanes of 512 words. An *address* is an index that
 // counts those columns. Between two warps, an access is ordered by a
@@ -11,6 +11,23 @@ class Tile_TmemOp<string mnemonic, list<Trait> traits = []>
     : Tile_Op<"tmem_" # mnemonic, !listconcat([Tile_NeedsTensorMemory], traits)>;
 
 def Tile_Columns : ConfinedAttr<I64Attr, [IntPowerOf2, IntMinValue<32>, IntMaxValue<512>]>;
+
+def Tile_ScaleCount : ConfinedAttr<I64Attr, [IntPowerOf2, IntMaxValue<4>]>;
+
+def Tile_ScaledMmaOp : Tile_Op<"scaled_mma", [Pure, AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "`tile.mma` of four warps along the rows, with block scales";
+  let description = [{
+    The operands are 32 bytes deep, and have `count` scales as in
+    `tile.tmem_mma`. Those are the bytes from `first` on of one i32 for each row
+    and each column.
+  }];
+  let arguments = (ins Tile_Registers:$lhs, Tile_Registers:$rhs, Tile_Registers:$accumulator,
+                       Tile_Registers:$lhsScales, Tile_Registers:$rhsScales,
+                       Tile_ScaleCount:$count, ConfinedAttr<I64Attr, [IntNonNegative]>:$first);
+  let results = (outs Tile_Registers:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
 
 def Tile_TmemAllocOp : Tile_TmemOp<"alloc"> {
   let summary = "Allocates `columns` of tensor memory, and posts their address at `slot`";
@@ -59,12 +76,18 @@ def Tile_TmemMmaOp : Tile_TmemOp<"mma"> {
     With `pair`, only the first block runs the op. Each block gets the result
     for its own 128 lanes, and holds half of the operand that they have in
     common.
+
+    With `scales`, each 32 bytes of K have `count` scales: 1 for MXFP8, 2 for
+    MXFP4 and 4 for NVFP4. Those of `lhs` and of `rhs` start at these addresses,
+    with all tiles for four scales along K before those for the next four.
   }];
   let arguments = (ins AnyTypeOf<[Tile_SharedType, Index]>:$lhs,
                        AnyTypeOf<[Tile_SharedType, Index]>:$rhs, Index:$address,
-                       I1:$adds, Tile_Axis:$axis, UnitAttr:$pair);
+                       I1:$adds, Variadic<Index>:$scales, Tile_Axis:$axis, UnitAttr:$pair,
+                       OptionalAttr<Tile_ScaleCount>:$count);
   let assemblyFormat = [{
-    $lhs `,` $rhs `to` $address `adds` $adds attr-dict `:` type($lhs) `,` type($rhs)
+    $lhs `,` $rhs `to` $address `adds` $adds (`scales` $scales^)? attr-dict
+    `:` type($lhs) `,` type($rhs)
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
@@ -75,6 +98,16 @@ def Tile_TmemMmaOp : Tile_TmemOp<"mma"> {
     int64_t getWidth();
     int64_t getDepthBytes();
   }];
+}
+
+def Tile_TmemCopyOp : Tile_TmemOp<"copy"> {
+  let summary = "Starts to copy a tile of scales, 512 bytes of shared memory, to four columns";
+  let description = [{
+    The warp that starts the products runs this op, and those that follow see
+    the copy. With `pair`, both blocks copy their own tile.
+  }];
+  let arguments = (ins Index:$offset, Index:$address, UnitAttr:$pair);
+  let assemblyFormat = "$offset `to` $address attr-dict";
 }
 
 def Tile_TmemCommitOp : Tile_TmemOp<"commit"> {

@@ -61,6 +61,9 @@ MmaLayouts mmaLayouts(mlir::Type element, Point shape, Point warps);
 /// The accumulator of `warps` warps that divide `axis`.
 LayoutAttr wgmmaLayout(mlir::MLIRContext *context, Point shape, int64_t axis,
                        int64_t warps = kWarpgroup);
+/// The words of scales for the rows and for the columns of `tile.scaled_mma`.
+std::pair<LayoutAttr, LayoutAttr> scaleLayouts(mlir::MLIRContext *context,
+                                               Point shape);
 /// Each thread has one lane of tensor memory, and the lanes lie along `axis`.
 LayoutAttr laneLayout(mlir::MLIRContext *context, Point shape, int64_t axis);
 /// Each warp has the same lanes, as two 16-bit fragments of `mma.sync`.

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -287,4 +288,43 @@ Value raddle::buildShapeCast(ImplicitLocOpBuilder &b, Value tensor, Type type) {
   if (tensor.getType() == type)
     return tensor;
   return tensor::CastOp::create(b, type, tensor);
+}
+
+Value raddle::buildE2M1(ImplicitLocOpBuilder &b, Value bytes,
+                        ConstantBuilder constant) {
+  using namespace arith;
+  Type i16 = b.getI16Type();
+  auto as = [&](Type element) { return tensorType(bytes).clone(element); };
+  Value code = ExtUIOp::create(b, as(i16), bytes);
+  auto field = [&](int64_t mask, int64_t shift) -> Value {
+    return ShLIOp::create(b, AndIOp::create(b, code, constant(i16, mask)),
+                          constant(i16, shift));
+  };
+  // In an f16, the exponent's bias is greater by 14.
+  Value small = BitcastOp::create(b, as(b.getF16Type()),
+                                  OrIOp::create(b, field(7, 9), field(8, 12)));
+  Value factor =
+      SIToFPOp::create(b, as(b.getF32Type()), constant(i16, 1 << 14));
+  return MulFOp::create(b, ExtFOp::create(b, factor.getType(), small), factor);
+}
+
+Value raddle::buildMxScale(ImplicitLocOpBuilder &b, Value scales,
+                           ConstantBuilder constant) {
+  using namespace arith;
+  Type i16 = b.getI16Type();
+  RankedTensorType type = tensorType(scales);
+  if (!type.getElementType().isInteger())
+    return math::AbsFOp::create(
+        b, ExtFOp::create(b, type.clone(b.getBF16Type()), scales));
+  // An exponent's place is the same in bf16 as in f32.
+  Value wide = ExtUIOp::create(b, type.clone(i16), scales);
+  Value bits = ShLIOp::create(b, wide, constant(i16, 7));
+  // The top bit of the mantissa makes 2^-127 of the least, and NaN of the
+  // greatest.
+  Value isEnd = CmpIOp::create(b, CmpIPredicate::uge,
+                               SubIOp::create(b, wide, constant(i16, 1)),
+                               constant(i16, 254));
+  bits = SelectOp::create(b, isEnd, OrIOp::create(b, bits, constant(i16, 0x40)),
+                          bits);
+  return BitcastOp::create(b, type.clone(b.getBF16Type()), bits);
 }

@@ -167,12 +167,28 @@ RootSpace Fp8RowwiseMmOp::getSpace(SizeQuery &sizes) {
   return rowwiseSpace(sizes.sizesOf(getResult()), getType().getRank() - 1);
 }
 
+/// For a right operand of [N, K].
+static StreamedOperands describeLinear(SizeQuery &sizes, const RootSpace &space,
+                                       Value lhs, Value rhs) {
+  StreamedOperands operands = describeLhs(sizes, space, lhs);
+  Exprs index = {space.col.variable, operands.dimK.variable};
+  operands.all.push_back({rhs, index, operands.dimK, space.col});
+  return operands;
+}
+
 StreamedOperands Fp8RowwiseMmOp::describeOperands(SizeQuery &sizes,
                                                   const RootSpace &space) {
-  StreamedOperands operands = describeLhs(sizes, space, getLhs());
-  Exprs index = {space.col.variable, operands.dimK.variable};
-  operands.all.push_back({getRhs(), index, operands.dimK, space.col});
-  return operands;
+  return describeLinear(sizes, space, getLhs(), getRhs());
+}
+
+RootSpace MxMmOp::getSpace(SizeQuery &sizes) {
+  return rowwiseSpace(sizes.sizesOf(getResult()), 1);
+}
+
+/// Its kernels count K in bytes.
+StreamedOperands MxMmOp::describeOperands(SizeQuery &sizes,
+                                          const RootSpace &space) {
+  return describeLinear(sizes, space, getLhs(), getRhs());
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,4 +1,4 @@
-// The fp8 quantiser, block scales, and the GEMM on packed weights.
+// The fp8 quantiser, block scales, and the GEMMs on packed numbers.
 
 #include "OpSupport.h"
 
@@ -174,4 +174,59 @@ OperandRange QuantizedMmOp::getFactors() { return getOperands().take_front(2); }
 
 Expr QuantizedMmOp::countMultiplyAdds(SizeQuery &sizes) {
   return sizes.elementsOf(getLhs()) * sizes.sizesOf(getResult()).back();
+}
+
+//===----------------------------------------------------------------------===//
+// mx_mm
+//===----------------------------------------------------------------------===//
+
+static constexpr int64_t kTileRows = 128, kTileBlocks = 4;
+
+LogicalResult MxMmOp::verify() {
+  Shape lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  if (failed(expectRank(*this, "lhs", getLhs(), 2)) ||
+      failed(expectRank(*this, "rhs", getRhs(), 2)) ||
+      failed(expectContraction(*this, lhs[1], rhs[1])))
+    return failure();
+  if (!isStatic(lhs[1]) || !getRhs().getType().hasStaticShape() ||
+      rhs[1] > INT32_MAX)
+    return emitOpError() << "needs a static K and N";
+  if (getRhs().getType().getElementType().isInteger() !=
+          (codesPerByte() == 2) ||
+      getLhsScale().getType().getElementType() !=
+          getRhsScale().getType().getElementType() ||
+      (codesPerByte() == 1 && getBlockSize() != 32))
+    return emitOpError() << "needs both operands in MXFP8, MXFP4 or NVFP4";
+  auto expectTiles = [&](StringRef name, Value scales, int64_t rows) {
+    SmallVector<int64_t> tiles = {
+        ShapedType::kDynamic,
+        llvm::divideCeilSigned(rhs[1] * codesPerByte(),
+                               kTileBlocks * getBlockSize()),
+        32, 16};
+    if (isStatic(rows))
+      tiles[0] = llvm::divideCeilSigned(rows, kTileRows);
+    return succeeded(expectKnownShape(*this, name, scales, tiles));
+  };
+  return success(
+      expectTiles("lhs scale", getLhsScale(), lhs[0]) &&
+      expectTiles("rhs scale", getRhsScale(), rhs[0]) &&
+      succeeded(expectShape(*this, "result", getResult(), {lhs[0], rhs[0]})));
+}
+
+void MxMmOp::inferShapes(ShapeRules &rules) {
+  Expr rows = rules.sizesOf(getLhs())[0];
+  rules.equal(ceilDiv(rows, kTileRows), rules.sizesOf(getLhsScale())[0],
+              "tiles of lhs and of its scale");
+  rules.define({rows, rules.sizesOf(getRhs())[0]});
+}
+
+std::optional<SizeSource> MxMmOp::getSizeSource(int64_t dim) {
+  return SizeSource{getOperand(dim), 0};
+}
+
+OperandRange MxMmOp::getFactors() { return getOperands().take_front(2); }
+
+Expr MxMmOp::countMultiplyAdds(SizeQuery &sizes) {
+  return sizes.elementsOf(getLhs()) * sizes.sizesOf(getRhs())[0] *
+         codesPerByte();
 }

@@ -162,6 +162,8 @@ void raddle::expandComposite(RewriterBase &rewriter, Operation *op) {
     return expandRandom(rewriter, random);
   if (auto product = dyn_cast<QuantizedMmOp>(op))
     return expandQuantizedMm(rewriter, product);
+  if (auto product = dyn_cast<MxMmOp>(op))
+    return expandMxMm(rewriter, product);
   if (BlockScales::of(op))
     return expandBlockScales(rewriter, op);
   expandQuantize(rewriter, cast<QuantizeFp8RowwiseOp>(op));
@@ -196,4 +198,5 @@ void raddle::populateExpandForKernelsPatterns(RewritePatternSet &patterns) {
 void raddle::populateExpandCompositesPatterns(RewritePatternSet &patterns) {
   populateExpandForKernelsPatterns(patterns);
   patterns.add(expandOutsideKernels<AdditiveMaskOp>);
+  patterns.add(expandOutsideKernels<MxMmOp>);
 }

@@ -6,6 +6,8 @@
 
 #include "raddle/Analysis/QuantizedWeights.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+
 using namespace mlir;
 using namespace mlir::arith;
 using namespace raddle;
@@ -56,8 +58,7 @@ static Value like(ImplicitLocOpBuilder &b, Value tensor, int64_t number) {
 }
 
 /// The 4-bit codes, in the order of their weights.
-static Value unpack(ImplicitLocOpBuilder &b, QuantizedMmOp op) {
-  Value bytes = op.getCodes();
+static Value unpack(ImplicitLocOpBuilder &b, Value bytes, bool isInterleaved) {
   int64_t last = tensorType(bytes).getRank() - 1,
           count = tensorType(bytes).getDimSize(last);
   bytes = regroup(
@@ -69,7 +70,7 @@ static Value unpack(ImplicitLocOpBuilder &b, QuantizedMmOp op) {
   shifts = MulIOp::create(b, shifts, like(b, shifts, 4));
   Value codes = ShRUIOp::create(b, buildBroadcast(b, bytes, sizes), shifts);
   codes = AndIOp::create(b, codes, like(b, codes, 15));
-  if (!op.getInterleaved())
+  if (!isInterleaved)
     return regroup(b, codes, last, 2, 2 * count);
   codes = swap(b, regroup(b, codes, last, 2, {count / 16, 8, 4}), last + 1);
   return regroup(b, codes, last, 3, 2 * count);
@@ -96,21 +97,6 @@ static Value lookUpE2M1(ImplicitLocOpBuilder &b, Value codes, Type element) {
                       sizes);
 }
 
-/// An exponent's place is the same in bf16 as in f32.
-static Value decodeExponents(ImplicitLocOpBuilder &b, Value exponents) {
-  Value wide = ExtUIOp::create(b, tensorType(exponents).clone(b.getI16Type()),
-                               exponents);
-  Value bits = ShLIOp::create(b, wide, like(b, wide, 7));
-  // The top bit of the mantissa makes 2^-127 of the least, and NaN of the
-  // greatest.
-  Value isEnd = CmpIOp::create(b, CmpIPredicate::uge,
-                               SubIOp::create(b, wide, like(b, wide, 1)),
-                               like(b, wide, 254));
-  bits = SelectOp::create(b, isEnd, OrIOp::create(b, bits, like(b, bits, 0x40)),
-                          bits);
-  return BitcastOp::create(b, tensorType(bits).clone(b.getBF16Type()), bits);
-}
-
 static void replaceByProduct(RewriterBase &rewriter, ImplicitLocOpBuilder &b,
                              Operation *op, Value product) {
   product.getDefiningOp()->setDiscardableAttrs(
@@ -121,7 +107,9 @@ static void replaceByProduct(RewriterBase &rewriter, ImplicitLocOpBuilder &b,
 void raddle::expandQuantizedMm(RewriterBase &rewriter, QuantizedMmOp op) {
   ImplicitLocOpBuilder b = builderAt(rewriter, op);
   Type element = op.getLhs().getType().getElementType();
-  Value numbers = op.codesPerByte() == 2 ? unpack(b, op) : op.getCodes();
+  Value numbers = op.codesPerByte() == 2
+                      ? unpack(b, op.getCodes(), op.getInterleaved())
+                      : op.getCodes();
   int64_t dimN = tensorType(numbers).getRank() - 2;
   auto spreadBlocks = [&, type = tensorType(numbers)](Value tensor) {
     for (auto [axis, block] : llvm::enumerate(op.getBlock())) {
@@ -132,7 +120,7 @@ void raddle::expandQuantizedMm(RewriterBase &rewriter, QuantizedMmOp op) {
   };
   Value scales = op.getScales();
   if (tensorType(scales).getElementType().isInteger())
-    scales = decodeExponents(b, scales);
+    scales = buildMxScale(b, scales, ConstantsLike{b, scales});
   // Where the weights' type holds the scales, its product rounds the same.
   Type own = tensorType(scales).getElementType();
   Type wide = own == element || isFp8(own) ? element : b.getF32Type();
@@ -160,6 +148,47 @@ void raddle::expandQuantizedMm(RewriterBase &rewriter, QuantizedMmOp op) {
                          .getResult()
                    : MatmulOp::create(b, op.getType(), op.getLhs(), weights)
                          .getResult());
+}
+
+/// The scales of `codes` as bf16, with a row for each of its rows.
+static Value untile(ImplicitLocOpBuilder &b, MxMmOp op, Value tiles,
+                    Value codes) {
+  OpFoldResult rows = buildSizes(b, codes)[0];
+  int64_t depth = tensorType(codes).getDimSize(1) * op.codesPerByte();
+  tiles = TransposeOp::create(b, regroup(b, tiles, 3, 1, {4, 4}),
+                              ArrayRef<int64_t>{0, 3, 2, 1, 4});
+  MixedSizes sizes = buildSizes(b, tiles);
+  Value padded = b.createOrFold<MulIOp>(
+      getValueOrCreateConstantIndexOp(b, b.getLoc(), sizes[0]),
+      ConstantIndexOp::create(b, 128));
+  tiles = buildReshape(b, tiles,
+                       {getAsOpFoldResult(padded),
+                        b.getIndexAttr(4 * tensorType(tiles).getDimSize(3))});
+  Value scales = buildSlice(
+      b, tiles, {0, 0},
+      {rows, b.getIndexAttr(llvm::divideCeilSigned(depth, op.getBlockSize()))});
+  return buildMxScale(b, scales, ConstantsLike{b, scales});
+}
+
+void raddle::expandMxMm(RewriterBase &rewriter, MxMmOp op) {
+  ImplicitLocOpBuilder b = builderAt(rewriter, op);
+  Value lhs = op.getLhs();
+  if (op.codesPerByte() == 2) {
+    lhs = buildCast(b, unpack(b, lhs, /*isInterleaved=*/false), b.getI8Type());
+    lhs = buildE2M1(b, lhs, ConstantsLike{b, lhs});
+  }
+  lhs = buildFloatCast(b, lhs, b.getBF16Type());
+  Value scales = spread(b, untile(b, op, op.getLhsScale(), op.getLhs()), 1,
+                        op.getBlockSize(), tensorType(lhs).getDimSize(1));
+  lhs = MulFOp::create(b, lhs, buildShapeCast(b, scales, lhs.getType()));
+  RankedTensorType type = op.getType();
+  replaceByProduct(
+      rewriter, b, op,
+      QuantizedMmOp::create(
+          b, type.getElementType().isF16() ? type.clone(b.getF32Type()) : type,
+          op.codesPerByte() == 2 ? Encoding::Fp4 : Encoding::Fp8, lhs,
+          op.getRhs(), untile(b, op, op.getRhsScale(), op.getRhs()), Value(),
+          Value(), ArrayRef<int64_t>{1, op.getBlockSize()}));
 }
 
 void raddle::expandBlockScales(RewriterBase &rewriter, Operation *op) {

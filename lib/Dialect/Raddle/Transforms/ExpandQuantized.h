@@ -9,6 +9,8 @@
 namespace raddle {
 
 void expandQuantizedMm(mlir::RewriterBase &rewriter, QuantizedMmOp op);
+/// Widens the left operand, and leaves the right one to a `quantized_mm`.
+void expandMxMm(mlir::RewriterBase &rewriter, MxMmOp op);
 /// Replaces a GEMM with block scales by one in f32, for back ends without them.
 void expandBlockScales(mlir::RewriterBase &rewriter, mlir::Operation *op);
 /// Replaces a quantiser with `block_rows` by views around the one that this

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raddle.torch._builder import Builder, Value
+from raddle.torch._builder import E8M0, FP4, Builder, Value
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import is_one, is_static
 from raddle.torch.lowering.pointwise import scaled
@@ -159,12 +159,34 @@ def fbgemm_product(b: Builder, out: Tensor, *arguments: Any) -> Value:
     return fp8_product(b, out, *with_defaults(arguments[:5], *[None] * 5), out.dtype, False)
 
 
+def mx_product(b: Builder, x: Value, weight: Value, x_scale: Value, scale: Value) -> Value:
+    """The sums in f32. `weight` is [N, K], and the scales lie in tiles of 128 rows by 4 blocks, in any shape."""
+    blocks = {(E8M0, torch.float8_e4m3fn): 32, (E8M0, FP4): 16, (torch.float8_e4m3fn, FP4): 8}
+    block_bytes = blocks.get((scale.dtype, torch.float8_e4m3fn if x.dtype in FP8 else x.dtype))
+    if not block_bytes or x_scale.dtype != scale.dtype or (x.dtype == FP4) != (weight.dtype == FP4):
+        raise Declined("its operands are not both in MXFP8, MXFP4 or NVFP4")
+    x, weight = static(x, -1), static(weight)
+
+    def in_tiles(scales: Value, codes: Value) -> Value:
+        shape = [count_blocks(codes.shape[0]), -(-codes.shape[1] // (4 * block_bytes)), 32, 16]
+        return scales.reshape(shape)
+
+    operands = [x, weight, in_tiles(x_scale, x), in_tiles(scale, weight)]
+    return b.op("mx_mm", operands, torch.float32, [x.shape[0], weight.shape[0]])
+
+
+def with_bias(sums: Value, bias: Value | None) -> Value:
+    return sums if bias is None else sums + bias.widened()
+
+
 @lowers("_scaled_mm.default")
 def scaled_product(b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Value, scale: Value, *rest: Any) -> Value:
     bias, result_scale, _, fast = with_defaults(rest, None, None, None, False)
     if result_scale is not None and out.dtype in FP8:
         raise Declined("it scales its result")
     weight = weight.transpose([1, 0])
+    if scale.dtype != torch.float32:
+        return with_bias(mx_product(b, x, weight, x_scale, scale), bias)
 
     def is_rowwise(values: Value, dim: int, size: Any) -> bool:
         per_line = values.rank == 2 and is_one(values.shape[1 - dim]) and values.shape[dim] == size
@@ -180,11 +202,20 @@ def scaled_product(b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Va
 
 @lowers("_scaled_mm_v2.default")
 def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *rest: Any) -> Value:
-    x_scales, x_recipes, _, scales, recipes, _, bias, _, contracted, fast = with_defaults(rest, *[None] * 8, (), False)
+    x_scales, x_recipes, x_swizzles, scales, recipes, swizzles, *rest = rest
+    bias, _, contracted, fast = with_defaults(rest, None, None, (), False)
     kinds = torch.nn.functional.ScalingType
     if [dim % 2 for dim in contracted] not in ([], [1, 0]):
         raise Declined("it contracts other dimensions than a matrix product")
     weight, used, tiled = weight.transpose([1, 0]), {*x_recipes, *recipes}, kinds.BlockWise128x128.value
+    if x_recipes == recipes and recipes[0] in (kinds.BlockWise1x32.value, kinds.BlockWise1x16.value):
+        if {*x_swizzles[:1], *swizzles[:1]} != {torch.nn.functional.SwizzleType.SWIZZLE_32_4_4.value}:
+            raise Declined("its block scales are not swizzled")
+        sums = mx_product(b, x, weight, x_scales[0], scales[0])
+        # NVFP4 may have a second level, with one scale for each tensor.
+        for x_whole, whole in zip(x_scales[1:], scales[1:], strict=True):
+            sums = sums * (x_whole.reshape([]) * whole.reshape([]))
+        return with_bias(sums, bias)
     if len(x_scales + scales) == 2 and used <= {kinds.TensorWise.value, kinds.RowWise.value}:
         return fp8_product(b, out, x, weight, x_scales[0], scales[0], bias, out.dtype, fast)
     if len(x_scales + scales) != 2 or not used <= {kinds.BlockWise1x128.value, tiled}:

@@ -1,4 +1,4 @@
-"""Ops on float64 and complex64, in which models compute their rotary tables, and on the exponents of MX formats.
+"""Ops on float64 and complex64, in which models compute their rotary tables, and on the types of MX formats.
 
 Only the ops that are listed here take these types. A complex number is an i64 with the bits of its two parts.
 """
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from raddle.torch._builder import E8M0, Builder, Operand, Value
+from raddle.torch._builder import E8M0, FP4, Builder, Operand, Value
 from raddle.torch._errors import Declined
 from raddle.torch._sizes import formula
 from raddle.torch.lowering.pointwise import convert
@@ -21,7 +21,8 @@ _MOVES = """_to_copy alias cat clone convert_element_type copy detach embedding 
     index_select lift_fresh_copy permute repeat select slice split_with_sizes squeeze unsqueeze view.default where"""
 _FOR_DOUBLES = """abs add arange atan ceil clamp cos div.Scalar div.Tensor eq exp exp2 floor ge gt le log log10 log2 lt
     maximum minimum mul ne neg pow reciprocal rsqrt sin sqrt sub tan tanh trunc"""
-_FOR_EXPONENTS = "_to_copy alias clone convert_element_type detach expand permute select slice squeeze unsqueeze view"
+_FOR_MX = """_scaled_mm _scaled_mm_v2 _to_copy alias clone convert_element_type detach expand permute select slice
+    squeeze unsqueeze view"""
 _ONLY_COMPLEX = "_conj complex conj_physical polar view_as_complex view_as_real"
 
 
@@ -84,7 +85,7 @@ def find_for(op: Any, wide: Collection[torch.dtype]) -> Lowering:
     name, is_complex = op.overloadpacket.__name__, torch.complex64 in wide
     if is_complex and name in _FOR_COMPLEX:
         return _FOR_COMPLEX[name]
-    allowed = _FOR_EXPONENTS if E8M0 in wide else f"{_MOVES} {_ONLY_COMPLEX if is_complex else _FOR_DOUBLES}"
+    allowed = _FOR_MX if E8M0 in wide or FP4 in wide else f"{_MOVES} {_ONLY_COMPLEX if is_complex else _FOR_DOUBLES}"
     if not {name, op.__name__}.intersection(allowed.split()) or not (rule := find(op)):
         raise Declined(f"its kernels have no {min(wide, key=str)}")
     return rule

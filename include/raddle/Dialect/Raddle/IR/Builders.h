@@ -95,6 +95,14 @@ mlir::Value buildRandomBits(mlir::ImplicitLocOpBuilder &b, mlir::Value seed,
 mlir::Value buildOrdinal(mlir::ImplicitLocOpBuilder &b, mlir::Value numbers,
                          ConstantBuilder constant);
 
+/// As f32, the e2m1 numbers in the low halves of the bytes of a tensor or a
+/// tile.
+mlir::Value buildE2M1(mlir::ImplicitLocOpBuilder &b, mlir::Value bytes,
+                      ConstantBuilder constant);
+/// As bf16, what exponents of i8 or unsigned scales of e4m3 stand for.
+mlir::Value buildMxScale(mlir::ImplicitLocOpBuilder &b, mlir::Value scales,
+                         ConstantBuilder constant);
+
 /// Converts a float tensor's elements, rounding once.
 mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
                            mlir::Type element);

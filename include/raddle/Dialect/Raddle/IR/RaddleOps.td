@@ -432,6 +432,48 @@ def Raddle_QuantizedMmOp : Raddle_ComputeOp<"quantized_mm",
   }];
 }
 
+def Raddle_MxMmOp : Raddle_RootOp<"mx_mm", Raddle_MatmulFamily,
+    [Raddle_Contracts, Raddle_RepeatsSizes,
+     DeclareOpInterfaceMethods<KernelRootOpInterface, ["describeOperands"]>]> {
+  let summary = "GEMM on two operands in MXFP8, MXFP4 or NVFP4";
+  let description = [{
+    `result[m, n]` is the sum over `k` of `lhs[m, k] * rhs[n, k]`, accumulated in
+    f32 and rounded once. An element is its number times the scale of its block
+    along K. That product must be a bf16, which only the ends of an exponent's
+    range can prevent.
+
+    | Format | `lhs` and `rhs` | Block | Scales |
+    |---|---|---|---|
+    | MXFP8 | e4m3 or e5m2 | 32 | i8 exponents, as in `raddle.quantized_mm` |
+    | MXFP4 | i8, each with two e2m1 numbers, the first in the low bits | 32 | The same |
+    | NVFP4 | The same | 16 | e4m3, whose sign is ignored |
+
+    The scales lie in tiles of 128 rows by 4 blocks, as PyTorch and cuBLAS keep
+    them. That of row `r` and block `b` is at
+    `[r / 128, b / 4, r % 32, r % 128 / 32 * 4 + b % 4]`. The scales of blocks
+    past the end of K must not be NaN.
+
+    ```mlir
+    %y = raddle.mx_mm %x, %w, %xs, %ws : (tensor<?x256xi8>, tensor<384x256xi8>, tensor<?x8x32x16xf8E4M3FN>, tensor<3x8x32x16xf8E4M3FN>) -> tensor<?x384xbf16>
+    ```
+
+    - (C1) `lhs` and `rhs` have rank 2, and only the rows of `lhs` may be dynamic.
+    - (C2) Their last sizes agree.
+    - (C3) The types are those of one row of the table.
+    - (C4) The scales have as many tiles as cover their operand.
+    - (C5) The result has the shape above.
+  }];
+  let arguments = (ins RankedTensorOf<[I8, Raddle_Fp8]>:$lhs,
+                       RankedTensorOf<[I8, Raddle_Fp8]>:$rhs,
+                       RankedTensorOf<[I8, F8E4M3FN]>:$lhsScale,
+                       RankedTensorOf<[I8, F8E4M3FN]>:$rhsScale);
+  let results = (outs Raddle_FloatTensor:$result);
+  let extraClassDeclaration = [{
+    int64_t codesPerByte() { return getLhs().getType().getElementType().isInteger() ? 2 : 1; }
+    int64_t getBlockSize() { return getLhsScale().getType().getElementType().isInteger() ? 32 : 16; }
+  }];
+}
+
 def Raddle_ConvOp : Raddle_ComputeOp<"conv",
     [Raddle_Contracts, Raddle_InfersTypes, AllElementTypesMatch<["input", "weight"]>]> {
   let summary = "Convolution";

@@ -324,6 +324,15 @@ static Value probedBy(Operation *op) {
 void FusionGroups::addRoot(Operation *op) {
   for (Value operand : factorsOf(op))
     prepareOperand(op, operand);
+  // TMA brings these as they lie, in tiles.
+  if (isa<MxMmOp>(op)) {
+    for (Value scales : op->getOperands().drop_front(2)) {
+      while (auto reshape = scales.getDefiningOp<ReshapeOp>())
+        scales = reshape.getInput();
+      if (!isInMemory(scales))
+        store(scales);
+    }
+  }
   // These are read many times, at any place.
   if (Value probed = probedBy(op);
       probed && facts.lookup(probed).cost > kMaxRepeatedCost)
@@ -364,6 +373,8 @@ static bool widensBytes(Value tensor) {
 /// its other work, costs less than a launch and a trip through memory.
 static bool isCheapPrologue(SizeAnalysis &sizes, const Chip &chip,
                             Operation *product, Value operand) {
+  if (isa<MxMmOp>(product))
+    return false;
   if (auto sdpa = dyn_cast<SdpaOp>(product);
       sdpa && operand != sdpa.getKey() && operand != sdpa.getValue()) {
     // Queries are computed once, but attention with `tma` needs them in memory.
