@@ -10,10 +10,17 @@ CAPABILITY_MAJOR = 75
 CAPABILITY_MINOR = 76
 
 SIMULATOR = "libraddle_sim.so"
+#: Kernels are timed on a card that runs one of these.
+TIMED_TARGETS = ["sm_90a", "sm_100f", "sm_120f"]
 
 
 def capability_of(target: str) -> int:
     return int(re.findall(r"\d+", target)[0])
+
+
+def runs(capability: int, target: str) -> bool:
+    wanted = capability_of(target)
+    return wanted <= capability <= {"a": wanted, "f": wanted // 10 * 10 + 9}.get(target[-1], capability)
 
 
 def driver_path() -> str:
@@ -64,11 +71,12 @@ class Driver:
         return 10 * major + self.fetch("cuDeviceGetAttribute", CAPABILITY_MINOR, device).value
 
     def device_for(self, target: str) -> int | None:
-        """The earliest chip that runs code for `target`."""
-        wanted = capability_of(target)
-        newest = wanted if target.endswith("a") else float("inf")
-        able = [device for device in self.devices() if wanted <= self.capability(device) <= newest]
+        """The earliest chip that runs code for `target`, or for one of several between commas."""
+        able = [d for d in self.devices() if any(runs(self.capability(d), each) for each in target.split(","))]
         return min(able, key=self.capability, default=None)
+
+    def timed_target(self) -> str:
+        return next(target for target in TIMED_TARGETS if self.device_for(target) is not None)
 
     def enter(self, target: str) -> int:
         """Makes the context of that chip the current one."""

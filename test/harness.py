@@ -19,7 +19,7 @@ import numpy as np
 
 # Of a run that names none, so that no test depends on the machine's GPU.
 TARGET = "sm_89"
-# If set, graphs run for this target, whichever one a test names.
+# If set, graphs run for this target, whichever one a test names, unless they must fail.
 FORCED_TARGET = None
 DTYPES = {
     "i1": np.bool_,
@@ -112,12 +112,13 @@ def ptx_of(graph, target=None):
     return _call(["raddle-compile", "-", f"--target={target or TARGET}", "--emit=ptx"], _text_of(graph)).stdout
 
 
-def run(graph, *inputs, device="sim", target=None, function=None, passes=(), flags=()):
+def run(graph, *inputs, device="sim", target=None, function=None, passes=(), flags=(), may_be_forced=True):
     """Applies `passes`, then calls raddle-run with `flags`. The simulator makes all of its checks."""
     text = optimize(graph, *passes) if passes else _text_of(graph)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = ["raddle-run", "-", f"--device={device}", f"--target={FORCED_TARGET or target or TARGET}", *flags]
+        target = (may_be_forced and FORCED_TARGET) or target or TARGET
+        command = ["raddle-run", "-", f"--device={device}", f"--target={target}", *flags]
         command += [f"--function={function}"] if function else []
         for number, array in enumerate(inputs):
             _save(folder / f"input{number}.npy", array)
@@ -139,7 +140,7 @@ def check(graph, *inputs, flags=(), **options):
 def error_of(graph, *inputs, **options):
     """What a `run` that must fail prints."""
     try:
-        run(graph, *inputs, **options)
+        run(graph, *inputs, may_be_forced=False, **options)
     except ToolError as error:
         return str(error)
     raise AssertionError("the run succeeded")

@@ -16,7 +16,7 @@ import raddle
 import raddle.ops
 import raddle.torch
 from bench.gpu.processes import Record, skipped
-from bench.gpu.serving import DEVICE, IS_REHEARSAL, serve, watchdog
+from bench.gpu.serving import DEVICE, IS_REHEARSAL, own_target, serve, watchdog
 from bench.gpu.tuning import tune
 from bench.problems.kernels import SparseLinear
 from bench.problems.networks import Model, Network, arguments_of, raddles_fp8_linear
@@ -132,11 +132,11 @@ def tuned_compilation() -> None:
         return F.linear(x, weight)
 
     inputs, file = [normal(64, 128), normal(64, 128)], Path("tuning.json")
-    compiled(product, dump_dir="dump", target="sm_90a")(*put(*inputs))
+    compiled(product, dump_dir="dump", target=own_target())(*put(*inputs))
     [graph] = Path("dump").glob("part*/0-imported.mlir")
     tune(graph.read_text(), file)
     torch.compiler.reset()
-    expect(compiled(product, tuning=file, target="sm_90a")(*put(*inputs)), product, *inputs)
+    expect(compiled(product, tuning=file, target=own_target())(*put(*inputs)), product, *inputs)
 
 
 @call
@@ -182,7 +182,7 @@ def batch_invariance() -> None:
     def attend(q: Tensor, k: Tensor, weight: Tensor) -> Tensor:
         return F.linear(F.scaled_dot_product_attention(q, k, k), weight)
 
-    function = compiled(attend, batch_invariant=True, target="sm_90a")
+    function = compiled(attend, batch_invariant=True, target=own_target())
     q, k, weight = put(normal(1, 2, 130, 128), normal(1, 2, 300, 128), normal(64, 128))
     many, one = function(q, k, weight), function(q[:, :, :1].contiguous(), k, weight)
     expect(many, attend, q.cpu(), k.cpu(), weight.cpu())

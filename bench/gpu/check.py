@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
-from bench.driver import SIMULATOR, Driver, DriverError, driver_path
+from bench.driver import SIMULATOR, Driver, DriverError, capability_of, driver_path
 from bench.gpu.processes import LATE, Record, Worker, run, skipped, stop_all
 from bench.gpu.results import CHECKING_STAGES, TIMED_STAGES, Results
 
@@ -59,7 +59,9 @@ class Check:
     def _entries(self) -> list[Record]:
         index = json.loads(Path("index.json").read_text())
         targets = {case["target"] for case in index["cases"] if case.get("sanitize")}
-        own = max((target for target in targets if self.driver.device_for(target) is not None), default="")
+        own = max(
+            (target for target in targets if self.driver.device_for(target) is not None), key=capability_of, default=""
+        )
         cases = sorted(index["cases"], key=lambda case: (not case.get("sanitize"), case["target"] != own))
         return [
             *(case | {"stage": "cases", "name": f"{case['target']} {case['name']}"} for case in cases),

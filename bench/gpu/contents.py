@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import raddle
+from bench.driver import TIMED_TARGETS
 from bench.gpu.calls import CALLS
 from bench.gpu.cases import directive, draw
 from bench.gpu.check import DRIVER, PYTHON
@@ -31,10 +32,9 @@ from bench.problems.networks import Model
 from bench.problems.twins import Compiling, twin_of
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ["sm_80", "sm_89", "sm_90a"]
-TIMED_TARGET = "sm_90a"
+TARGETS = ["sm_80", "sm_89", *TIMED_TARGETS]
 ARRAYS = ["numpy", "ml_dtypes"]
-WITH_TORCH = {"target": TIMED_TARGET, "needs": ["torch", "numpy"]}
+WITH_TORCH = {"target": ",".join(TIMED_TARGETS), "needs": ["torch", "numpy"]}
 # These compile for whichever GPU is there.
 WITH_TRANSFORMERS = {"target": TARGETS[0], "needs": ["torch", "transformers"], "families": ["Transformers"]}
 
@@ -135,9 +135,9 @@ def stress_entries(cases: Path, root: Path) -> list[Record]:
     return [common | {"name": name} for name in stress_cases(cases)]
 
 
-def neighbours_of(problem: Kernel) -> dict[str, str]:
+def neighbours_of(problem: Kernel, target: str) -> dict[str, str]:
     """The graph with each schedule that tuning would try first for its main kernel."""
-    listing = run("raddle-run", f"--target={TIMED_TARGET}", "--list-schedules", graph=problem.mlir())
+    listing = run("raddle-run", f"--target={target}", "--list-schedules", graph=problem.mlir())
     schedules = re.findall(r"^  #raddle\.schedule<(.*)>$", listing.split("\nkernel ")[0], re.MULTILINE)
     return {schedule: problem.mlir(schedule) for schedule in schedules}
 
@@ -163,22 +163,31 @@ def heading_of(problem: Timed, stage: str) -> Record:
 
 
 def problem_entries(selection: Selection, root: Path, folder: str) -> list[Record]:
-    work: list[tuple[str, Timed, dict[str, str]]] = [
-        ("speed", p, {RADDLE: p.mlir()}) for p in in_turns(selection.speed)
+    """A problem's artifact has kernels for each timed target. Its other schedules are for one."""
+    work: list[tuple[str, Timed, str, dict[str, str]]] = [
+        ("speed", p, ",".join(TIMED_TARGETS), {RADDLE: p.mlir()}) for p in in_turns(selection.speed)
     ]
-    work += [("schedules", p, {RADDLE: p.mlir()} | neighbours_of(p)) for p in selection.schedules]
-    texts = dict.fromkeys(graph for *_, programs in work for graph in programs.values())
-    files = {graph: f"{folder}/{number}.rdl" for number, graph in enumerate(texts)}
+    work += [
+        ("schedules", p, target, {RADDLE: p.mlir()} | neighbours_of(p, target))
+        for p in selection.schedules
+        for target in selection.swept_targets
+    ]
+    jobs = dict.fromkeys((target, graph) for *_, target, programs in work for graph in programs.values())
+    files = {job: f"{folder}/{number}.rdl" for number, job in enumerate(jobs)}
     (root / folder).mkdir()
+
+    def build(job: tuple[str, str]) -> None:
+        run("raddle-compile", f"--target={job[0]}", "-o", root / files[job], graph=job[1])
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        command = "raddle-compile", f"--target={TIMED_TARGET}", "-o"
-        list(pool.map(lambda graph: run(*command, root / files[graph], graph=graph), files))
+        list(pool.map(build, files))
     end_to_end = WITH_TRANSFORMERS | {"stage": "end-to-end"}
     return [
         *(heading_of(problem, "tuning") for problem in selection.tuning),
         *(
-            heading_of(problem, stage) | {"artifacts": {name: files[graph] for name, graph in programs.items()}}
-            for stage, problem, programs in work
+            heading_of(problem, stage)
+            | {"target": target, "artifacts": {name: files[target, graph] for name, graph in programs.items()}}
+            for stage, problem, target, programs in work
         ),
         *(
             end_to_end | {"name": f"{model.name} under {runner}", "model": model.name, "runner": runner}

@@ -103,7 +103,7 @@ func.func @epilogue(%x: tensor<200x264xbf16>, %w: tensor<264x136xbf16>, %bias: t
 
 // -----
 // families: fp8 products
-// targets: sm_89 sm_90a
+// targets: sm_89 sm_90a sm_100f sm_120f
 func.func @fp8_linear(%x: tensor<2x70x272xbf16>, %w: tensor<136x272xf8E4M3FN>, %ws: tensor<136xf32>,
                       %bias: tensor<136xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70x136xbf16>) {
   %xq, %xs = raddle.quantize_fp8_rowwise %x : (tensor<2x70x272xbf16>) -> (tensor<2x70x272xf8E4M3FN>, tensor<2x70xf32>)
@@ -529,7 +529,7 @@ func.func @packed_weights(%few: tensor<3x512xbf16>, %many: tensor<200x512xf16>, 
 
 // -----
 // families: block fp8
-// targets: sm_89 sm_90a
+// targets: sm_89 sm_90a sm_100f sm_120f
 func.func @block_scales(%x: tensor<200x512xf8E4M3FN>, %w: tensor<256x512xf8E4M3FN>, %xs: tensor<200x4xf32>,
     %ws: tensor<2x4xf32>) -> tensor<200x256xbf16> {
   %y = raddle.fp8_rowwise_mm %x, %w, %xs, %ws
@@ -545,4 +545,67 @@ func.func @integer_sums(%x: tensor<200x512xi8>, %w: tensor<256x512xi8>) -> tenso
   %columns = raddle.transpose %w {permutation = array<i64: 1, 0>} : (tensor<256x512xi8>) -> tensor<512x256xi8>
   %y = raddle.matmul %x, %columns : (tensor<200x512xi8>, tensor<512x256xi8>) -> tensor<200x256xi32>
   return %y : tensor<200x256xi32>
+}
+
+// -----
+// families: products, fp8 products
+// targets: sm_100f
+// Products in tensor memory, with its lanes along either axis, alone and in pairs.
+!a = tensor<520x456xbf16>
+!b = tensor<456x264xbf16>
+!x = tensor<264x528xf8E4M3FN>
+!c = tensor<520x264xbf16>
+func.func @tensor_memory_products(%a: !a, %b: !b, %x: !x, %scale: tensor<264xf32>) -> (!c, tensor<520x264xf32>, tensor<264x264xbf16>) {
+  %pairs = raddle.matmul %a, %b {raddle.schedule = #raddle.schedule<
+      tile = [128, 256, 64], warps = [4, 2], stages = 4, tma = true, cluster = 2>} : (!a, !b) -> !c
+  %columns = raddle.matmul %a, %b {raddle.schedule = #raddle.schedule<
+      tile = [32, 128, 32], warps = [1, 4], stages = 3, tma = true>} : (!a, !b) -> tensor<520x264xf32>
+  %y = raddle.fp8_rowwise_mm %x, %x, %scale, %scale {raddle.schedule = #raddle.schedule<
+      tile = [96, 128, 128], warps = [2, 4], stages = 4, tma = true, cluster = 2>}
+      : (!x, !x, tensor<264xf32>, tensor<264xf32>) -> tensor<264x264xbf16>
+  return %pairs, %columns, %y : !c, tensor<520x264xf32>, tensor<264x264xbf16>
+}
+
+// -----
+// families: attention
+// targets: sm_100f
+// Two tiles of queries take turns, and some see no key.
+!q = tensor<1x4x600x128xbf16>
+!k = tensor<1x2x520x128xbf16>
+func.func @tensor_memory_attention(%q: !q, %k: !k, %v: !k) -> !q {
+  %o = raddle.sdpa %q, %k, %v {causal, offset = -270, window = 200, raddle.schedule = #raddle.schedule<
+      tile = [256, 128], warps = [8], stages = 2, tma = true>} : (!q, !k, !k) -> !q
+  return %o : !q
+}
+
+// -----
+// families: MXFP8 products, MXFP4 products, NVFP4 products
+// targets: sm_90a sm_100f sm_120f
+// argument 1 between: -128 127
+// argument 2 between: 124 127
+// argument 3 between: 0.25 4
+!fp8 = tensor<264x512xf8E4M3FN>
+!fp4 = tensor<264x256xi8>
+!exponents = tensor<3x4x32x16xi8>
+!scales = tensor<3x8x32x16xf8E4M3FN>
+!y = tensor<264x264xf32>
+func.func @mx_products(%fp8: !fp8, %fp4: !fp4, %exponents: !exponents, %scales: !scales) -> (!y, !y, !y) {
+  %0 = raddle.mx_mm %fp8, %fp8, %exponents, %exponents : (!fp8, !fp8, !exponents, !exponents) -> !y
+  %1 = raddle.mx_mm %fp4, %fp4, %exponents, %exponents : (!fp4, !fp4, !exponents, !exponents) -> !y
+  %2 = raddle.mx_mm %fp4, %fp4, %scales, %scales : (!fp4, !fp4, !scales, !scales) -> !y
+  return %0, %1, %2 : !y, !y, !y
+}
+
+// -----
+// families: NVFP4 products
+// targets: sm_100f
+// argument 0 between: -128 127
+// argument 1 between: 0.25 4
+!fp4 = tensor<520x256xi8>
+!scales = tensor<5x8x32x16xf8E4M3FN>
+func.func @mx_pairs(%fp4: !fp4, %scales: !scales) -> tensor<520x520xbf16> {
+  %y = raddle.mx_mm %fp4, %fp4, %scales, %scales {raddle.schedule = #raddle.schedule<
+      tile = [128, 256, 128], warps = [4, 2], stages = 3, tma = true, cluster = 2>}
+      : (!fp4, !fp4, !scales, !scales) -> tensor<520x520xbf16>
+  return %y : tensor<520x520xbf16>
 }

@@ -19,7 +19,7 @@ from bench.gpu.program import Program
 from bench.gpu.serving import IS_REHEARSAL
 
 # Any other peer that is left out of a rehearsal fails it.
-GPU_ONLY_PEERS = {"cuDNN", "efficient", "flash with a window"}
+GPU_ONLY_PEERS = {"cuDNN", "efficient", "flash with a window", "cuBLASLt"}
 
 
 class Stream:

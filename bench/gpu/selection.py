@@ -1,7 +1,8 @@
-"""Which problems each stage takes, in a full run and in a rehearsal, and what their speed is held to on an H100."""
+"""Which problems each stage takes, in a full run and in a rehearsal, and what their speed is held to."""
 
 from dataclasses import dataclass, replace
 
+from bench.driver import TIMED_TARGETS
 from bench.gpu.results import COPY, FASTEST
 from bench.problems.catalogue import MODELS, PROBLEMS, Timed
 from bench.problems.kernels import Attention, Fp8Product, Kernel, Product, Rows, SparseLinear
@@ -16,6 +17,8 @@ class Selection:
     schedules: list[Kernel]
     tuning: list[Kernel]
     end_to_end: list[Model]
+    #: The targets of `schedules`.
+    swept_targets: list[str]
 
 
 _SWEPT_SHAPES = [(4096, 4096, 4096), (2048, 14336, 4096), (16, 14336, 4096)]
@@ -33,6 +36,7 @@ FULL = Selection(
     ],
     tuning=[Product(1024, 768, 768)],
     end_to_end=[model for model in MODELS if not model.fp8],
+    swept_targets=TIMED_TARGETS,
 )
 
 _SOFTMAX = Rows("softmax", 8, 256)
@@ -54,6 +58,7 @@ REHEARSAL = Selection(
     schedules=[_SOFTMAX],
     tuning=[_SOFTMAX],
     end_to_end=[_LLAMA],
+    swept_targets=TIMED_TARGETS[:1],
 )
 
 BY_NAME = {problem.name: problem for problem in FULL.speed + REHEARSAL.speed}

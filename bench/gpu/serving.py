@@ -10,10 +10,15 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from bench.driver import Driver, driver_path
 from bench.gpu.processes import Record, failed
 
 IS_REHEARSAL = bool(os.getenv("GPU_CHECK_REHEARSAL"))
 DEVICE = "cpu" if IS_REHEARSAL else "cuda"
+
+
+def own_target() -> str:
+    return Driver(driver_path()).timed_target()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from bench.gpu.processes import Record, failed
 from bench.gpu.program import Program, poison
 from bench.gpu.results import RADDLE
 from bench.gpu.selection import BY_NAME
-from bench.gpu.serving import DEVICE, IS_REHEARSAL, brief, serve, watchdog
+from bench.gpu.serving import DEVICE, IS_REHEARSAL, brief, own_target, serve, watchdog
 from bench.gpu.tuning import tune
 from bench.problems.twins import Function, twin_of
 
@@ -127,7 +127,7 @@ def tuned_and_not(trial: Trial) -> dict[str, raddle.Program]:
     """Both are compiled here, so that one ptxas assembles them."""
     graph, file = trial.problem.mlir(), Path(f"{trial.problem.name}.json")
     [trial.record["tuner"]] = tune(graph, file)
-    return {RADDLE: raddle.compile(graph, "sm_90a"), "tuned": raddle.compile(graph, "sm_90a", tuning=file)}
+    return {RADDLE: raddle.compile(graph, own_target()), "tuned": raddle.compile(graph, own_target(), tuning=file)}
 
 
 def measure(trial: Trial, entry: Record) -> Record:

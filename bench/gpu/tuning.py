@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from bench.gpu.processes import Record
-from bench.gpu.serving import IS_REHEARSAL
+from bench.gpu.serving import IS_REHEARSAL, own_target
 
 # The simulator has no clock. This driver wraps it with a scripted one.
 SCRIPTED_DRIVER = "gpu-check-clock.so"
@@ -17,9 +17,9 @@ SCRIPTED_DRIVER = "gpu-check-clock.so"
 def tune(graph: str, file: Path) -> list[Record]:
     """Writes the tuning file, and gives its entries."""
     rehearsed = {"RADDLE_CUDA_DRIVER": os.path.abspath(SCRIPTED_DRIVER)} if IS_REHEARSAL else {}
-    command = [sys.executable, "-m", __name__, "--target=sm_90a", "--tune", f"--tuning={file}"]
+    command = [sys.executable, "-m", __name__, f"--target={own_target()}", "--tune", f"--tuning={file}"]
     subprocess.run(command, input=graph, text=True, env=os.environ | rehearsed, check=True)
-    entries = list(json.loads(file.read_text())["chips"]["sm_90a"].values())
+    entries = list(json.loads(file.read_text())["chips"][own_target()].values())
     if not entries or not all(0 < entry["us"] <= entry["untuned_us"] for entry in entries):
         raise ValueError(f"the tuner's times make no sense: {entries}")
     return entries

@@ -1,11 +1,11 @@
-"""Holds the floors of Raddle's schedules against published timings of an H100. A floor is a bound, and not a speed."""
+"""Holds the floors of Raddle's schedules against published timings of GPUs. A floor is a bound, and not a speed."""
 
 import csv
 import os
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
 from unittest.mock import patch
@@ -20,6 +20,7 @@ from bench.problems.kernels import Attention, Fp8Product, Kernel, Product
 from bench.problems.networks import Argument
 
 TARGET = "sm_90a"
+BLACKWELL = "sm_100f"
 #: How many rows of a table each line of the result draws.
 SAMPLES = 400
 #: Stands for the dynamic size while a problem is written. No other size has these digits.
@@ -28,10 +29,10 @@ DYNAMIC = 99991
 Timing = dict[str, str]
 
 
-def totals_of(text: str, shapes: Sequence[Sequence[int]] = ()) -> tuple[float, float]:
+def totals_of(text: str, shapes: Sequence[Sequence[int]] = (), target: str = TARGET) -> tuple[float, float]:
     """The floor and the roofline, in microseconds."""
     with patch.dict(os.environ, RADDLE_PTXAS=""):
-        total = raddle.report(text, TARGET, shapes=shapes).data["total"]
+        total = raddle.report(text, target, shapes=shapes).data["total"]
     return total["floor_seconds"] * 1e6, total["bound_seconds"] * 1e6
 
 
@@ -39,19 +40,21 @@ def placeholders(arguments: Sequence[Argument]) -> list[torch.Tensor]:
     return [torch.empty(tuple(each.shape), dtype=each.dtype, device="meta") for each in arguments]
 
 
-def floor_with(problem: Callable[[int], Kernel], size: int, is_dynamic: bool, element: str = "bf16") -> float:
+def floor_with(
+    problem: Callable[[int], Kernel], size: int, is_dynamic: bool, element: str = "bf16", target: str = TARGET
+) -> float:
     text = problem(DYNAMIC if is_dynamic else size).mlir()
     if element == FP8:
         head, result, body = text.partition(") -> (")
         text = head.replace("bf16", FP8) + result + re.sub(r": \(.*?\) ->", lambda m: m[0].replace("bf16", FP8), body)
     declared = re.findall(r"%a\d+: tensor<((?:\d+x)*)", text)
     shapes = [[size if int(n) == DYNAMIC else int(n) for n in sizes.split("x")[:-1]] for sizes in declared]
-    return totals_of(text.replace(str(DYNAMIC), "?"), shapes)[0]
+    return totals_of(text.replace(str(DYNAMIC), "?"), shapes, target)[0]
 
 
-def product(row: Timing, is_dynamic: bool) -> float:
+def product(row: Timing, is_dynamic: bool, target: str = TARGET) -> float:
     kind = Product if row["type"] == "bfloat16" else Fp8Product
-    return floor_with(lambda m: kind(m, int(row["n"]), int(row["k"])), int(row["m"]), is_dynamic)
+    return floor_with(lambda m: kind(m, int(row["n"]), int(row["k"])), int(row["m"]), is_dynamic, target=target)
 
 
 @cache
@@ -62,10 +65,25 @@ def block_fp8_layer(n: int, k: int, rows: int | None) -> str:
     return raddle.torch.to_mlir(function, placeholders(arguments), None if rows else [tokens, None, tokens, None])
 
 
-def block_fp8(row: Timing, is_dynamic: bool) -> float:
+def block_fp8(row: Timing, is_dynamic: bool, target: str = TARGET) -> float:
     m, n, k = (int(row[name]) for name in "mnk")
     shapes = [each.shape for each in quantized.block_fp8(m, n, k)[1]]
-    return totals_of(block_fp8_layer(n, k, None if is_dynamic else m), shapes)[0]
+    return totals_of(block_fp8_layer(n, k, None if is_dynamic else m), shapes, target)[0]
+
+
+def nvfp4(row: Timing, is_dynamic: bool) -> float:
+    m, n, k = (int(row[name]) for name in "mnk")
+    shapes = [[m, k // 2], [n, k // 2], *([-(-rows // 128), -(-k // 64), 32, 16] for rows in (m, n))]
+    types = [
+        f"tensor<{'?' if is_dynamic and number % 2 == 0 else first}x{'x'.join(map(str, rest))}x{element}>"
+        for number, ((first, *rest), element) in enumerate(zip(shapes, ["i8", "i8", FP8, FP8], strict=True))
+    ]
+    result = f"tensor<{'?' if is_dynamic else m}x{n}xbf16>"
+    text = f"""func.func @main({", ".join(f"%a{number}: {each}" for number, each in enumerate(types))}) -> {result} {{
+      %y = raddle.mx_mm %a0, %a1, %a2, %a3 : ({", ".join(types)}) -> {result}
+      return %y : {result}
+    }}"""
+    return totals_of(text, shapes, BLACKWELL)[0]
 
 
 def attention(row: Timing, is_dynamic: bool) -> float:
@@ -104,12 +122,12 @@ def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -
         print("skipped the floors: no --published was given")
         return
 
-    def read(name: str, **wanted: str) -> list[Timing]:
-        with open(folder / f"h100-{name}.csv", newline="") as file:
+    def read(name: str, card: str = "h100", **wanted: str) -> list[Timing]:
+        with open(folder / f"{card}-{name}.csv", newline="") as file:
             rows = [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
         return [row for row in rows if 65 <= int(row.get("m", 65)) <= 4096]
 
-    groups = {
+    groups: dict[str, tuple[Callable[[Timing, bool], float], list[Timing]]] = {
         "bf16 GEMMs": (product, read("products", type="bfloat16")),
         "fp8 GEMMs": (product, read("products", type="fp8")),
         "block-scaled fp8 GEMMs": (block_fp8, read("products", type="fp8_block")),
@@ -118,6 +136,13 @@ def floor_rows(folder: Path | None, pattern: str = "", samples: int = SAMPLES) -
         "decoding on an fp8 cache": (attention, read("decode", cache="fp8")),
         "bf16 expert layers": (experts, read("experts", type="bfloat16", routing="balanced")),
         "fp8 expert layers": (experts, read("experts", type="fp8", routing="balanced")),
+        "B200, bf16 GEMMs": (partial(product, target=BLACKWELL), read("products", "b200", type="bfloat16")),
+        "B200, fp8 GEMMs": (partial(product, target=BLACKWELL), read("products", "b200", type="fp8")),
+        "B200, block-scaled fp8 GEMMs": (
+            partial(block_fp8, target=BLACKWELL),
+            read("products", "b200", type="fp8_block"),
+        ),
+        "B200, NVFP4 GEMMs": (nvfp4, read("products", "b200", type="nvfp4")),
     }
     yield "Floor over published time", "Geometric mean", "Worst", "Worst problem"
     for group, (measure, rows) in groups.items():

@@ -62,6 +62,8 @@ class Operator:
     #: If so, Raddle's error is held against that of eager PyTorch.
     rounds_often: bool = False
     fp8: bool = False
+    #: What computes the same on any device, if `function` runs eagerly only on some GPUs.
+    portable: Callable[..., Tensor] | None = None
     #: Not counted, so its rate is in bytes.
     flops = 0
 

@@ -1,6 +1,7 @@
 """Linear layers with packed weights: Raddle's own forms, and the dequantisation that people write in plain PyTorch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -98,6 +99,32 @@ def block_fp8(m: int, n: int, k: int) -> Layer:
     return linear, [Argument([m, k], FP8), Argument([n, k], FP8), *scales]
 
 
+def mx(name: str, m: int, n: int, k: int) -> Layer:
+    """Both operands in "MXFP8", "MXFP4" or "NVFP4", with flat scales in tiles."""
+    block, least, kind = (16, 40, FP8) if name == "NVFP4" else (32, 124, torch.float8_e8m0fnu)
+
+    def linear(xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor) -> Tensor:
+        xq, wq = (codes if name == "MXFP8" else codes.view(torch.float4_e2m1fn_x2) for codes in (xq, wq))
+        return torch._scaled_mm(xq, wq.T, x_scale.view(kind), w_scale.view(kind), out_dtype=torch.bfloat16)
+
+    codes = [Argument([rows, k], FP8) if name == "MXFP8" else _bytes(rows, k // 2) for rows in (m, n)]
+    tiles = [-(-rows // 128) * -(-k // (4 * block)) for rows in (m, n)]
+    return linear, codes + [Argument([count * 512], torch.uint8, least, 6 if block == 32 else 24) for count in tiles]
+
+
+def _plain_mx(name: str, xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor) -> Tensor:
+    block, kind = (16, FP8) if name == "NVFP4" else (32, torch.float8_e8m0fnu)
+
+    def widen(codes: Tensor, scales: Tensor) -> Tensor:
+        if name != "MXFP8":
+            codes = scales.new_tensor(E2M1, dtype=torch.float32)[torch.stack([codes & 15, codes >> 4], -1).long()]
+        numbers, tiles = codes.float().view(len(codes), -1, block), -(-len(codes) // 128)
+        rows = scales.view(kind).float().view(tiles, -1, 32, 4, 4).permute(0, 3, 2, 1, 4).reshape(128 * tiles, -1)
+        return (numbers * rows[: len(codes), : numbers.shape[1], None]).flatten(1)
+
+    return F.linear(widen(xq, x_scale), widen(wq, w_scale))
+
+
 def integers(m: int, n: int, k: int) -> Layer:
     arguments = [Argument([rows, k], torch.int8, -128, 256) for rows in (m, n)]
     return lambda x, w: torch._int_mm(x, w.T), arguments
@@ -119,9 +146,15 @@ def _operator(family: str, layer: Callable[[int, int, int], Layer], rows: int) -
     return Operator(family, layer(1, GROUP, GROUP)[0], lambda n: layer(rows, 64 * n, 64 * n)[1], fp8=layer is block_fp8)
 
 
+def _mx_operator(name: str, rows: int) -> Operator:
+    operator = _operator(f"{name} products", partial(mx, name), rows)
+    return replace(operator, portable=partial(_plain_mx, name), peers={"cuBLASLt": operator.function})
+
+
 OPERATORS = [
     *(_operator("int4", int4, rows) for rows in (1, 16, 128, 1024)),
     *(_operator(name, layer, rows) for name, layer in WEIGHT_ONLY.items() if layer is not int4 for rows in (1, 512)),
     _operator("block fp8", block_fp8, 1024),
     _operator("int8 sums", integers, 1024),
+    *(_mx_operator(name, rows) for name, rows in [("MXFP8", 1024), ("MXFP4", 1024), ("NVFP4", 1024), ("NVFP4", 16)]),
 ]

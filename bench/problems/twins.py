@@ -191,8 +191,8 @@ def _(p: Operator) -> Twin:
     is_f32 = p.arguments[0].dtype == torch.float32
     return Twin(
         lambda: [argument.draw() for argument in p.arguments],
-        widened(p.function),
-        {"eager": p.function, **p.peers},
+        widened(p.portable or p.function),
+        {"eager": p.portable or p.function, **p.peers},
         1e-5 if is_f32 else 4e-3,
         p.function if p.rounds_often else None,
     )

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from assembly import assemble
-from graphs import TARGETS
+from graphs import TARGETS, Graph
 from harness import optimize
 
 from bench.problems.catalogue import OPS, runs_on
@@ -63,14 +63,31 @@ FAMILIES = {
 }
 
 
+def by_schedule(graphs, target):
+    module = "".join(graph.replace("@main", f"@f{number}") for number, graph in enumerate(graphs))
+    passes = [f"--raddle-{name}=target={target}" for name in ("fuse", "choose-schedules")]
+    return dict(zip(re.findall(r"schedule<(.*?)>", optimize(module, *passes)), graphs, strict=True))
+
+
 @pytest.mark.parametrize("target", FASTEST)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_schedule_with_tma_that_is_chosen(family, target, tmp_path):
-    graphs = [problem.mlir() for problem in FAMILIES[family]]
-    module = "".join(graph.replace("@main", f"@f{number}") for number, graph in enumerate(graphs))
-    passes = [f"--raddle-{name}=target={target}" for name in ("fuse", "choose-schedules")]
-    chosen = re.findall(r"schedule<(.*?)>", optimize(module, *passes))
-    for schedule, graph in dict(zip(chosen, graphs, strict=True)).items():
+    for schedule, graph in by_schedule([problem.mlir() for problem in FAMILIES[family]], target).items():
         # On sm_120f, attention and few rows do without.
         if target != "sm_120f" or "tma" in schedule:
             assemble(graph, target, FASTEST[target], tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_100f", "sm_120f"])
+@pytest.mark.parametrize(
+    ("codes", "scales", "depth"), [("f8E4M3FN", "i8", 32), ("i8", "i8", 64), ("i8", "f8E4M3FN", 128)]
+)
+def test_every_block_scaled_schedule_that_is_chosen(codes, scales, depth, target, tmp_path):
+    def graph_of(m, n):
+        g = Graph()
+        operands = [g.argument([rows, 4096], codes) for rows in (m, n)]
+        operands += [g.argument([-(-rows // 128), depth, 32, 16], scales) for rows in (m, n)]
+        return g.text(g.op("mx_mm", operands, [m, n], "bf16"))
+
+    for graph in by_schedule([graph_of(m, n) for m, n, _ in PRODUCTS[::2]], target).values():
+        assemble(graph, target, [*FASTEST[target], "block_scale"], tmp_path)

@@ -169,8 +169,8 @@ def check_program(program, case):
 
 def lower(server, case, target, stages=STAGES):
     """The IR after each stage, or None if the target lacks fp8. Pins that it refuses are left out."""
-    hopper_only = re.compile(r"tma = true" if target in ("sm_100", "sm_120") else r"tma = true|cluster = (?!1\b)")
-    text = PIN.sub(lambda pin: "" if target != "sm_90a" and hopper_only.search(pin[0]) else pin[0], case.text)
+    lacking = re.compile(r"tma = true|cluster = (?!1\b)" if target.startswith("sm_8") else r"tma = true")
+    text = PIN.sub(lambda pin: "" if target[-1].isdigit() and lacking.search(pin[0]) else pin[0], case.text)
     try:
         return server.lower(text, target, case.attention, stages)
     except Fault as fault:

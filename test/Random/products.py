@@ -3,8 +3,10 @@
 import math
 
 import ml_dtypes
+import mx_formats
 import numpy as np
 from graphs import array
+from harness import element_of
 from Random import movement, pointwise, reductions, schedules
 from Random.bounds import ULP, as_tf32, chosen, exactly, monotone, moved, summed
 from Random.draft import Unfit, known, like
@@ -221,6 +223,17 @@ def block_scaled_product(g):
     return known(y, sums.with_either_zero().rounded(element), 2 * math.prod(y.shape) * shape[-1])
 
 
+def mx_product(g):
+    name, in_lines = g.pick([*mx_formats.FORMATS]), not g.chance(15)
+    rows, depth = [int(g.size(g.pick([16, 270]))) for _ in "mn"], g.pick([32, 100, 128, 256, 352, 1024])
+    lhs, rhs = (mx_formats.draw(g.choices.generator(), name, count, depth) for count in rows)
+    arrays = lhs.codes, rhs.codes, lhs.tiles, rhs.tiles
+    operands = [_given(g, array, element_of(array), in_lines) for array in arrays]
+    y = g.op("mx_mm", operands, [len(lhs.codes), len(rhs.codes)], g.pick(FLOATS))
+    sums = exactly(lhs.numbers @ rhs.numbers.T)
+    return known(y, sums.with_either_zero().rounded(y.element), 2 * math.prod(y.shape) * depth)
+
+
 def integer_product(g):
     x, in_lines = _left_operand(g, ["i8"], [2, 2, 3])
     weights = matrices(g, [x.shape[-1], _columns(g, x)], "i8", in_lines, g.chance(70))
@@ -329,4 +342,4 @@ def convolution(g):
 
 
 STEPS = [matmul] * 4 + [fp8_product, grouped, block_sparse, convolution]
-STEPS += [packed_product, block_scaled_product, integer_product]
+STEPS += [packed_product, block_scaled_product, mx_product, integer_product]

@@ -36,6 +36,11 @@ def for_product(g, element, may_use_tma, cluster=1):
     if may_use_tma and cluster > 1 and g.chance(15):
         tile, warps = [64, g.pick([16, 48, 128]), depth], g.pick([4, 8])
         return pin(tile, [warps, 1], g.pick([2, 5]), tma=True, split=1 if warps == 8 else 3, pingpong=warps == 8)
+    if may_use_tma and g.chance(25):
+        # This is for tensor memory.
+        order, across = g.pick([1, -1]), g.pick([32, 64, 96, 256])
+        sides, warps = [128, across][::order], [4, g.pick([1, 2])][::order]
+        return pin([*sides, depth], warps, g.pick([2, 3]), tma=True, cluster=g.pick([1, cluster]))
     if may_use_tma and g.chance(55):
         consumers, order = g.pick([1, 2, 2, 3]), g.pick([1, 1, -1])
         sides = [64 * consumers * g.pick([1, 1, 2] if consumers < 3 else [1]), g.pick([16, 32, 48, 64, 96, 128])]
@@ -58,6 +63,9 @@ def for_merged_rows(g, width):
 
 
 def for_attention(g, may_use_tma):
+    if may_use_tma and g.chance(20):
+        queries = g.pick([128, 256])
+        return pin([queries, g.pick([32, 64, 128])], [queries // 32], 2, tma=True)
     if may_use_tma and g.chance(60):
         queries = g.pick([64, 128, 192])
         return pin([queries, g.pick([16, 32, 48, 64])], [queries // 16], g.pick([2, 3]), tma=True)

@@ -9,8 +9,8 @@ from Random.checks import check
 from Random.generator import Case, shrink
 from Random.server import Fault, Server
 
-#: Hopper has schedules of its own, and so more turns.
-TURNS = ["sm_90a", "sm_80", "sm_90a", "sm_89", "sm_100", "sm_90a", "sm_120", "sm_86"]
+#: The targets with schedules of their own have more turns.
+TURNS = ["sm_90a", "sm_80", "sm_100f", "sm_89", "sm_120f", "sm_90a", "sm_100f", "sm_86", "sm_90a", "sm_100", "sm_120"]
 GRAPHS_FOR_A_SERVER = 100
 
 

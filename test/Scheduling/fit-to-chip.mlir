@@ -4,7 +4,7 @@
 // UNKNOWN: error: unknown target 'sm_70'; the targets are sm_80
 
 func.func @fp8(%x: tensor<4x16xf8E4M3FN>, %s: tensor<4xf32>) -> tensor<4x4xbf16> {
-  // expected-error @below {{'raddle.fp8_rowwise_mm' op needs fp8 tensor cores, which sm_80 lacks; the targets that have them are sm_89, sm_90a, sm_100, sm_120}}
+  // expected-error @below {{'raddle.fp8_rowwise_mm' op needs fp8 tensor cores, which sm_80 lacks; the targets that have them are sm_89, sm_90a, sm_100, sm_100f, sm_120, sm_120f}}
   %y = raddle.fp8_rowwise_mm %x, %x, %s, %s
       : (tensor<4x16xf8E4M3FN>, tensor<4x16xf8E4M3FN>, tensor<4xf32>, tensor<4xf32>) -> tensor<4x4xbf16>
   return %y : tensor<4x4xbf16>

@@ -145,8 +145,10 @@ private:
     // A second block doubles the loads in flight, and starts the next launch
     // while this one ends.
     bool isShared = (problem.hasFewRows() || isSparse) && tiling.roles().fit(2);
-    for (int64_t split : tiling.allowsSplitK ? listSplits(problem, tileK)
-                                             : SmallVector<int64_t>{1}) {
+    // The sum of the parts would spill with 128 accumulators.
+    bool maySplit = tiling.allowsSplitK && tiling.accumulatorColumns < 128;
+    for (int64_t split :
+         maySplit ? listSplits(problem, tileK) : SmallVector<int64_t>{1}) {
       int64_t room = chip.sharedBytesPerMultiprocessor / (isShared ? 2 : 1) -
                      2 * tile::kSwizzleAlignment -
                      (split > 1 ? 128 : consumers * TmaEpilogue::kMostBytes);

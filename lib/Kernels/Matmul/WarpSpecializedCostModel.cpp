@@ -224,7 +224,9 @@ private:
                                : promotesAccumulators(problem) ? 0
                                                                : 64;
     // The fragments of `mma.sync` take registers too.
-    if (chip.mma == Mma::Warp && promotesAccumulators(problem))
+    auto scaled = dyn_cast<MxMmOp>(problem.root());
+    if (chip.mma == Mma::Warp && (promotesAccumulators(problem) ||
+                                  (scaled && scaled.codesPerByte() == 1)))
       mostAccumulators = 64;
     if (across % granule[1 - axis] != 0 ||
         slabs * std::ssize(space.roots()) * across / 2 > mostAccumulators ||
@@ -253,21 +255,22 @@ private:
     TmaTiling tiling(problem, scheduleWith(2, 1));
     for (int64_t split : tiling.allowsSplitK() ? listSplits(problem, tileK)
                                                : SmallVector<int64_t>{1}) {
-      // A block that is sure to be alone on its SM takes all its memory.
+      // A block that is sure to be alone on its SM takes all its memory, and so
+      // does one with MX scales, whose steps are long.
       bool isAlone = !isSparse && !problem.hasFewRows() &&
                      countTiles(space, tiling.block).range().upper <=
                          chip.multiprocessors / split;
       int64_t room = chip.sharedBytesPerMultiprocessor /
-                         (isAlone ? 1 : residentBlocks(tiling)) -
+                         (isAlone || scaled ? 1 : residentBlocks(tiling)) -
                      2 * tile::kSwizzleAlignment -
                      (split > 1 ? 128 : groups * TmaEpilogue::kMostBytes);
       if (!problem.quantized.empty() || BlockScales::of(problem.root()))
         room -=
             groups * tile::kWarpgroup * kWarpSize * StepTables::kBytesPerThread;
       if (int64_t stages = std::min<int64_t>(room / tiling.stageBytes, 8);
-          stages >= (gathers                       ? 4
-                     : isa<MxMmOp>(problem.root()) ? 2
-                                                   : 3))
+          stages >= (gathers  ? 4
+                     : scaled ? 2
+                              : 3))
         candidates.push_back(costOf(scheduleWith(stages, split)));
     }
   }

@@ -19,6 +19,7 @@ def op(result, text, **arguments):
 
 CACHE = {"k": "2x2x200x64xf16", "v": "2x2x200x64xf16"}
 SCALES = {"s": "3x16xf32", "t": "32xf32", "c": "32xbf16"}
+MX_SCALES = "1x2x32x16xf8E4M3FN"
 GRAPHS = {
     "a block": (SOURCE_DIR / "examples/gpt2_block.mlir").read_text(),
     "another block": (SOURCE_DIR / "examples/transformer_block.mlir").read_text(),
@@ -32,6 +33,7 @@ GRAPHS = {
         b="128x128xi8",
         s="128x4xbf16",
     ),
+    "NVFP4": op("40x64xf32", "mx_mm %a, %b, %s, %t", a="40x64xi8", b="64x64xi8", s=MX_SCALES, t=MX_SCALES),
     "int8": op("40x64xi32", "matmul %a, %b", a="40x128xi8", b="128x64xi8"),
     "fast fp8": op(
         "3x16x32xbf16",

@@ -128,3 +128,9 @@ func.func @quantized(%x: tensor<4x256xbf16>, %codes: tensor<8x128xi8>, %scales: 
       : (tensor<4x256xf8E4M3FN>, tensor<4x256xf8E4M3FN>, tensor<4x2xf32>, tensor<4x2xf32>) -> tensor<4x4xf32>
   return %y, %z : tensor<4x8xbf16>, tensor<4x4xf32>
 }
+
+func.func @mx(%x: tensor<4x64xi8>, %w: tensor<8x64xi8>, %scales: tensor<1x2x32x16xf8E4M3FN>) -> tensor<4x8xf32> {
+  %y = raddle.mx_mm %x, %w, %scales, %scales
+      : (tensor<4x64xi8>, tensor<8x64xi8>, tensor<1x2x32x16xf8E4M3FN>, tensor<1x2x32x16xf8E4M3FN>) -> tensor<4x8xf32>
+  return %y : tensor<4x8xf32>
+}

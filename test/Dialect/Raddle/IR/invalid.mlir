@@ -1211,3 +1211,43 @@ func.func @grouped_mm_c5_integers(%a: tensor<4x64xi8>, %b: tensor<2x64x8xi8>, %c
   %0 = raddle.grouped_mm %a, %b, %c : (tensor<4x64xi8>, tensor<2x64x8xi8>, tensor<2xi32>) -> tensor<4x8xf16>
   return
 }
+
+// -----
+
+func.func @mx_mm_c1(%a: tensor<4x32xi8>, %b: tensor<?x32xi8>, %c: tensor<1x1x32x16xi8>, %d: tensor<1x1x32x16xi8>) {
+  // expected-error @below {{needs a static K and N}}
+  %0 = raddle.mx_mm %a, %b, %c, %d : (tensor<4x32xi8>, tensor<?x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<4x?xf32>
+  return
+}
+
+// -----
+
+func.func @mx_mm_c2(%a: tensor<4x16xi8>, %b: tensor<8x32xi8>, %c: tensor<1x1x32x16xi8>, %d: tensor<1x1x32x16xi8>) {
+  // expected-error @below {{contracted sizes}}
+  %0 = raddle.mx_mm %a, %b, %c, %d : (tensor<4x16xi8>, tensor<8x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @mx_mm_c3(%a: tensor<4x32xf8E4M3FN>, %b: tensor<8x32xi8>, %c: tensor<1x1x32x16xi8>, %d: tensor<1x1x32x16xi8>) {
+  // expected-error @below {{needs both operands in MXFP8, MXFP4 or NVFP4}}
+  %0 = raddle.mx_mm %a, %b, %c, %d : (tensor<4x32xf8E4M3FN>, tensor<8x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<4x8xf32>
+  return
+}
+
+// -----
+
+func.func @mx_mm_c4(%a: tensor<4x32xi8>, %b: tensor<130x32xi8>, %c: tensor<1x1x32x16xi8>, %d: tensor<1x1x32x16xi8>) {
+  // expected-error @below {{rhs scale must have shape [2, 1, 32, 16]}}
+  %0 = raddle.mx_mm %a, %b, %c, %d : (tensor<4x32xi8>, tensor<130x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<4x130xf32>
+  return
+}
+
+// -----
+
+func.func @mx_mm_c5(%a: tensor<4x32xi8>, %b: tensor<8x32xi8>, %c: tensor<1x1x32x16xi8>, %d: tensor<1x1x32x16xi8>) {
+  // expected-error @below {{result must have shape [4, 8]}}
+  %0 = raddle.mx_mm %a, %b, %c, %d : (tensor<4x32xi8>, tensor<8x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<8x4xf32>
+  return
+}

@@ -133,3 +133,11 @@ func.func @packed(%x: tensor<3x4x64xf16>, %codes: tensor<8x32xi8>, %scales: tens
       : (tensor<3x4x64xf16>, tensor<8x32xi8>, tensor<8x2xf16>) -> tensor<3x4x8xf16>
   return %0 : tensor<3x4x8xf16>
 }
+
+// A byte has two numbers.
+// CHECK: @mx({{.*}} {raddle.flops = 4096 : i64}
+func.func @mx(%x: tensor<4x32xi8>, %w: tensor<8x32xi8>, %s: tensor<1x1x32x16xi8>) -> tensor<4x8xf16> {
+  %0 = raddle.mx_mm %x, %w, %s, %s
+      : (tensor<4x32xi8>, tensor<8x32xi8>, tensor<1x1x32x16xi8>, tensor<1x1x32x16xi8>) -> tensor<4x8xf16>
+  return %0 : tensor<4x8xf16>
+}
