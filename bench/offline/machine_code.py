@@ -1,4 +1,4 @@
-"""Counts the machine instructions that one warp runs on `sm_90a`, beside the peers'. A count is not a speed."""
+"""Counts the machine instructions that one warp runs, beside the peers'. A count is not a speed."""
 
 import re
 import subprocess
@@ -18,13 +18,13 @@ import raddle.torch
 from bench.offline import vendor_kernels
 from bench.offline.counts import scaled_down
 from bench.offline.figures import Row
-from bench.offline.triton_kernels import launch_for
-from bench.problems.kernels import Attention, Kernel
+from bench.offline.triton_kernels import launch_for, launch_with
+from bench.problems.kernels import Attention, Fp8Product, Kernel, Product
 from bench.problems.twins import twin_of
 
 TARGET = "sm_90a"
 #: The opcodes of what a kernel is there for. A branch over none of them is a slow path, and counts as taken.
-WORK = re.compile(r"\w*MMA|LDG|STG|LDSM|STSM|LDS|STS|UTMA")
+WORK = re.compile(r"\w*MMA|LDG|STG|LDSM|STSM|LDS|STS|UTMA|LDTM")
 
 
 @dataclass(frozen=True)
@@ -73,18 +73,30 @@ def walk(code: Sequence[Instruction], start: int, end: int) -> int:
     return count
 
 
-def count_instructions(cubin: bytes) -> tuple[int, int | None]:
-    """Those of a step of the main loop, or else of the whole kernel, and those that the loop over tiles adds."""
-    code = disassemble(cubin)
+def find_loops(code: Sequence[Instruction]) -> list[tuple[int, int]]:
     last = max(at for at, each in enumerate(code) if WORK.match(each.opcode))
     # ptxas puts the retries of a wait after the end, from where they jump back.
     retries = next((at for at in range(last, len(code)) if code[at] == EXIT), len(code))
-    loops = [(each.target, at) for at, each in enumerate(code[:retries]) if each.target and each.target < at]
+    return [(each.target, at) for at, each in enumerate(code[:retries]) if each.target and each.target < at]
+
+
+def count_instructions(cubin: bytes) -> tuple[int, int | None]:
+    """Those of a step of the main loop, or else of the whole kernel, and those that the loop over tiles adds."""
+    code = disassemble(cubin)
+    loops = find_loops(code)
     for opcodes in ("MMA", "STG"):
         holding = [(start, end) for start, end in loops if any(opcodes in each.opcode for each in code[start:end])]
         if lengths := sorted(walk(code, *loop) for loop in holding):
             return lengths[0], lengths[-1] - lengths[0] or None
     return walk(code, 0, len(code) - 1), None
+
+
+def count_all_roles(cubin: bytes, opcodes: Sequence[str]) -> int:
+    """The sum over the shortest loops that hold each of the `opcodes`. A loop that holds several counts once."""
+    code = disassemble(cubin)
+    loops = sorted(find_loops(code), key=lambda loop: walk(code, *loop))
+    holding = {next(loop for loop in loops if any(name in x.opcode for x in code[slice(*loop)])) for name in opcodes}
+    return sum(walk(code, *loop) for loop in holding)
 
 
 def _rms_norm_to_fp8(x: Tensor, weight: Tensor) -> Any:
@@ -140,3 +152,28 @@ def machine_code_rows(problems: Sequence[Kernel], pattern: str = "") -> Iterator
             vendors = vendor_kernels.attention(p.size, p.causal) if isinstance(p, Attention) else None
             # FlashAttention 4 has no loop over tiles.
             yield p.name, *count_raddle(p.mlir()), tritons, count_vendor(vendors)[0], None
+
+
+#: For each problem, the tile that both compilers get, and Raddle's schedule with it.
+SAME_TILES: list[tuple[Kernel, tuple[int, ...], str]] = [
+    *(
+        (kind(4096, 4096, 4096), (128, n, k), f"tile = [128, {n}, {k}], warps = [4, 1], stages = 3")
+        for kind, k in [(Product, 64), (partial(Fp8Product, fast=True), 128)]
+        for n in (128, 256)
+    ),
+    *(
+        (Attention(4, 16, 16, 4096, 4096, size, causal), (128, 128), "tile = [128, 128], warps = [4], stages = 2")
+        for size, causal in [(64, False), (128, False), (128, True)]
+    ),
+]
+
+
+def blackwell_rows(pattern: str = "") -> Iterator[Row]:
+    yield "Problem (sm_100f)", "Tile", "Raddle's step", "Triton's step"
+    for p, tile, schedule in SAME_TILES:
+        if re.search(pattern, p.name):
+            opcodes = ["UTMALDG", "MMA", *["MUFU.EX2"] * isinstance(p, Attention)]
+            [ours] = raddle.compile(p.mlir(f"{schedule}, tma = true"), "sm_100f").launches
+            theirs = launch_with(p, twin_of(scaled_down(p)).draw(), tile).compile("sm_100a").asm["cubin"]
+            steps = (count_all_roles(cubin, opcodes) for cubin in (ours.kernel.cubin, theirs))
+            yield p.name, " x ".join(map(str, tile)), *steps

@@ -126,10 +126,12 @@ def _tiled(tensor: Tensor, rows: int, cols: int, tma: bool) -> Any:
     return TensorDescriptor.from_tensor(tensor.flatten(0, -2), [rows, cols]) if tma else tensor
 
 
-def _product(full: Product | Fp8Product, inputs: Sequence[Tensor], tma: bool) -> Launch:
+def _product(
+    full: Product | Fp8Product, inputs: Sequence[Tensor], tma: bool, tiles: Sequence[tuple[int, ...]] = ()
+) -> Launch:
     x, w, *epilogue = inputs
     promotes = isinstance(full, Fp8Product) and not full.fast
-    tiles = PROMOTING_TILES if promotes else PRODUCT_TILES
+    tiles = tiles or (PROMOTING_TILES if promotes else PRODUCT_TILES)
     fitting = (t for t in tiles if full.m // t[0] * (full.n // t[1]) >= ENOUGH_BLOCKS)
     m, n, depth, warps, stages = next(fitting, tiles[-1])
     k = depth // x.itemsize
@@ -182,6 +184,16 @@ def _block_sparse(full: SparseLinear, inputs: Sequence[Tensor]) -> Launch:
         ops.bsr_dense_addmm(bias.expand(full.size, len(x)), weight, x.T, out=y.T, meta=meta)
     [grid], call = recorder.__getitem__.call_args.args, recorder.__getitem__.return_value.call_args
     return Launch(ops._bsr_strided_addmm_kernel, grid, call.args, call.kwargs, y)
+
+
+def launch_with(full: Kernel, inputs: Sequence[Tensor], tile: Sequence[int]) -> Launch:
+    """With TMA, and with four warps on this tile. Attention's is always 128 by 128."""
+    if isinstance(full, Product | Fp8Product):
+        return _product(full, inputs, True, [(*tile[:2], tile[2] * inputs[0].itemsize, 4, 3)])
+    assert isinstance(full, Attention)
+    launch = _attention(full, inputs, True)
+    launch.options["num_warps"] = 4
+    return launch
 
 
 def launch_for(full: Kernel, inputs: Sequence[Tensor], target: str) -> Launch | None:

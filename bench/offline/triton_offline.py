@@ -51,7 +51,8 @@ class Launch:
             )
         )
         self.kernel.device_caches.clear()
-        with patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1", TRITON_PTXAS_PATH=raddle._native.find_ptxas() or ""):
+        paths = dict.fromkeys(["TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"], raddle._native.find_ptxas() or "")
+        with patch.dict(os.environ, paths, TRITON_ALWAYS_COMPILE="1"):
             # Triton would declare the newest version of PTX that ptxas knows, which the simulator may not.
             return self.kernel.warmup(*self.arguments, grid=self.grid, ptx_version=90, **self.options)
 

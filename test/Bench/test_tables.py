@@ -16,11 +16,14 @@ def without_cache(monkeypatch):
 def test_a_floor_is_held_against_its_row_of_the_table(tmp_path):
     # At the peak of 989 TFLOP/s, this GEMM takes 139 us.
     (tmp_path / "h100-products.csv").write_text("type,m,n,k,us\nbfloat16,4096,4096,4096,278\nbfloat16,8,64,64,1e-6\n")
+    # A B200 is 2.3 times as fast, and four times that in NVFP4.
+    (tmp_path / "b200-products.csv").write_text("type,m,n,k,us\nbfloat16,4096,4096,4096,130\nnvfp4,4096,4096,4096,36\n")
     for name in ("prefill", "decode", "experts"):
         (tmp_path / f"h100-{name}.csv").write_text("us\n")
-    _, *rows = floors.floor_rows(tmp_path, "bf16 GEMMs")
-    assert [row[0] for row in rows] == ["bf16 GEMMs, static", "bf16 GEMMs, dynamic"]
-    assert all(0.45 < row[1] == pytest.approx(row[2]) and row[2] < 0.55 for row in rows)
+    _, *rows = floors.floor_rows(tmp_path, "(bf16|NVFP4) GEMMs")
+    groups = "bf16 GEMMs", "B200, bf16 GEMMs", "B200, NVFP4 GEMMs"
+    assert [row[0] for row in rows] == [f"{group}, {sizes}" for group in groups for sizes in ("static", "dynamic")]
+    assert all(0.45 < row[1] == pytest.approx(row[2]) and row[2] < 0.55 for row in rows), rows
 
 
 def test_the_sweep_ranks_the_worst_first():

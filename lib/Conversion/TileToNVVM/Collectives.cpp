@@ -199,10 +199,23 @@ public:
   }
 
 private:
+  /// Whether one instruction combines three values.
+  bool takesThree() {
+    return l.chip.mma == Mma::TensorMemory &&
+           isa<arith::MaxNumFOp>(op.getRegion().front().front());
+  }
+
   /// Pairwise, for accuracy and short dependency chains.
   Values combineAll(ArrayRef<Values> states) {
     if (states.size() == 1)
       return states.front();
+    if (states.size() > 2 && takesThree()) {
+      // Odd parts divide without a rest.
+      size_t part = (states.size() / 3) | 1;
+      Values first = combineAll(states.take_front(part));
+      first = combine(l, op, first, combineAll(states.slice(part, part)));
+      return combine(l, op, first, combineAll(states.drop_front(2 * part)));
+    }
     Values first = combineAll(states.take_front(states.size() / 2));
     return combine(l, op, first,
                    combineAll(states.drop_front(states.size() / 2)));

@@ -136,8 +136,9 @@ static double leastClocks(const Problem &problem, const Sample &sample) {
 SmallVector<ScheduleAttr> raddle::coverSizes(const Problem &problem,
                                              const GemmCosts &candidates,
                                              ScheduleAttr chosen) {
-  // Each alternative takes as long to compile as the kernel itself.
-  constexpr size_t kMostAlternatives = 9;
+  // Each alternative takes as long to compile as the kernel itself. The waves
+  // of pairs are coarser, so more sizes fill them badly.
+  size_t mostAlternatives = problem.chip.mma == Mma::TensorMemory ? 11 : 9;
   constexpr double kCloseEnough = 1.1, kLaunchClocks = 7000;
   SmallVector<Sample> samples = sampleSizes(problem);
   if (samples.size() < 2)
@@ -183,7 +184,7 @@ SmallVector<ScheduleAttr> raddle::coverSizes(const Problem &problem,
     picked.push_back(best - losses.begin());
   };
   while (lossesOf(picked).max() > kCloseEnough &&
-         picked.size() <= kMostAlternatives)
+         picked.size() <= mostAlternatives)
     pickAnother();
   // An early pick was a compromise, so make each again beside the later ones.
   for (size_t turn = 1; turn < picked.size(); ++turn) {

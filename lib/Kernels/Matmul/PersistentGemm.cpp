@@ -133,6 +133,9 @@ Val PersistentGemm::load(const Item &item, Val position) {
   auto loadStep = [&](Val step, const Vals &carried) -> Vals {
     Val lookedUpNext = steps.lookUp(step + 1);
     auto [source, from] = steps.locate(step, carried[1]);
+    // No step lies past the end here, but a sparse one may have a bad column.
+    if (!kind.isSparse)
+      source.active = {};
     // The first block of a pair counts the bytes of both.
     Val barrier = isPair ? pipe.acquire(carried[0], 2 * bytes,
                                         equal(queue.rank, k.index(0)))
