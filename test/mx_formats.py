@@ -11,6 +11,7 @@ FORMATS = {"mxfp8": 32, "mxfp4": 32, "nvfp4": 16}
 
 class Operand(NamedTuple):
     codes: np.ndarray
+    scales: np.ndarray
     tiles: np.ndarray
     numbers: np.ndarray
 
@@ -40,4 +41,4 @@ def draw(generator, name, rows, depth):
     else:
         exponents = generator.integers(126, 130, grid, np.uint8)
         scales, factors = exponents.view(np.int8), np.exp2(exponents - 127.0)
-    return Operand(codes, in_tiles(scales), numbers * factors.repeat(FORMATS[name], 1)[:, :depth])
+    return Operand(codes, scales, in_tiles(scales), numbers * factors.repeat(FORMATS[name], 1)[:, :depth])

@@ -87,7 +87,7 @@ class Launch:
             # Every kernel takes two scratch buffers.
             values += [c.c_uint64(), c.c_uint64()]
             parameters = (c.c_void_p * len(values))(*map(c.addressof, values))
-            sizes = *(*self.grid, 1, 1)[:3], 32 * about.num_warps, 1, 1
+            sizes = *(self.grid[0] * about.num_ctas, *self.grid[1:], 1, 1)[:3], 32 * about.num_warps, 1, 1
             cuda.call("cuLaunchKernel", function, *sizes, about.shared, None, parameters, None)
         return self.result
 
@@ -98,6 +98,8 @@ def _tensor_map(descriptor: Any, address: c.c_uint64, layout: dict[str, Any]) ->
     rank = len(descriptor.shape)
     # The driver lists the innermost dimension first, and leaves out its stride.
     sizes = (c.c_uint64 * rank)(*reversed(descriptor.shape))
+    # Padded fp4 counts single numbers.
+    sizes[0] *= 1 + layout["fp4_padded"]
     strides = (c.c_uint64 * rank)(*(stride * layout["elem_size"] for stride in reversed(descriptor.strides[:-1])))
     box, steps = (c.c_uint32 * rank)(*reversed(layout["block_size"])), (c.c_uint32 * rank)(*[1] * rank)
     element = TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]]

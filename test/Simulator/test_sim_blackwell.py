@@ -216,3 +216,17 @@ def test_faults(fault, steps, expected):
 
 def test_columns_must_be_freed(fault):
     assert fault(with_columns("", frees=False), **B200).startswith("tensor_memory_not_freed")
+
+
+def test_a_matrix_of_fp4_is_loaded_into_bytes():
+    memory, loaded = np.random.default_rng(0).integers(0, 256, (8, 16), np.uint8), np.zeros((8, 16), np.uint8)
+    body = f"""{INIT} {fetch(128)} {wait()} mad.lo.u32 %r0, %t, 16, %s;
+    ldmatrix.sync.aligned.m8n16.x1.shared.b8x16.b4x16_p64 {{%r1}}, [%r0]; st.global.b32 [%own1], %r1;"""
+    run(body, memory, loaded, **B200 | {"block": 32})
+    np.testing.assert_array_equal(loaded, np.stack([memory[:, :8] & 15, memory[:, :8] >> 4], -1).reshape(8, 16))
+
+
+def test_a_range_of_registers_does_not_define_its_stem():
+    out = np.zeros(32, np.uint32)
+    run(".reg .b32 a, a<2>; mov.b32 a, 1; mov.b32 a1, 2; add.u32 a0, a, a1; st.global.b32 [%own0], a0;", out)
+    assert (out == 3).all()

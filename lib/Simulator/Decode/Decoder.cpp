@@ -54,7 +54,8 @@ void Decoder::requireSpecificHopper(bool orLater) const {
   const syntax::Target &target = builder.module.target;
   bool specific = target.name.ends_with('a') || target.name.ends_with('f');
   if (!specific || (target.sm != 90 && !orLater))
-    fail(concat("needs sm_90a, but the target is ", target.name));
+    fail(concat("needs ", orLater ? "a target that ends in a or f" : "sm_90a",
+                ", but the target is ", target.name));
 }
 
 void Decoder::requireFamily(unsigned sm, unsigned version) const {

@@ -24,8 +24,7 @@ uint32_t placeVariable(const syntax::Variable &variable, uint32_t &used,
 Kernel KernelBuilder::build(const syntax::Function &entry) {
   kernel.name = entry.name;
   kernel.bounds = entry.bounds;
-  frames.push_back(
-      {&entry, std::vector<SymbolTable>(entry.parentScopes.size())});
+  frames.push_back({&entry, std::vector<Scope>(entry.parentScopes.size())});
   uint32_t limit = module.target.version >= 81 ? 32764 : 4096;
   for (const syntax::Variable &parameter : entry.parameters) {
     if (parameter.space != Space::Param)
@@ -71,7 +70,9 @@ Symbol KernelBuilder::declare(const syntax::Variable &variable) {
 
 void KernelBuilder::bind(std::string_view name, unsigned scope, unsigned line,
                          Symbol symbol) {
-  if (!frames.back().scopes[scope].emplace(name, symbol).second)
+  auto &[names, ranges] = frames.back().scopes[scope];
+  SymbolTable &table = symbol.kind == Symbol::RegisterRange ? ranges : names;
+  if (!table.emplace(name, symbol).second)
     rejectPtx(line, concat("'", name, "' is defined twice"));
 }
 
@@ -83,8 +84,7 @@ static std::optional<Type> findInRange(const SymbolTable &symbols,
     auto range = symbols.find(name.substr(0, split));
     uint64_t index = UINT64_MAX;
     std::from_chars(name.data() + split, name.data() + name.size(), index);
-    if (range != symbols.end() && range->second.kind == Symbol::RegisterRange &&
-        index < range->second.value)
+    if (range != symbols.end() && index < range->second.value)
       return range->second.type;
   }
   return std::nullopt;
@@ -94,10 +94,10 @@ std::optional<Symbol> KernelBuilder::lookup(std::string_view name,
                                             unsigned scope) {
   Frame &frame = frames.back();
   for (;; scope = frame.function->parentScopes[scope]) {
-    SymbolTable &symbols = frame.scopes[scope];
+    auto &[symbols, ranges] = frame.scopes[scope];
     if (auto found = symbols.find(name); found != symbols.end())
       return found->second;
-    if (std::optional<Type> type = findInRange(symbols, name))
+    if (std::optional<Type> type = findInRange(ranges, name))
       return symbols[name] = {Symbol::Register,
                               addRegister(bitsOf(*type) == 64, name), *type};
     if (!scope)
@@ -159,7 +159,7 @@ void KernelBuilder::inlineCall(const syntax::Function &callee,
     rejectPtx(line, "calls are nested too deeply");
   uint32_t exit = addLabel();
   frames.push_back(
-      {&callee, std::vector<SymbolTable>(callee.parentScopes.size()), exit});
+      {&callee, std::vector<Scope>(callee.parentScopes.size()), exit});
   auto next = bound.begin();
   for (const auto *formals : {&callee.results, &callee.parameters})
     for (const syntax::Variable &formal : *formals)
@@ -184,7 +184,7 @@ void KernelBuilder::buildBody() {
   }
   for (const Statement &statement : frame.function->body) {
     if (statement.kind == Statement::Label)
-      placeLabel(frame.scopes[statement.scope].at(statement.name).value,
+      placeLabel(frame.scopes[statement.scope].names.at(statement.name).value,
                  statement.line);
     else if (statement.kind == Statement::Instruction)
       decode(statement);

@@ -75,9 +75,13 @@ public:
   const syntax::Module &module;
 
 private:
+  /// A range such as `a<2>` does not define `a` itself.
+  struct Scope {
+    SymbolTable names, ranges;
+  };
   struct Frame {
     const syntax::Function *function;
-    std::vector<SymbolTable> scopes;
+    std::vector<Scope> scopes;
     std::optional<uint32_t> exit;
   };
 

@@ -22,12 +22,19 @@ std::vector<uint32_t> SharedMatrix::locate(unsigned lines, unsigned lineBytes,
   auto piece = pieces.begin();
   for (unsigned line = 0; line < lines; ++line)
     for (unsigned offset = 0; offset < lineBytes; offset += pieceBytes)
-      *piece++ = swizzle(start + (line >> periodBits) * down +
-                             (line & ((1U << periodBits) - 1)) * span +
-                             (offset >> spanBits) * across +
-                             (offset & (span - 1)),
-                         span, atom);
+      *piece++ =
+          swizzle(start + (line >> periodBits) * down +
+                      (line & ((1U << periodBits) - 1)) * span +
+                      (offset >> spanBits) * across + (offset & (span - 1)),
+                  span, atom);
   return pieces;
+}
+
+void spreadCodes(std::byte *piece, unsigned bits, unsigned shift) {
+  __uint128_t codes;
+  std::memcpy(&codes, piece, pieceBytes);
+  for (unsigned code = 0; code < pieceBytes; ++code, codes >>= bits)
+    piece[code] = std::byte(extend(codes, bits, false) << shift);
 }
 
 std::vector<std::byte> gatherPieces(const Block &block,
@@ -37,13 +44,9 @@ std::vector<std::byte> gatherPieces(const Block &block,
   for (size_t i = 0; i < pieces.size(); ++i) {
     std::byte *piece = &bytes[i * pieceBytes];
     std::memcpy(piece, &block.shared[pieces[i]], pieceBytes);
-    if (bits >= 8)
-      continue;
-    __uint128_t codes;
-    std::memcpy(&codes, piece, pieceBytes);
     // Four bits lie in the middle of their byte, and six at its bottom.
-    for (unsigned code = 0; code < pieceBytes; ++code, codes >>= bits)
-      piece[code] = std::byte(extend(codes, bits, false) << (6 - bits));
+    if (bits < 8)
+      spreadCodes(piece, bits, 6 - bits);
   }
   return bytes;
 }

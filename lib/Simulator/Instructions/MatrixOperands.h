@@ -25,6 +25,9 @@ struct SharedMatrix {
   unsigned span, atom;
 };
 
+/// Gives each of the 16 codes at the start of a piece a byte.
+void spreadCodes(std::byte *piece, unsigned bits, unsigned shift);
+
 /// The bytes of the pieces. One that holds 16 codes of fewer `bits` than 8
 /// gives each a byte, as registers and tensor memory do.
 std::vector<std::byte> gatherPieces(const Block &block,

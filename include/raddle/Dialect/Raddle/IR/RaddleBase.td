@@ -119,11 +119,17 @@ def Raddle_ScheduleAttr : AttrDef<Raddle_Dialect, "Schedule"> {
     the tiles with TMA, and the `warps` multiply them with wgmma. The blocks of
     a `cluster` share the loads that they have in common.
 
+    On `sm_100f`, the `warps` of a GEMM with `tma` only run the epilogue. Four lie
+    along a side of 128, and one or two along the other. A `cluster` of 2 is a
+    pair, which doubles the side of 128. Attention takes 128 or 256 queries, with
+    a warp for every 32. On `sm_120f`, only GEMMs accept `tma`, with their warps
+    along M.
+
     A block-sparse GEMM with `tma` and 2 x 4 warps *merges rows*: its tile spans
     several block rows, which share the loads of the dense operand.
 
     Two more fields are for dense GEMMs. `split` is the number of split-K parts
-    of each tile. With `tma` it needs 4 warps, and a tile of 64 along them. With
+    of each tile. With `tma` it needs 4 warps, and on Hopper a tile of 64 along them. With
     `pingpong`, each half of 8 warps computes whole tiles, and they take turns at
     the tensor cores.
 
