@@ -23,12 +23,17 @@ def pytest_configure(config):
     harness.FORCED_TARGET = config.getoption("--target")
 
 
+def pytest_runtest_setup(item):
+    if harness.FORCED_TARGET and item.get_closest_marker("own_target"):
+        pytest.skip("it describes the kernels of one target")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:
         return (yield)
     except harness.ToolError as error:
-        if harness.FORCED_TARGET and "kernel cannot use #raddle.schedule" in str(error):
+        if harness.FORCED_TARGET and harness.REFUSED_PIN.search(str(error)):
             pytest.skip("its schedule is for another target")
         raise
 

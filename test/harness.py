@@ -21,6 +21,7 @@ import numpy as np
 TARGET = "sm_89"
 # If set, graphs run for this target, whichever one a test names, unless they must fail.
 FORCED_TARGET = None
+REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
 DTYPES = {
     "i1": np.bool_,
     "i8": np.int8,

@@ -45,7 +45,8 @@ def in_columns(matrix, ROWS: gl.constexpr, COLS: gl.constexpr, layout: gl.conste
 @gluon.jit
 def product(
     a, b, d, a_scales, b_scales, M: gl.constexpr, N: gl.constexpr, K: gl.constexpr, A: gl.constexpr, B: gl.constexpr,
-    D: gl.constexpr, STORE: gl.constexpr, LOAD: gl.constexpr, CGA: gl.constexpr, BLOCKS: gl.constexpr, TYPE: gl.constexpr
+    D: gl.constexpr, STORE: gl.constexpr, LOAD: gl.constexpr, CGA: gl.constexpr, BLOCKS: gl.constexpr,
+    TYPE: gl.constexpr,
 ):  # fmt: skip
     is_shared: gl.constexpr = isinstance(A, gl.NVMMASharedLayout)
     lhs = in_shared(a, M, K, A) if is_shared else in_columns(a, M, K, A, STORE, CGA)

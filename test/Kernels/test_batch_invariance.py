@@ -129,6 +129,7 @@ def test_a_row_that_a_scatter_adds_to_keeps_its_bits(width):
 
 
 @pytest.mark.parametrize("name", ["gemm", "sum of long rows", "decoding"])
+@pytest.mark.own_target
 def test_by_default_they_do_not(name):
     build, most = LAYERS[name]
     assert (
@@ -153,3 +154,11 @@ def test_a_token_has_the_same_bits_in_prefill_and_in_decoding(size, value_size, 
     whole = attend(0, 200)
     for first, end in [(199, 200), (150, 154), (61, 170)]:
         np.testing.assert_array_equal(attend(first, end), whole[:, :, first:end])
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100f", "sm_120f"])
+def test_tf32_ties_round_alike_with_and_without_tma(target):
+    g, ties = Graph(), np.full([72, 64], 1 + 2**-11, np.float32)
+    graph = g.text(product(64, 72, "f32", "tf32")(g, 72))
+    for flags in [], ["--misalign"]:
+        assert (run(graph, ties, ties, target=target, flags=flags)[0] == 64).all()

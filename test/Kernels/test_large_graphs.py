@@ -34,6 +34,7 @@ def test_a_scatter_between_long_chains_of_views():
 
 
 @pytest.mark.parametrize("after_product", [False, True])
+@pytest.mark.own_target
 def test_a_chain_of_transposes(after_product):
     g = Graph()
     x = g.argument([16, 16])

@@ -5,7 +5,7 @@ import re
 from types import SimpleNamespace
 
 import numpy as np
-from harness import DTYPES
+from harness import DTYPES, REFUSED_PIN
 from Random.schedules import PIN
 from Random.server import STAGES, Fault
 
@@ -15,9 +15,6 @@ COUNT = "raddle-count-flops"
 MOST_FILLED = 2**28
 #: These ops become loops that the conversion from linalg does not take.
 ONE_WAY = re.compile(r"raddle\.(sort|search|sample|grouped_mm) | ends\(")
-#: What MLIR 22's own folds make of `x ^ x`, `x == x` and the like with a dynamic size. It does not parse.
-#: Upstream's folds make one where Raddle saturates. Large constants are printed as a string of bytes.
-REFUSED_PIN = re.compile(r"cannot use #raddle.schedule|bytes of shared memory with #raddle.schedule")
 
 
 @np.errstate(all="ignore")

@@ -82,7 +82,8 @@ def with_operands(memory, descriptors):
     """Each block loads its own part of buffer 0."""
     size = memory.shape[-1]
     return f"""mad.wide.u32 %arg0, %b, {size}, %arg0; {fetch(size)} {wait()} and.b32 %r0, %s, 0x3ffff;
-    shr.u32 %r0, %r0, 4; cvt.u64.u32 %d0, %r0; add.u64 %d1, %d0, {descriptors[0]}; add.u64 %d2, %d0, {descriptors[1]};"""
+    shr.u32 %r0, %r0, 4; cvt.u64.u32 %d0, %r0;
+    add.u64 %d1, %d0, {descriptors[0]}; add.u64 %d2, %d0, {descriptors[1]};"""
 
 
 def check_product(a_type, b_type, n=32, span=32, transposed=(0, 0), a_in_columns=False, group=1):

@@ -24,10 +24,12 @@ static Values fragmentsOf(Lowering &l, Value operand) {
   for (Value &word : words) {
     if (element.isF16())
       word = l.bitcast(word, VectorType::get(2, element));
-    // The tensor core would truncate, which biases every sum.
+    // The tensor core would truncate, which biases every sum. Ties go as in
+    // TMA, so that all kernels of a target agree.
     if (element.isF32())
-      word = l.intrinsic("llvm.nvvm.f2tf32.rna", word.getType(),
-                         l.bitcast(word, element));
+      word = l.intrinsic(l.chip.hasTma ? "llvm.nvvm.f2tf32.rn"
+                                       : "llvm.nvvm.f2tf32.rna",
+                         word.getType(), l.bitcast(word, element));
   }
   return words;
 }
@@ -211,7 +213,7 @@ private:
       return states.front();
     if (states.size() > 2 && takesThree()) {
       // Odd parts divide without a rest.
-      size_t part = (states.size() / 3) | 1;
+      size_t part = (states.size() / 3 - 1) | 1;
       Values first = combineAll(states.take_front(part));
       first = combine(l, op, first, combineAll(states.slice(part, part)));
       return combine(l, op, first, combineAll(states.drop_front(2 * part)));

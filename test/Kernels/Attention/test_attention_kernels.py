@@ -26,6 +26,7 @@ def test_scores_are_never_stored():
     assert launch["unique_global_bytes"] == 4 * 512 * 32 * 2
 
 
+@pytest.mark.own_target
 def test_causal_attention_skips_hidden_tiles():
     plain, causal = (run(attention([1, 1, 1024, 32], [1, 1, 1024, 32], attributes=a)) for a in ("", "causal"))
     assert causal.launches[0]["tensor_flops"] <= 0.56 * plain.launches[0]["tensor_flops"]

@@ -30,6 +30,7 @@ def merged(width, tile=(128, 256), cluster=2, stages=3):
         ((32, 16), (64, 128), "f16", "i64"),
     ],
 )
+@pytest.mark.own_target
 def test_each_stored_block_is_multiplied_once(block, tile, element, index, cluster):
     arrays = problem(block, 264, UNEVEN, element, index)
     graph = addmm(*arrays, attributes=f"alpha = 2.0, beta = -0.5, {merged(block[1], tile, cluster)}")

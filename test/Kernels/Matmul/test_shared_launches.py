@@ -15,12 +15,14 @@ def linear(g, x, width):
 
 
 @pytest.mark.parametrize("rows, depth, width", [(1, 2048, 512), (1, 64, 4096), (3, 1024, 4096), (7, 128, 200)])
+@pytest.mark.own_target
 def test_the_last_block_runs_a_softmax(rows, depth, width):
     g = Graph()
     y = linear(g, g.argument([rows, depth], "f16"), width)
     assert launches_of(g, g.softmax(y, 1), y) == ["matmul"]
 
 
+@pytest.mark.own_target
 def test_more_tiles_than_blocks_still_run_the_tail_once():
     g = Graph()
     y = g.matmul(g.argument([600, 8, 64], "f16"), g.argument([600, 64, 64], "f16"))
@@ -29,6 +31,7 @@ def test_more_tiles_than_blocks_still_run_the_tail_once():
 
 
 @pytest.mark.parametrize("rows, width, target", [(16, 4096, "sm_90a"), (128, 64, "sm_90a"), (1, 512, "sm_80")])
+@pytest.mark.own_target
 def test_other_kernels_keep_their_launches(rows, width, target):
     g = Graph()
     y = linear(g, g.argument([rows, 128], "f16"), width)
@@ -44,6 +47,7 @@ def test_a_pinned_kernel_keeps_its_warps():
     ]
 
 
+@pytest.mark.own_target
 def test_independent_gemms_run_side_by_side_with_their_own_counters():
     g = Graph()
     x = g.argument([2, 2048], "bf16")

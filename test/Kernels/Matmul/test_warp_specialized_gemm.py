@@ -124,6 +124,7 @@ def test_tf32_is_rounded_on_its_way_in():
     assert (run(graph, a, np.eye(8, dtype=np.float32), **HOPPER)[0] == 1 + np.float32([0, 0, 1, 2] * 2) * 2**-10).all()
 
 
+@pytest.mark.own_target
 def test_fp8_sums_are_promoted_unless_fast_ones_are_asked_for():
     a, b = (np.random.default_rng(0).uniform(1, 16, (rows, 8192)).astype(DTYPES["f8E4M3FN"]) for rows in (72, 24))
     exact = a.astype(np.float64) @ b.astype(np.float64).T

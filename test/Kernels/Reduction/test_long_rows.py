@@ -38,6 +38,7 @@ def passes_over(launch, rows, cols, width):
         ("sm_120", 1, 131072, 8),
     ],
 )
+@pytest.mark.own_target
 def test_a_row_that_fits_a_cluster_is_read_once(target, rows, cols, cluster):
     [launch] = check(softmax([rows, cols]), target=target).launches
     assert launch["grid"][0] == rows * cluster

@@ -36,6 +36,7 @@ def test_a_block_takes_tiles_in_turn(make, shape, tile, warps, stages, target):
 
 
 @pytest.mark.parametrize(("element", "weights"), [("bf16", "bf16"), ("f16", "f32"), ("f32", "f32")])
+@pytest.mark.own_target
 def test_a_norm_of_many_rows_loads_its_weights_once_for_each_block(element, weights):
     rows, cols = 3200, 2048
     [launch] = check(rms_norm([rows, cols], element, weights), target="sm_80").launches
@@ -75,6 +76,7 @@ def test_few_rows_and_rows_that_share_nothing_take_no_stages():
         ("sm_89", 110000, "f32", 220000),
     ],
 )
+@pytest.mark.own_target
 def test_without_clusters_a_row_is_read_once_as_far_as_it_fits(target, cols, element, loaded):
     # Fewer rows would each be shared among blocks.
     x = np.tile(random([2, cols], element), [32, 1])
