@@ -23,12 +23,14 @@ SCHEDULES = {
     "product by wgmma": ([products.matmul], "sm_90a", "matmul", r"(?s)tile\.copy_async.*tile\.wgmma"),
     "product with TMA": ([products.matmul], "sm_90a", "matmul", r"tile\.tma_store "),
     "product in a cluster": ([products.matmul], "sm_90a", "matmul", r"tile\.tma_load .*blocks = 2"),
+    "product in tensor memory": ([products.matmul], "sm_100f", "matmul", r"tile\.tmem_mma .*pair"),
     "block-sparse product": ([products.block_sparse], "sm_89", "block_sparse", r"tile\.mma"),
     "block-sparse product with TMA": ([products.block_sparse], "sm_90a", "block_sparse", r"tile\.tma_load"),
     "attention": ([attention.sdpa], "sm_89", "attention", r"tile\.mma"),
     "decoding": ([attention.sdpa], "sm_89", "attention", r"tile\.arrive"),
     "decoding in a cluster": ([attention.sdpa], "sm_90a", "attention", r"tile\.cluster_barrier"),
     "attention with TMA": ([attention.sdpa], "sm_90a", "attention", r"tile\.tma_load"),
+    "attention in tensor memory": ([attention.sdpa], "sm_100f", "attention", r"tile\.tmem_mma"),
 }
 
 #: Patterns in the tile dialect, each with what replaces it.
@@ -67,7 +69,7 @@ def mutants(lowered, tiles, kernel, kind):
 
 def examples(server, steps, target, family, sign):
     """Random graphs with the schedule, their kernels in the tile dialect, and where that one is."""
-    for seed in range(500):
+    for seed in range(2000):
         case = Case(seed, steps=steps)
         if "?" in case.text or not all(x.layout.is_promised and x.layout.array.size for x in case.arguments):
             continue

@@ -74,4 +74,4 @@ def test_a_graph_shrinks_to_the_op_that_fails(cases):
     small = shrink(case, fails)
     assert fails(small)
     assert small.text.count("\n") <= 5
-    assert sum(x.layout.array.size for x in small.arguments) <= 4
+    assert all(x.layout.array.size <= 1 for x in small.arguments)
