@@ -157,8 +157,8 @@ def machine_code_rows(problems: Sequence[Kernel], pattern: str = "") -> Iterator
 #: For each problem, the tile that both compilers get, and Raddle's schedule with it.
 SAME_TILES: list[tuple[Kernel, tuple[int, ...], str]] = [
     *(
-        (kind(4096, 4096, 4096), (128, n, k), f"tile = [128, {n}, {k}], warps = [4, 1], stages = 3")
-        for kind, k in [(Product, 64), (partial(Fp8Product, fast=True), 128)]
+        (problem, (128, n, k), f"tile = [128, {n}, {k}], warps = [4, 1], stages = 3")
+        for problem, k in [(Product(4096, 4096, 4096), 64), (Fp8Product(4096, 4096, 4096, fast=True), 128)]
         for n in (128, 256)
     ),
     *(

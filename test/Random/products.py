@@ -163,7 +163,7 @@ def packed_product(g):
         x, in_lines = _left_operand(g, FLOATS, [2] if is_grouped else [1, 2, 3])
     else:
         shape, in_lines = [g.size(g.pick([16, 140])), g.pick([32, 64, 96, 256, 320, 1024])], not g.chance(15)
-        x = g.fresh(shape, g.pick(["f16", "bf16"]), in_lines)
+        x = matrices(g, shape, g.pick(["f16", "bf16"]), in_lines, g.chance(15))
     count, depth, generator = g.pick([1, 3]) * is_grouped, int(x.shape[-1]), g.choices.generator()
     if depth % 2 and "4" in encoding:
         raise Unfit

@@ -80,8 +80,10 @@ std::optional<TmaView> TmaView::of(Problem &problem,
   std::optional<TmaView> view =
       of(problem, copy->access, {operand.rows, operand.cols},
          Problem::Assume::AlignmentAndSizes);
-  // wgmma transposes only 16-bit elements.
-  if (view && view->axis != operand.axisOfK && !operand.element().isFloat(16))
+  // wgmma transposes only 16-bit elements. Beside packed weights, a step is cut
+  // into panels along K.
+  if (view && view->axis != operand.axisOfK &&
+      (!operand.element().isFloat(16) || !problem.quantized.empty()))
     return std::nullopt;
   return view;
 }

@@ -9,12 +9,12 @@ namespace raddle::sim {
 static const OpcodeTable &opcodes() {
   static const OpcodeTable table = [] {
     OpcodeTable all;
-    for (auto add :
-         {addAsyncCopyOpcodes, addAtomicOpcodes, addClusterOpcodes,
-          addCollectiveOpcodes, addCompareOpcodes, addControlOpcodes,
-          addConvertOpcodes, addFloatOpcodes, addIntegerOpcodes,
-          addLoadStoreOpcodes, addMatrixMoveOpcodes, addMatrixProductOpcodes,
-          addMBarrierOpcodes, addMoveOpcodes, addTcgen05Opcodes, addWarpgroupOpcodes})
+    for (auto add : {addAsyncCopyOpcodes, addAtomicOpcodes, addClusterOpcodes,
+                     addCollectiveOpcodes, addCompareOpcodes, addControlOpcodes,
+                     addConvertOpcodes, addFloatOpcodes, addIntegerOpcodes,
+                     addLoadStoreOpcodes, addMatrixMoveOpcodes,
+                     addMatrixProductOpcodes, addMBarrierOpcodes,
+                     addMoveOpcodes, addTcgen05Opcodes, addWarpgroupOpcodes})
       add(all);
     return all;
   }();

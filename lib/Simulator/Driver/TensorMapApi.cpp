@@ -66,14 +66,15 @@ SIM_API cuTensorMapEncodeTiled(std::byte *result, unsigned type, unsigned rank,
         driver().current().chip().sm < 100)
       refuse("packed types and wide swizzle atoms need sm_100 or later");
 
-    TensorMap map = {.address = address,
-                     .rank = uint8_t(rank),
-                     .swizzleSpan = uint8_t(pieceBytes << std::min(swizzleMode, 3U)),
-                     .swizzleAtom = uint8_t(pieceBytes << (swizzleMode == wideAtomSwizzle)),
-                     .elementBits = elementBits[type],
-                     .payload = uint8_t(isPadded ? 2 * elementBits[type] : pieceBytes),
-                     .fillsWithNan = fill != 0,
-                     .roundsToTf32 = type == tf32Type};
+    TensorMap map = {
+        .address = address,
+        .rank = uint8_t(rank),
+        .swizzleSpan = uint8_t(pieceBytes << std::min(swizzleMode, 3U)),
+        .swizzleAtom = uint8_t(pieceBytes << (swizzleMode == wideAtomSwizzle)),
+        .elementBits = elementBits[type],
+        .payload = uint8_t(isPadded ? 2 * elementBits[type] : pieceBytes),
+        .fillsWithNan = fill != 0,
+        .roundsToTf32 = type == tf32Type};
     for (unsigned axis = 0; axis < rank; ++axis) {
       auto name = [&](std::string_view array) {
         return concat(array, "[", axis, "]");

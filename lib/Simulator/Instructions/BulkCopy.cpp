@@ -221,7 +221,8 @@ private:
     int64_t bits = map.elementBits;
     int64_t left = corner[0] * bits / 8, rowBytes = map.counts[0] * bits / 8;
     int64_t nearBytes = rowBytes / map.payload * pieceBytes;
-    if (map.payload != pieceBytes && (corner[0] % 128 || farFlags != Event::Read))
+    if (map.payload != pieceBytes &&
+        (corner[0] % 128 || farFlags != Event::Read))
       fault("invalid_operand", "a box of padded elements must be loaded, and "
                                "from a multiple of 128");
     if (corner[0] * bits % (8 * int64_t(pieceBytes)))
@@ -269,10 +270,10 @@ private:
                        loads ? Event::Write : Event::Read);
     for (const Transfer::Piece &piece : transfer.pieces)
       if (loads || piece.bytes)
-        access.checkShared(owner, piece.address,
-                           loads
-                               ? std::min<size_t>(transfer.payload, transfer.bytes())
-                               : piece.bytes);
+        access.checkShared(
+            owner, piece.address,
+            loads ? std::min<size_t>(transfer.payload, transfer.bytes())
+                  : piece.bytes);
   }
 
   void checkFar(Agent agent, uint32_t time) const {

@@ -25,7 +25,8 @@ void mapAddress(Warp &warp, const Instruction &instruction, Mask lanes) {
 void readRank(Warp &warp, const Instruction &instruction, Mask lanes) {
   for (unsigned lane : LanesOf{lanes}) {
     uint32_t tag = (*warp.input(instruction, 0))[lane] >> sharedAddressBits;
-    (*warp.output(instruction, 0))[lane] = tag ? tag - firstTag : warp.block.rank;
+    (*warp.output(instruction, 0))[lane] =
+        tag ? tag - firstTag : warp.block.rank;
   }
 }
 

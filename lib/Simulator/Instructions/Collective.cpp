@@ -226,7 +226,8 @@ void emitForWholeWarp(Decoder &d, Handler handler, std::vector<Slot> outputs,
                       std::vector<Slot> inputs, Flow flow) {
   d.takeOne({"sync"});
   d.takeOne({"aligned"});
-  d.emit(handler, std::move(outputs), std::move(inputs)).instruction.flow = flow;
+  d.emit(handler, std::move(outputs), std::move(inputs)).instruction.flow =
+      flow;
 }
 
 void addCollectiveOpcodes(OpcodeTable &table) {

@@ -166,9 +166,8 @@ bool isBlackwellFloat(Type type) { return type >= E3M2x2 && type <= UE8M0x2; }
 
 void checkBlackwellTypes(Decoder &d, Type to, Type from) {
   d.requireFamily(d.builder.module.target.sm < 120 ? 100 : 120, 86);
-  if (isBlackwellFloat(from)
-          ? to != (from == UE8M0x2 ? BF16x2 : F16x2)
-          : from != F32 && (from != BF16x2 || to != UE8M0x2))
+  if (isBlackwellFloat(from) ? to != (from == UE8M0x2 ? BF16x2 : F16x2)
+                             : from != F32 && (from != BF16x2 || to != UE8M0x2))
     d.unsupported();
   if (to == UE8M0x2 ? !d.has("rz") && !d.has("rp") : !d.has("rn"))
     d.fail("the conversion does not have this rounding mode");
@@ -244,11 +243,13 @@ void decodeConvert(Decoder &d) {
     return decodePack(d);
   Modes &modes = d.modes;
   Type to = modes.type =
-      d.takeType({U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, TF32, F32,
-                  F64, E4M3x2, E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
+      d.takeType({U8,     U16,    U32,    U64,    S8,      S16,   S32,
+                  S64,    F16,    BF16,   TF32,   F32,     F64,   E4M3x2,
+                  E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
   Type from = modes.sourceType =
-      d.takeType({U8, U16, U32, U64, S8, S16, S32, S64, F16, BF16, F32, F64,
-                  E4M3x2, E5M2x2, E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
+      d.takeType({U8,     U16,    U32,    U64,     S8,    S16,    S32,
+                  S64,    F16,    BF16,   F32,     F64,   E4M3x2, E5M2x2,
+                  E3M2x2, E2M3x2, E2M1x2, UE8M0x2, F16x2, BF16x2});
   modes.flush = d.take("ftz");
   modes.saturate = d.take("sat");
   modes.relu = isFloat(from) && isFloat(to) && d.take("relu");

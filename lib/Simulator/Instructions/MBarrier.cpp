@@ -126,16 +126,15 @@ void arriveAtMBarrier(Warp &warp, const Instruction &instruction, Mask lanes) {
 template <int Sign>
 void addBytes(Warp &warp, const Instruction &instruction, Mask lanes) {
   ++warp.block.cluster.changes;
-  forEachBarrier(warp, instruction, lanes,
-                 [&](MBarrier &mbarrier, Block &, Mask same) {
-                   mbarrier.landLoads();
-                   for (unsigned lane : LanesOf{same}) {
-                     mbarrier.pendingBytes +=
-                         int64_t(Sign) *
-                         readCount(warp, instruction, 1, lane, 0);
-                     mbarrier.advanceIfComplete();
-                   }
-                 });
+  forEachBarrier(
+      warp, instruction, lanes, [&](MBarrier &mbarrier, Block &, Mask same) {
+        mbarrier.landLoads();
+        for (unsigned lane : LanesOf{same}) {
+          mbarrier.pendingBytes +=
+              int64_t(Sign) * readCount(warp, instruction, 1, lane, 0);
+          mbarrier.advanceIfComplete();
+        }
+      });
 }
 
 /// Like the hardware, it tells phases apart only by their parity.

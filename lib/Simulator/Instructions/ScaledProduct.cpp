@@ -15,7 +15,13 @@ using enum Type;
 // the `Type` of the scales, and `modes.count` their number for each row.
 
 /// The scales of an operand are a word, and a byte and a thread selector.
-enum Input : uint8_t { FirstA = 0, FirstB = 4, ScalesA = 6, ScalesB = 9, FirstC = 12 };
+enum Input : uint8_t {
+  FirstA = 0,
+  FirstB = 4,
+  ScalesA = 6,
+  ScalesB = 9,
+  FirstC = 12
+};
 
 constexpr unsigned maxDepth = 64;
 

@@ -54,8 +54,9 @@ SharedMatrix readMatrixDescriptor(Warp &warp, const Instruction &at,
   if (descriptor >> 49 & 7 &&
       (mode || warp.block.launch.checks == Checks::Strict))
     warp.fault("invalid_operand", at, lane,
-               mode ? "the simulator does not support a descriptor's base offset"
-                    : "a descriptor without a swizzle has a base offset");
+               mode
+                   ? "the simulator does not support a descriptor's base offset"
+                   : "a descriptor without a swizzle has a base offset");
   return {descriptor, span, mode == 1 ? 2 * pieceBytes : pieceBytes};
 }
 
@@ -119,10 +120,10 @@ void decodeAllocation(Decoder &d, bool allocates) {
   Space space = allocates ? d.takeSpace() : Space::Generic;
   d.takeType({B32});
   d.modes.bytes = sizeof(uint32_t);
-  emitForWholeWarp(d, allocates ? allocate : deallocate, {},
-                   {allocates ? d.address(0, space) : d.use(0, B32),
-                    d.use(1, B32)},
-                   Flow::MeetAligned);
+  emitForWholeWarp(
+      d, allocates ? allocate : deallocate, {},
+      {allocates ? d.address(0, space) : d.use(0, B32), d.use(1, B32)},
+      Flow::MeetAligned);
 }
 
 /// The inputs are the mbarrier, and the mask of the blocks that it stands for
@@ -202,8 +203,8 @@ void decodeTcgen05(Decoder &d) {
                      *forStores ? awaitMoves<&TensorWork::stores>
                                 : awaitMoves<&TensorWork::loads>,
                      {}, {});
-  } else if (auto after = d.takeAny({"fence::before_thread_sync",
-                                     "fence::after_thread_sync"})) {
+  } else if (auto after = d.takeAny(
+                 {"fence::before_thread_sync", "fence::after_thread_sync"})) {
     d.emit(*after ? fenceAfter : fenceBefore, {}, {});
   } else if (auto allocates = d.takeAny({"dealloc", "alloc"})) {
     decodeAllocation(d, *allocates);

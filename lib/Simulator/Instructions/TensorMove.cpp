@@ -31,7 +31,8 @@ Place placeOf(unsigned shape, unsigned thread, unsigned number) {
   case Bits128:
     return {row + number % 2 * 8, number / 2 * 4 + quarter};
   default:
-    return {row + number / 2 % 2 * 8, number / 4 * 8 + 2 * quarter + number % 2};
+    return {row + number / 2 % 2 * 8,
+            number / 4 * 8 + 2 * quarter + number % 2};
   }
 }
 
@@ -44,9 +45,9 @@ void moveRegisters(Warp &warp, const Instruction &at, Mask) {
   if (std::ranges::count(addresses, addresses[0]) != warpSize)
     access.refuse("the lanes of the warp have different addresses");
   unsigned words = sizeof(uint32_t) / modes.bytes;
-  TensorArea area = TensorArea::at(
-      addresses[0], modes.variant == Rows32 ? 32 : 16,
-      modes.count * words * (modes.variant <= Halves16 ? 1 : 2));
+  TensorArea area =
+      TensorArea::at(addresses[0], modes.variant == Rows32 ? 32 : 16,
+                     modes.count * words * (modes.variant <= Halves16 ? 1 : 2));
   std::array<TensorArea, 2> halves = {area, area};
   halves[1].column += (*warp.input(at, SecondHalf))[0];
   for (TensorArea half :
@@ -57,8 +58,9 @@ void moveRegisters(Warp &warp, const Instruction &at, Mask) {
   for (unsigned number = 0; number < modes.count; ++number) {
     for (unsigned thread = 0; thread < warpSize; ++thread) {
       auto [lane, column] = placeOf(modes.variant, thread, number);
-      uint32_t *low = memory.column(halves[thread / 16].column + column * words) +
-                      area.lane + lane;
+      uint32_t *low =
+          memory.column(halves[thread / 16].column + column * words) +
+          area.lane + lane;
       uint32_t *high = low + (words - 1) * TensorMemory::lanes;
       if constexpr (Stores) {
         uint32_t value = (*warp.input(at, FirstValue + number))[thread];

@@ -56,9 +56,13 @@ Form::Form(Kind kind, uint32_t bits)
   using Codes = std::array<Type, 8>;
   constexpr Codes narrow = {E4M3, E5M2, Pred, E2M3, E3M2, E2M1};
   constexpr Codes packed = {Pred, E2M1x2};
-  constexpr std::array<Codes, 7> types = {
-      Codes{F16, BF16}, Codes{Pred, Pred, TF32}, narrow, Codes{U8, S8}, narrow,
-      packed,           packed};
+  constexpr std::array<Codes, 7> types = {Codes{F16, BF16},
+                                          Codes{Pred, Pred, TF32},
+                                          narrow,
+                                          Codes{U8, S8},
+                                          narrow,
+                                          packed,
+                                          packed};
   a = types[kind][field(7, 3)];
   b = types[kind][field(10, 3)];
   depth = std::array{16U, 8U, 32U, 32U, 32U, 64U, 64U}[kind];
@@ -81,7 +85,8 @@ std::string_view Form::whyInvalid(Kind kind, unsigned blocks) const {
   if (kind >= MxFp4 && (transposedA || transposedB))
     return "transposes packed fp4";
   unsigned step = 8 * blocks;
-  if ((transposedB && depth == 32) || (kind == Integer && (blocks > 1 || n > 32)))
+  if ((transposedB && depth == 32) ||
+      (kind == Integer && (blocks > 1 || n > 32)))
     step *= 2;
   if ((m != 128 * blocks && m != 64 * blocks) || !n || n > maxColumns ||
       n % step)
@@ -119,9 +124,9 @@ public:
       : warp(warp), at(at), lane(lane), kind(Kind(at.modes.variant)),
         form(kind, input(Descriptor)), blocks(blockGroupOf(warp, at, lane)),
         access(warp, at, lane, TensorAccess::Product),
-        rows(form.m / blocks.size()), isFolded(blocks.size() == 2 && rows == 64),
-        columns(form.n / (isFolded ? 2 : 1)),
-        accumulates(input(Accumulates)) {
+        rows(form.m / blocks.size()),
+        isFolded(blocks.size() == 2 && rows == 64),
+        columns(form.n / (isFolded ? 2 : 1)), accumulates(input(Accumulates)) {
     if (std::string_view why = form.whyInvalid(kind, blocks.size());
         !why.empty())
       access.refuse(
@@ -132,6 +137,7 @@ public:
 
   void run() {
     std::vector<Operand> b;
+    b.reserve(blocks.size());
     for (Block *block : blocks)
       b.push_back(read(*block, MatrixB, form.b, form.n / blocks.size(),
                        form.transposedB));
@@ -145,11 +151,11 @@ public:
         static const auto multiply = vectorized<multiplyQuarter>();
         for (unsigned half = 0; half < blocks.size(); ++half)
           if (!isFolded || half == top / 64)
-            multiply(*this, quarter, b[half],
-                     isFolded ? 0 : half * form.n / 2);
+            multiply(*this, quarter, b[half], isFolded ? 0 : half * form.n / 2);
       }
     }
-    warp.block.counters.tensorFlops += uint64_t(2) * form.m * form.n * form.depth;
+    warp.block.counters.tensorFlops +=
+        uint64_t(2) * form.m * form.n * form.depth;
   }
 
 private:
@@ -340,7 +346,8 @@ unsigned takeScaleCount(Decoder &d, Kind kind) {
   d.takeOne({"block_scale"});
   unsigned count = kind == MxNarrow ? 1 : kind == MxFp4 ? 2 : 0;
   unsigned named = count;
-  if (auto size = d.takeAny({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X"})) {
+  if (auto size =
+          d.takeAny({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X"})) {
     d.requireSpecific();
     named = 1U << *size;
   } else if (auto isLong = d.takeAny({"block16", "block32"})) {
@@ -359,9 +366,9 @@ void decodeTensorProduct(Decoder &d) {
     d.unsupported();
   takeBlockGroup(d);
   Modes &modes = d.modes;
-  auto kind = Kind(
-      d.takeOne({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8",
-                 "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}));
+  auto kind =
+      Kind(d.takeOne({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8",
+                      "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}));
   if (kind == Integer)
     d.requireSpecific();
   // The collector only saves reads of A.

@@ -64,7 +64,7 @@ void readA(const Warp &warp, const ProductQueue::Entry &entry, ColumnsOfA &a) {
   // A register is 8 rows of half the depth, in row-major order.
   std::array<float, size_t(warpRows) * maxDepth> values;
   toFloats(modes.type, &entry.a,
-          std::span(values).first(size_t(warpRows) * depth));
+           std::span(values).first(size_t(warpRows) * depth));
   unsigned half = depth / 2;
   for (unsigned side = 0; side < 2; ++side)
     for (unsigned k = 0; k < half; ++k)
@@ -166,8 +166,9 @@ void complete(Warp &warp, const ProductQueue::Entry &entry) {
 
 /// Finds the pieces of a matrix with `extent` rows of A or columns of B.
 void locate(Product::Operand &operand, unsigned extent, bool transposed) {
-  SharedMatrix matrix(operand.descriptor,
-                      std::array{16U, 128U, 64U, 32U}[operand.descriptor >> 62]);
+  SharedMatrix matrix(
+      operand.descriptor,
+      std::array{16U, 128U, 64U, 32U}[operand.descriptor >> 62]);
   operand.pieces = transposed ? matrix.locate(depthBytes / 2, extent * 2, true)
                               : matrix.locate(extent, depthBytes, false);
 }

@@ -10,8 +10,8 @@ namespace raddle::sim {
 class Cluster;
 
 /// A shared address has a *tag* above this many bits: the rank of its block,
-/// plus `firstTag`. Zero there means the block of the thread that uses it. As on
-/// hardware, the lowest bit of the tag tells the blocks of a pair apart.
+/// plus `firstTag`. Zero there means the block of the thread that uses it. As
+/// on hardware, the lowest bit of the tag tells the blocks of a pair apart.
 constexpr unsigned sharedAddressBits = 24, firstTag = 2;
 constexpr uint32_t sharedAddressMask = (1U << sharedAddressBits) - 1;
 

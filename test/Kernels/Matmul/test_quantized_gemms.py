@@ -262,3 +262,12 @@ def test_int8_experts(target):
     for group, rows in enumerate(map(slice, [0, *ends], ends)):
         right[rows] = x[rows].astype(np.int64) @ w[group].T
     np.testing.assert_array_equal(got, right)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "sm_100f"])
+@pytest.mark.parametrize(("rows", "depth"), [(8, 128), (136, 128), (8, 1)])
+def test_activations_that_lie_along_their_rows(rows, depth, target):
+    weights, x, g = Weights("fp8", [128, depth], [1, 16], "f16"), random([depth, rows], "f16"), Graph()
+    graph = g.text(weights.multiply(g, g.transpose(g.argument(x.shape, "f16")), element="f32"))
+    [y] = run(graph, x, *weights.arrays, target=target)
+    np.testing.assert_allclose(y, x.T.astype(np.float64) @ weights.values.T, atol=1e-4)

@@ -85,10 +85,11 @@ void TensorAccess::check(Block &owner, TensorArea area, bool writes) const {
   if (owner.launch.checks == Checks::Off)
     return;
 
-  Event event = warp.event(at, lane,
-                           Event::Async | (writes ? Event::Write : Event::Read) |
-                               (kind == Product ? Event::TensorProduct : 0) |
-                               (kind == Copy ? Event::TensorCopy : 0));
+  Event event =
+      warp.event(at, lane,
+                 Event::Async | (writes ? Event::Write : Event::Read) |
+                     (kind == Product ? Event::TensorProduct : 0) |
+                     (kind == Copy ? Event::TensorCopy : 0));
   event.thread = agent.entry * warpSize;
   event.time = agent.time;
   for (uint32_t top = area.lane; top < area.lane + area.lanes;

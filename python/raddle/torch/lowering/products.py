@@ -202,8 +202,8 @@ def scaled_product(b: Builder, out: Tensor, x: Value, weight: Value, x_scale: Va
 
 @lowers("_scaled_mm_v2.default")
 def scaled_product_by_recipe(b: Builder, out: Tensor, x: Value, weight: Value, *rest: Any) -> Value:
-    x_scales, x_recipes, x_swizzles, scales, recipes, swizzles, *rest = rest
-    bias, _, contracted, fast = with_defaults(rest, None, None, (), False)
+    x_scales, x_recipes, x_swizzles, scales, recipes, swizzles = rest[:6]
+    bias, _, contracted, fast = with_defaults(rest[6:], None, None, (), False)
     kinds = torch.nn.functional.ScalingType
     if [dim % 2 for dim in contracted] not in ([], [1, 0]):
         raise Declined("it contracts other dimensions than a matrix product")
