@@ -138,8 +138,10 @@ SmallVector<ScheduleAttr> raddle::coverSizes(const Problem &problem,
                                              ScheduleAttr chosen) {
   // Each alternative takes as long to compile as the kernel itself. The waves
   // of pairs are coarser, so more sizes fill them badly.
-  size_t mostAlternatives = problem.chip.mma == Mma::TensorMemory ? 11 : 9;
-  constexpr double kCloseEnough = 1.1, kLaunchClocks = 7000;
+  bool hasPairs = problem.chip.mma == Mma::TensorMemory;
+  size_t mostAlternatives = hasPairs ? 11 : 9;
+  double closeEnough = hasPairs ? 1.07 : 1.1;
+  constexpr double kLaunchClocks = 7000;
   SmallVector<Sample> samples = sampleSizes(problem);
   if (samples.size() < 2)
     return {};
@@ -183,7 +185,7 @@ SmallVector<ScheduleAttr> raddle::coverSizes(const Problem &problem,
         });
     picked.push_back(best - losses.begin());
   };
-  while (lossesOf(picked).max() > kCloseEnough &&
+  while (lossesOf(picked).max() > closeEnough &&
          picked.size() <= mostAlternatives)
     pickAnother();
   // An early pick was a compromise, so make each again beside the later ones.
