@@ -107,7 +107,11 @@ def _copy(folder: Path, to: Path) -> None:
 def corpus_entries(corpus: Path, root: Path) -> list[Record]:
     """The simulator is held to the results that a corpus of other compilers' PTX expects. These hold them to a GPU."""
     _copy(corpus, root / "corpus")
-    cases = {f"corpus/{path.parent.name}": json.loads(path.read_text()) for path in sorted(corpus.glob("*/case.json"))}
+    for path in corpus.parent.glob(f"{corpus.name}-*/*/case.json"):
+        _copy(path.parent, root / "corpus" / path.parent.name)
+    cases = {
+        f"corpus/{path.parent.name}": json.loads(path.read_text()) for path in sorted(root.glob("corpus/*/case.json"))
+    }
     command = [PYTHON, "corpus/run.py", "--driver", DRIVER, "--here"]
     common = {"families": ["PTX corpus"], "needs": ARRAYS}
     return [

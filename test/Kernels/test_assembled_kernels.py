@@ -8,6 +8,7 @@ from assembly import assemble
 from graphs import TARGETS, Graph
 from harness import optimize
 
+from bench.problems import quantized, serving
 from bench.problems.catalogue import OPS, runs_on
 from bench.problems.kernels import Attention, Fp8Product, Product, SparseLinear
 
@@ -91,3 +92,20 @@ def test_every_block_scaled_schedule_that_is_chosen(codes, scales, depth, target
 
     for graph in by_schedule([graph_of(m, n) for m, n, _ in PRODUCTS[::2]], target).values():
         assemble(graph, target, [*FASTEST[target], "block_scale"], tmp_path)
+
+
+LAYERS = {problem.name: problem for problem in [*serving.OPERATORS, *quantized.OPERATORS]}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_serving_and_quantised_layers_do_not_spill_on_blackwell(name, tmp_path):
+    pytest.importorskip("raddle.torch")
+    graph = LAYERS[name].mlir()
+    for target in "sm_100f", "sm_120f":
+        assemble(graph, target, [], tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_100f", "sm_120f"])
+@pytest.mark.parametrize("kind", [Product, Fp8Product])
+def test_every_alternative_of_a_dynamic_gemm(kind, target, tmp_path):
+    assemble(kind(99991, 3072, 8192).mlir().replace("99991", "?"), target, FASTEST[target], tmp_path)

@@ -27,6 +27,9 @@ TensorMemoryTiling::TensorMemoryTiling(const Problem &problem,
   held[1 - axis] /= schedule.getCluster();
   stageBytes = roomForStep(problem, held);
   if (widens) {
+    const QuantizedWeights &weights = problem.quantized.front();
+    // Codes that are packed across the rows of memory take more to pick apart.
+    wideningRegisters = weights.packedAxis == weights.contiguousAxis ? 64 : 112;
     slotColumns = products * kDepth / 2;
     int64_t room = TensorMemory::roomFor(columns() + 2 * slotColumns);
     slots = std::min<int64_t>((room - columns()) / slotColumns, 4);
@@ -41,7 +44,8 @@ KernelBuilder::Roles TensorMemoryTiling::roles() const {
   int64_t held = accumulatorColumns / consumers;
   int64_t loaded = std::min<int64_t>(held, 64);
   return {.consumers = consumers + gathers + widens,
-          .registers = (promotes ? held : 0) + loaded + 64,
+          .registers =
+              std::max((promotes ? held : 0) + loaded + 64, wideningRegisters),
           .widest = 2 * loaded,
           .producerRegisters = 40,
           .mostResident =

@@ -34,6 +34,7 @@ struct TensorMemoryTiling : BlockTiling {
   /// A slot holds `WeightReader::kDepth` rows of all packed weights, or the
   /// scales of one stage.
   int64_t slots = 0, slotColumns = 0;
+  int64_t wideningRegisters = 0;
   int64_t stageBytes;
 };
 
