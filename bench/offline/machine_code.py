@@ -154,11 +154,12 @@ def machine_code_rows(problems: Sequence[Kernel], pattern: str = "") -> Iterator
             yield p.name, *count_raddle(p.mlir()), tritons, count_vendor(vendors)[0], None
 
 
+_PRODUCTS: list[tuple[Kernel, int]] = [(Product(4096, 4096, 4096), 64), (Fp8Product(4096, 4096, 4096, fast=True), 128)]
 #: For each problem, the tile that both compilers get, and Raddle's schedule with it.
 SAME_TILES: list[tuple[Kernel, tuple[int, ...], str]] = [
     *(
         (problem, (128, n, k), f"tile = [128, {n}, {k}], warps = [4, 1], stages = 3")
-        for problem, k in [(Product(4096, 4096, 4096), 64), (Fp8Product(4096, 4096, 4096, fast=True), 128)]
+        for problem, k in _PRODUCTS
         for n in (128, 256)
     ),
     *(
